@@ -1,0 +1,62 @@
+"""Where our own files are, and how files are read and written safely."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+
+from grasp_envs.errors import InputError, require
+
+_PACKAGE = Path(__file__).resolve().parent
+# The wheel carries assets/ inside this package; a checkout keeps it at the top.
+ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parents[1] / "assets"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("GRASPING_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grasping"
+
+
+def read_bytes(path: Path, limit_mb: float) -> bytes:
+    """A user's file, refused by name if it is missing, empty or too large."""
+    try:
+        require(path.exists(), f"{path} does not exist.")
+        require(path.is_file(), f"{path} is not a file.")
+        size = path.stat().st_size
+        require(size > 0, f"{path} is empty.")
+        require(size <= limit_mb * 1e6, f"{path} has {size / 1e6:.1f} MB; the limit is {limit_mb:g} MB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path, limit_mb: float) -> str:
+    """A user's text file, in any encoding and with any line ends that common editors save."""
+    data = read_bytes(path, limit_mb)
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a kill or a full disk, `path` holds either what it held before or all of `data`."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed `write_atomically` left. Only the folder's one writer may call this."""
+    for path in folder.rglob("." + "[0-9a-f]" * 32 + ".partial"):
+        path.unlink(missing_ok=True)

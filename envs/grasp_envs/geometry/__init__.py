@@ -1,0 +1,1 @@
+"""Shapes and frames: convex pieces, meshes, URDF files and ray casting."""

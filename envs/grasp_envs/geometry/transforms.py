@@ -1,0 +1,64 @@
+"""Rigid transforms as 4 × 4 arrays. `T_a_b` maps points in frame b to frame a."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+X, Y, Z = np.eye(3)
+
+
+def pose(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> np.ndarray:
+    T = np.eye(4)
+    if rotation is not None:
+        T[:3, :3] = rotation
+    T[:3, 3] = translation
+    return T
+
+
+def apply(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
+    return points_b @ T_a_b[:3, :3].T + T_a_b[:3, 3]
+
+
+def inverse(T: np.ndarray) -> np.ndarray:
+    return pose(T[:3, :3].T, -T[:3, :3].T @ T[:3, 3])
+
+
+def unit(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+
+def rotation_about(axis: np.ndarray, angle: float) -> np.ndarray:
+    """3 × 3 rotation about a unit axis."""
+    x, y, z = axis
+    cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+
+
+def from_rpy(roll: float, pitch: float, yaw: float) -> np.ndarray:
+    return rotation_about(Z, yaw) @ rotation_about(Y, pitch) @ rotation_about(X, roll)
+
+
+def to_rpy(R: np.ndarray) -> tuple[float, float, float]:
+    level = math.hypot(R[0, 0], R[1, 0])
+    pitch = math.atan2(-R[2, 0], level)
+    if level < 1e-8:
+        return math.atan2(-R[1, 2], R[1, 1]), pitch, 0.0
+    return math.atan2(R[2, 1], R[2, 2]), pitch, math.atan2(R[1, 0], R[0, 0])
+
+
+def from_quaternion(xyzw: ArrayLike) -> np.ndarray:
+    quaternion = np.asarray(xyzw, float)
+    return rotation_about(unit(quaternion[:3]), 2 * math.atan2(np.linalg.norm(quaternion[:3]), quaternion[3]))
+
+
+def wrap_angle(angle: float) -> float:
+    """The same angle in [-π, π)."""
+    wrapped = (angle + math.pi) % (2 * math.pi) - math.pi
+    return float(wrapped) if wrapped < math.pi else -math.pi
+
+
+def look_at(target: ArrayLike, distance: float, tilt: float, azimuth: float) -> np.ndarray:
+    """`T_world_camera` with OpenCV axes, for a camera that faces `target` from `tilt` off the vertical."""
+    R = rotation_about(Z, azimuth + math.pi / 2) @ rotation_about(X, math.pi + tilt)
+    return pose(R, np.asarray(target) - distance * R[:, 2])

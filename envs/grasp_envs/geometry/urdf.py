@@ -1,0 +1,192 @@
+"""URDF and xacro files, read into plain records."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+import numpy as np
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.files import read_text
+from grasp_envs.geometry import convex
+from grasp_envs.geometry.convex import Convex
+from grasp_envs.geometry.packages import expand_xacro, find_mesh
+from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
+
+MAX_FILE_MB = 10
+MAX_LINKS = 500
+_MESH_SIZES = (0.0002, 1.0)
+_KINDS = {"fixed": "fixed", "revolute": "revolute", "continuous": "revolute", "prismatic": "prismatic"}
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    name: str
+    kind: str
+    """fixed, revolute or prismatic"""
+    parent: str
+    child: str
+    T_parent_child: np.ndarray
+    """At a joint value of 0."""
+    axis: np.ndarray
+    limits: tuple[float, float] | None
+    mimic: tuple[str, float, float] | None
+    """The joint followed, multiplier and offset."""
+
+    def at(self, value: float) -> np.ndarray:
+        """`T_parent_child` at this joint value."""
+        if self.kind == "revolute":
+            return self.T_parent_child @ pose(rotation_about(self.axis, value))
+        if self.kind == "prismatic":
+            return self.T_parent_child @ pose(translation=self.axis * value)
+        return self.T_parent_child
+
+
+class Urdf:
+    """A tree of links. Meshes are read only for the links asked about, so an arm's need not be present."""
+
+    def __init__(self, text: str, source: Path) -> None:
+        self.source = source
+        robot = _parse_xml(text, source)
+        if source.suffix.lower() == ".xacro" or any(element.tag.startswith("xacro:") for element in robot.iter()):
+            robot = _parse_xml(expand_xacro(source, text), source)
+        require(robot.tag == "robot", f"{source} is not a URDF: its top element is <{robot.tag}>, not <robot>.")
+        links = robot.findall("link")
+        require(links, f"{source} has no links. If it only defines xacro macros, give the file that calls them.")
+        require(len(links) <= MAX_LINKS, f"{source} has {len(links)} links; the limit is {MAX_LINKS}.")
+        self.links = {link.get("name", ""): link for link in links}
+        require(len(self.links) == len(links), f"{source} has two links of the same name.")
+        self.joints = [self._joint(element) for element in robot.findall("joint")]
+        require(len({j.name for j in self.joints}) == len(self.joints), f"{source} has two joints of the same name.")
+        children = [joint.child for joint in self.joints]
+        for child in children:
+            require(children.count(child) == 1, f"{source}: link {child} has two parents. A URDF must be a tree.")
+        roots = [name for name in self.links if name not in children]
+        require(len(roots) == 1, f"{source} must have one root link, but has {len(roots)}: {', '.join(roots)}.")
+        self.root = roots[0]
+        require(len(self.joints_below(self.root)) == len(self.joints), f"{source} has joints that form a loop.")
+
+    @staticmethod
+    def read(path: Path) -> "Urdf":
+        return Urdf(read_text(path, MAX_FILE_MB), path)
+
+    def joints_below(self, link: str) -> list[Joint]:
+        """Depth first, so that a parent comes before its children."""
+        below = []
+        for joint in self.joints:
+            if joint.parent == link:
+                below += [joint, *self.joints_below(joint.child)]
+        return below
+
+    def mass(self, link: str) -> float | None:
+        mass = self._numbers(self.links[link].find("inertial/mass"), "value", (0.0,))[0]
+        return float(mass) if mass > 0 else None
+
+    def has(self, link: str, role: str) -> bool:
+        return self.links[link].find(role) is not None
+
+    def pieces(self, link: str, role: str, max_pieces: int) -> list[Convex]:
+        """The link's `collision` or `visual` shapes, in its own frame."""
+        pieces = []
+        for element in self.links[link].findall(role):
+            shape = element.find("geometry/*")
+            if shape is None:
+                raise InputError(f"{self.source}: a <{role}> of link {link} has no geometry.")
+            try:
+                shapes = self._shape(shape, max_pieces)
+            except InputError as error:
+                raise InputError(f"{self.source}, link {link}: {error}") from error
+            pieces += [piece.moved(self._origin(element)) for piece in shapes]
+        return pieces
+
+    def missing_visuals(self, link: str) -> list[str]:
+        missing = []
+        for mesh in self.links[link].findall("visual/geometry/mesh"):
+            try:
+                find_mesh(mesh.get("filename", ""), self.source)
+            except InputError:
+                missing.append(mesh.get("filename", ""))
+        return missing
+
+    def mesh_files(self) -> list[Path]:
+        """Every mesh that the file names and that exists."""
+        files = []
+        for mesh in (mesh for link in self.links.values() for mesh in link.iter("mesh")):
+            try:
+                files.append(find_mesh(mesh.get("filename", ""), self.source))
+            except InputError:
+                continue
+        return files
+
+    def _shape(self, shape: Element, max_pieces: int) -> list[Convex]:
+        if shape.tag == "mesh":
+            from grasp_envs.geometry.meshes import convex_pieces  # trimesh is slow to import.
+
+            advice = 'If it is in millimetres, give its <mesh> scale="0.001 0.001 0.001".'
+            scale = self._numbers(shape, "scale", (1.0, 1.0, 1.0))
+            path = find_mesh(shape.get("filename", ""), self.source)
+            return convex_pieces(path, scale, _MESH_SIZES, advice, max_pieces)
+        radius, length = (float(self._numbers(shape, name, (0.0,))[0]) for name in ("radius", "length"))
+        if shape.tag == "box":
+            return [convex.box(self._numbers(shape, "size", (0.0, 0.0, 0.0)))]
+        if shape.tag == "cylinder":
+            return [convex.cylinder(radius, length)]
+        if shape.tag == "sphere":
+            return [convex.ellipsoid([radius] * 3)]
+        if shape.tag == "capsule":
+            ball = convex.ellipsoid([radius] * 3).vertices
+            return [Convex.around(ball + np.sign(ball[:, 2:]) * [0, 0, length / 2])]
+        raise InputError(f"<{shape.tag}> is not a box, cylinder, sphere, capsule or mesh.")
+
+    def _joint(self, element: Element) -> Joint:
+        name, kind = element.get("name", ""), element.get("type", "")
+        require(kind in _KINDS, f"{self.source}: joint {name} is of type '{kind}', not {', '.join(_KINDS)}.")
+        ends = [end.get("link", "") if (end := element.find(tag)) is not None else "" for tag in ("parent", "child")]
+        for link in ends:
+            require(link in self.links, f"{self.source}: joint {name} names link '{link}', which does not exist.")
+        axis = self._numbers(element.find("axis"), "xyz", (1.0, 0.0, 0.0))
+        require(kind == "fixed" or axis.any(), f"{self.source}: joint {name} has an axis of length 0.")
+        lower, upper = (float(self._numbers(element.find("limit"), key, (0.0,))[0]) for key in ("lower", "upper"))
+        limits = (min(lower, upper), max(lower, upper)) if lower != upper and kind != "continuous" else None
+        mimic = None
+        if (tag := element.find("mimic")) is not None and kind != "fixed":
+            factor, offset = self._numbers(tag, "multiplier", (1.0,))[0], self._numbers(tag, "offset", (0.0,))[0]
+            mimic = (tag.get("joint", ""), float(factor), float(offset))
+        return Joint(name, _KINDS[kind], ends[0], ends[1], self._origin(element), unit(axis), limits, mimic)
+
+    def _origin(self, element: Element) -> np.ndarray:
+        origin, zero = element.find("origin"), (0.0, 0.0, 0.0)
+        return pose(from_rpy(*self._numbers(origin, "rpy", zero)), self._numbers(origin, "xyz", zero))
+
+    def _numbers(self, element: Element | None, key: str, default: tuple[float, ...]) -> np.ndarray:
+        if element is None or not (text := element.get(key, "").strip()):
+            return np.array(default)
+        try:
+            values = [float(word) for word in text.split()]
+        except ValueError:
+            values = []
+        if key == "scale" and len(values) == 1:
+            values *= 3
+        require(
+            len(values) == len(default) and all(map(math.isfinite, values)),
+            f'{self.source}: <{element.tag} {key}="{text}"> needs {len(default)} finite number(s).',
+        )
+        return np.array(values)
+
+
+def _parse_xml(text: str, source: Path) -> Element:
+    """Without namespaces, because vendors' Gazebo tags often use prefixes that they never declare."""
+
+    def refuse_entities(*_: object) -> None:
+        raise InputError(f"{source} declares XML entities, which a URDF has no use for.")
+
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.EntityDeclHandler = refuse_entities
+    try:
+        parser.Parse(text.lstrip(), True)
+    except expat.ExpatError as error:
+        raise InputError(f"{source} is not well-formed XML: {error}.") from error
+    return builder.close()

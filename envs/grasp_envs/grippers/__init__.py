@@ -1,0 +1,1 @@
+"""Grippers as data: read from URDF, inferred, generated, and shown to the network."""

@@ -1,0 +1,85 @@
+"""Measuring fingertips: where they are, and how far apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import cv2
+import numpy as np
+
+from grasp_envs.geometry.transforms import apply
+from grasp_envs.grippers.mechanism import Mechanism
+
+TIP_LENGTH = 0.012
+"""The lowest stretch of a finger, over which its pad is measured [m]."""
+
+
+class Fingers:
+    """Groups of a mechanism's bodies, in a frame whose z is up when the fingers point down."""
+
+    def __init__(self, mechanism: Mechanism, groups: Sequence[Sequence[int]], T_hand_base: np.ndarray) -> None:
+        self.mechanism, self.groups, self.T_hand_base = mechanism, [list(group) for group in groups], T_hand_base
+        self._edges = {
+            i: np.concatenate([piece.edges() for piece in mechanism.bodies[i].pieces])
+            for group in groups
+            for i in group
+            if mechanism.bodies[i].pieces
+        }
+
+    def edges(self, drivers: Mapping[str, float]) -> list[np.ndarray]:
+        """(E, 2, 3) for each finger."""
+        poses = self.mechanism.poses(self.mechanism.joint_values(drivers))
+        return [
+            np.concatenate([apply(self.T_hand_base @ poses[i], self._edges[i]) for i in group if i in self._edges])
+            for group in self.groups
+        ]
+
+    def tips(self, drivers: Mapping[str, float]) -> list["Tip"]:
+        return [Tip.of(edges) for edges in self.edges(drivers)]
+
+
+@dataclass(frozen=True, eq=False)
+class Tip:
+    outline: np.ndarray
+    """(N, 2): the convex outline of the fingertip, seen from above."""
+    z: float
+
+    @staticmethod
+    def of(edges: np.ndarray) -> "Tip":
+        lowest = float(edges[..., 2].min())
+        above = edges[..., 2] - (lowest + TIP_LENGTH)
+        crossing = above[:, 0] * above[:, 1] < 0
+        share = (above[crossing, 0] / (above[crossing, 0] - above[crossing, 1]))[:, None]
+        points = np.vstack([edges[above <= 0], edges[crossing, 0] * (1 - share) + edges[crossing, 1] * share])[:, :2]
+        return Tip(points[cv2.convexHull(_millimetres(points), returnPoints=False).ravel()], lowest)
+
+    @property
+    def middle(self) -> np.ndarray:
+        return (self.outline.min(axis=0) + self.outline.max(axis=0)) / 2
+
+    def pad(self, direction: np.ndarray) -> tuple[np.ndarray, float]:
+        """The middle of the side that leads when closing along `direction`, and half its width."""
+        across = np.array([-direction[1], direction[0]])
+        lateral = self.outline @ across
+        point = direction * (self.outline @ direction).max() + across * (lateral.min() + lateral.max()) / 2
+        return point, float(np.ptp(lateral)) / 2
+
+    def distance(self, point: np.ndarray) -> float:
+        return -cv2.pointPolygonTest(_millimetres(self.outline), _millimetres(point).tolist(), True) / 1000
+
+
+def _millimetres(points: np.ndarray) -> np.ndarray:
+    return (points * 1000).astype(np.float32)
+
+
+def centre_of(pads: np.ndarray) -> np.ndarray:
+    """The point that is most nearly equally far from all pads, (F, 2)."""
+    mean = pads.mean(axis=0)
+    offsets = pads - mean
+    squares = (offsets**2).sum(axis=1)
+    return mean + np.linalg.lstsq(2 * offsets, squares - squares.mean(), rcond=0.05)[0]
+
+
+def any_touch(tips: Sequence[Tip]) -> bool:
+    outlines = [_millimetres(tip.outline) for tip in tips]
+    return any(cv2.intersectConvexConvex(a, b)[0] > 0.01 for a, b in combinations(outlines, 2))

@@ -1,0 +1,169 @@
+"""Varied grippers, written as URDF so that they take the same path as a user's file."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import numpy as np
+
+Drive = Literal["sliding", "revolute", "linkage"]
+_DRIVES: tuple[Drive, ...] = ("sliding", "revolute", "linkage")
+
+
+@dataclass(frozen=True)
+class Design:
+    """Metres. The fingers point along +z from the palm's face at z = 0."""
+
+    drive: Drive
+    fingers: int
+    stroke: float
+    length: float
+    """From the palm to the fingertip."""
+    pad_width: float
+    thickness: float
+    palm: tuple[float, float, float]
+    round_palm: bool = False
+    round_fingers: bool = False
+    knuckle: float = 0.0
+    """How much thicker a finger's upper half is than its tip."""
+    row_gap: float | None = None
+    """Fingers stand in two facing rows, this far apart within a row. With None they stand in a circle."""
+    hinge: float = 0.5
+    """Distance of a hinge from the centre, as a share of half the stroke."""
+
+
+def random_design(rng: np.random.Generator, fingers: int) -> Design:
+    drive = _DRIVES[rng.choice(3, p=[0.45, 0.2, 0.35] if fingers == 2 else [0.25, 0.55, 0.2])]
+    stroke = rng.uniform(0.07, 0.14) if fingers == 2 else rng.uniform(0.08, 0.16)
+    pad_width = rng.uniform(0.012, 0.03) if fingers == 2 else rng.uniform(0.01, 0.024)
+    in_rows = fingers > 2 and rng.random() < 0.5
+    row_gap = pad_width + (rng.uniform(0.002, 0.012) if fingers == 4 else pad_width + rng.uniform(0.002, 0.012))
+    length = rng.uniform(0.04, 0.1) if drive == "sliding" else stroke * rng.uniform(0.45, 0.6) + rng.uniform(0.03, 0.05)
+    palm_length = stroke + rng.uniform(0.02, 0.12) if drive == "sliding" else stroke * rng.uniform(0.7, 1.0) + 0.01
+    round_palm = (fingers > 2 and not in_rows) or (drive != "sliding" and rng.random() < 0.4)
+    return Design(
+        drive=drive,
+        fingers=fingers,
+        stroke=stroke,
+        length=length,
+        pad_width=pad_width,
+        thickness=rng.uniform(0.005, 0.018),
+        palm=(
+            min(palm_length, stroke + 0.04) if round_palm else palm_length,
+            rng.uniform(0.035, 0.08) + (row_gap if in_rows else 0),
+            rng.uniform(0.04, 0.08),
+        ),
+        round_palm=round_palm,
+        round_fingers=bool(fingers > 2 and rng.random() < 0.2),
+        knuckle=rng.choice([0.0, rng.uniform(0.003, 0.014)]),
+        row_gap=row_gap if in_rows else None,
+        hinge=rng.uniform(0.5, 0.9),
+    )
+
+
+def to_urdf(name: str, design: Design) -> str:
+    robot = Element("robot", name=name)
+    palm = _link(robot, "palm", 0.5)
+    length, width, height = design.palm
+    if design.round_palm:
+        _shape(palm, "cylinder", (0, 0, -height / 2), radius=[length / 2], length=[height])
+    else:
+        _shape(palm, "box", (0, 0, -height / 2), size=(length, width, height))
+    for number, (angle, sideways) in enumerate(_places(design)):
+        _finger(robot, design, number, angle, sideways)
+    indent(robot)
+    return tostring(robot, encoding="unicode") + "\n"
+
+
+def _places(design: Design) -> list[tuple[float, float]]:
+    """For each finger, the direction in which it stands from the centre, and its offset across that direction."""
+    if design.row_gap is None:
+        return [(math.pi + 2 * math.pi * i / design.fingers, 0.0) for i in range(design.fingers)]
+    pair = [-design.row_gap / 2, design.row_gap / 2]
+    return [(math.pi, offset) for offset in ([0.0] if design.fingers == 3 else pair)] + [(0.0, y) for y in pair]
+
+
+def _finger(robot: Element, design: Design, number: int, angle: float, sideways: float) -> None:
+    """In a finger's own frame, +x points away from the centre and the pad is the plane x = 0."""
+    name, half, length = f"finger_{number}", design.stroke / 2, design.length
+    # Two fingers share a motor. More have one each, so that all of them reach an uneven object.
+    leader = "finger_0_joint" if design.fingers == 2 and number else None
+
+    def attach(child: str, kind: str, radius: float, axis: Sequence[float], limits: tuple[float, float]) -> None:
+        x = radius * math.cos(angle) - sideways * math.sin(angle)
+        y = radius * math.sin(angle) + sideways * math.cos(angle)
+        _joint(robot, f"{name}_joint", kind, "palm", child, (x, y, 0), angle, axis, limits, leader, 1)
+
+    if design.drive == "sliding":
+        _pad(_link(robot, name, 0.05), design, length)
+        attach(name, "prismatic", half, (-1, 0, 0), (0, half))
+        return
+    hinge = half * design.hinge
+    arm = length if design.drive == "revolute" else max(0.6 * length, 1.25 * hinge)
+    limits = (-math.asin((half - hinge) / arm), math.asin(min(hinge / arm, 0.95)))
+    if design.drive == "revolute":
+        _pad(_link(robot, name, 0.05), design, length)
+        attach(name, "revolute", hinge, (0, -1, 0), limits)
+        return
+    # A parallelogram: the pad turns back by the angle that its arm turns, and so stays upright.
+    bar = (design.thickness + design.knuckle, design.pad_width, arm)
+    _shape(_link(robot, f"{name}_arm", 0.05), "box", (bar[0] / 2, 0, arm / 2), size=bar)
+    _pad(_link(robot, name, 0.03), design, max(length - arm, 0.03))
+    attach(f"{name}_arm", "revolute", hinge, (0, -1, 0), limits)
+    back, follows = (-limits[1], -limits[0]), leader or f"{name}_joint"
+    _joint(robot, f"{name}_pad_joint", "revolute", f"{name}_arm", name, (0, 0, arm), 0, (0, -1, 0), back, follows, -1)
+
+
+def _pad(link: Element, design: Design, length: float) -> None:
+    thickness, width = design.thickness, design.pad_width
+    if design.round_fingers:
+        _shape(link, "cylinder", (width / 2, 0, length / 2), radius=[width / 2], length=[length])
+    else:
+        _shape(link, "box", (thickness / 2, 0, length / 2), size=(thickness, width, length))
+    if design.knuckle:
+        size = (thickness + design.knuckle, width + design.knuckle / 2, length / 2)
+        _shape(link, "box", (size[0] / 2 + 0.002, 0, length / 4), size=size)
+
+
+def _text(values: Sequence[float]) -> str:
+    return " ".join(f"{round(value, 9) + 0.0:.9g}" for value in values)
+
+
+def _link(robot: Element, name: str, mass: float) -> Element:
+    link = SubElement(robot, "link", name=name)
+    inertial = SubElement(link, "inertial")
+    SubElement(inertial, "mass", value=_text([mass]))
+    moment = _text([mass * 0.03**2])
+    SubElement(inertial, "inertia", ixx=moment, iyy=moment, izz=moment, ixy="0", ixz="0", iyz="0")
+    return link
+
+
+def _shape(link: Element, kind: str, centre: Sequence[float], **sizes: Sequence[float]) -> None:
+    collision = SubElement(link, "collision")
+    SubElement(collision, "origin", xyz=_text(centre))
+    SubElement(SubElement(collision, "geometry"), kind, {key: _text(value) for key, value in sizes.items()})
+
+
+def _joint(
+    robot: Element,
+    name: str,
+    kind: str,
+    parent: str,
+    child: str,
+    place: Sequence[float],
+    yaw: float,
+    axis: Sequence[float],
+    limits: tuple[float, float],
+    leader: str | None,
+    multiplier: int,
+) -> None:
+    joint = SubElement(robot, "joint", name=name, type=kind)
+    SubElement(joint, "parent", link=parent)
+    SubElement(joint, "child", link=child)
+    SubElement(joint, "origin", xyz=_text(place), rpy=_text((0, 0, yaw)))
+    SubElement(joint, "axis", xyz=_text(axis))
+    SubElement(joint, "limit", lower=_text(limits[:1]), upper=_text(limits[1:]), effort="20", velocity="2")
+    if leader:
+        SubElement(joint, "mimic", joint=leader, multiplier=str(multiplier))

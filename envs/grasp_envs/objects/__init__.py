@@ -1,0 +1,1 @@
+"""Objects as data: generated, from PyBullet, or from a folder of meshes."""

@@ -1,0 +1,92 @@
+"""A user's folder of meshes and URDF files."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.meshes import MAX_PIECES, SUFFIXES, check_size, convex_pieces
+from grasp_envs.geometry.urdf import Urdf
+from grasp_envs.objects.solid import Solid
+
+UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+SIZE_LIMITS = (0.004, 0.5)
+"""Of an object's longest side [m]."""
+MAX_OBJECTS = 20_000
+_ADAGRASP_FILE = "obj_com_vhacd.obj"
+_OTHER_FORMATS = (".step", ".stp", ".iges", ".igs", ".fbx", ".gltf", ".3mf", ".off", ".blend", ".sdf", ".usd", ".usdz")
+
+Progress = Callable[[Sequence[Path]], Iterable[Path]]
+
+
+@dataclass(frozen=True)
+class FolderReport:
+    usable: list[Solid]
+    rejected: dict[str, str]
+    """The reason for each file, by its path within the folder."""
+
+
+def load_object(path: Path, name: str, units: str = "m") -> Solid:
+    """`units` is for bare meshes. A URDF is in metres by definition."""
+    if path.suffix.lower() != ".urdf":
+        advice = f"It was read in {units}; if the file has other units, pass --object_units {'|'.join(UNITS)}."
+        return Solid.of(name, convex_pieces(path, np.full(3, UNITS[units]), SIZE_LIMITS, advice))
+    urdf = Urdf.read(path)
+    poses = {urdf.root: np.eye(4)}
+    for joint in urdf.joints_below(urdf.root):  # Objects are rigid: any joints stay at rest.
+        poses[joint.child] = poses[joint.parent] @ joint.at(float(np.clip(0, *(joint.limits or (0, 0)))))
+    role = "collision" if any(urdf.has(link, "collision") for link in poses) else "visual"
+    pieces = [piece.moved(T) for link, T in poses.items() for piece in urdf.pieces(link, role, MAX_PIECES)]
+    require(pieces, f"{path} has no geometry.")
+    longest = float(np.ptp(all_vertices(pieces), axis=0).max())
+    check_size(str(path), longest, SIZE_LIMITS, "A URDF's lengths are metres, whatever --object_units says.")
+    return Solid.of(name, pieces, sum(urdf.mass(link) or 0.0 for link in poses))
+
+
+def load_folder(folder: Path, units: str = "m", progress: Progress = iter) -> FolderReport:
+    require(folder.is_dir(), f"the object folder {folder} does not exist or is not a folder.")
+    require(units in UNITS, f"object units must be one of {', '.join(UNITS)}, not '{units}'.")
+    paths = _object_files(folder)
+    require(paths, f"{folder} holds no {', '.join(SUFFIXES)} or .urdf files.")
+    usable: dict[str, Solid] = {}
+    rejected = {}
+    for path in progress(paths):
+        relative = path.relative_to(folder)
+        name = relative.parent if path.name == _ADAGRASP_FILE and path.parent != folder else relative.with_suffix("")
+        label = _printable(relative if _printable(name) in usable else name)
+        try:
+            usable[label] = load_object(path, label, units)
+        except InputError as error:
+            rejected[_printable(relative)] = _printable(error)
+    return FolderReport(list(usable.values()), rejected)
+
+
+def _printable(name: object) -> str:
+    """A file name need not be valid UTF-8, but reports must be."""
+    return str(name).encode("utf-8", "replace").decode()
+
+
+def _object_files(folder: Path) -> list[Path]:
+    """One file for each object: meshes that a URDF uses are its parts, and AdaGrasp's folders hold one object."""
+    paths: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        folders[:] = sorted(name for name in visible if Path(parent, name).resolve() not in visited)
+        if _ADAGRASP_FILE in names:
+            folders[:], names = [], [_ADAGRASP_FILE]
+        known = (name for name in names if name.lower().endswith((*SUFFIXES, ".urdf", *_OTHER_FORMATS)))
+        paths += [Path(parent, name) for name in sorted(known) if not name.startswith(".")]
+        require(len(paths) <= MAX_OBJECTS, f"{folder} holds more than {MAX_OBJECTS:,} mesh files, which is the limit.")
+    parts = set()
+    for path in paths:
+        if path.suffix.lower() == ".urdf":
+            with contextlib.suppress(InputError):  # Loading it will report the fault.
+                parts |= {mesh.resolve() for mesh in Urdf.read(path).mesh_files()}
+    return [path for path in paths if path.resolve() not in parts]

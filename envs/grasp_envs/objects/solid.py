@@ -1,0 +1,38 @@
+"""A rigid object, ready for the physics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grasp_envs.geometry.convex import Convex, mass_properties
+from grasp_envs.geometry.transforms import inverse, pose
+
+DENSITY = 500.0
+"""kg/m³, for an object whose file gives no mass: between packaged food and hollow plastic."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solid:
+    """Its frame is at the centre of mass, along the principal axes."""
+
+    name: str
+    pieces: tuple[Convex, ...]
+    mass: float
+    gyration: np.ndarray
+    """(3,) principal moments of inertia per kilogram [m²]."""
+
+    @staticmethod
+    def of(name: str, pieces: Sequence[Convex], mass: float | None = None, density: float = DENSITY) -> "Solid":
+        volume, centre, inertia = mass_properties(pieces)
+        moments, axes = np.diag(inertia), np.eye(3)
+        if np.abs(inertia - np.diag(moments)).max() > 1e-6 * moments.max():  # Otherwise keep the file's own axes.
+            moments, axes = np.linalg.eigh(inertia)
+            axes[:, 0] *= np.sign(np.linalg.det(axes))
+        T_solid_file = inverse(pose(axes, centre))
+        return Solid(name, tuple(piece.moved(T_solid_file) for piece in pieces), mass or volume * density, moments)
+
+    def varied(self, size: float, density: float) -> "Solid":
+        """This many times as large, and this many times as dense."""
+        pieces = tuple(piece.scaled(size) for piece in self.pieces)
+        return Solid(self.name, pieces, self.mass * size**3 * density, self.gyration * size**2)

@@ -1,0 +1,112 @@
+"""The action grid, and which of its actions are allowed in a scene."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grasp_envs.errors import require
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.grippers.opening import Opening
+from grasp_envs.planning.clearance import Terrain, grown
+from grasp_envs.planning.contacts import find_contacts
+from grasp_envs.sensing.observation import BORDER, Kind, Observation
+
+STRIDE = 0.008
+_NEAR_TARGET = 3
+"""Cells. A grasp is centred on a target or this close to one."""
+
+
+@dataclass(frozen=True)
+class ActionGrid:
+    num_rotations: int = 16
+    num_open_scale: int = 5
+    min_open_scale: float = 0.5
+    max_open_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(1 <= self.num_rotations <= 72, f"--num_rotations must be 1 to 72, not {self.num_rotations}.")
+        require(1 <= self.num_open_scale <= 16, f"--num_open_scale must be 1 to 16, not {self.num_open_scale}.")
+        require(
+            0 < self.min_open_scale <= self.max_open_scale <= 1,
+            f"0 < --min_open_scale <= --max_open_scale <= 1 must hold, but they are {self.min_open_scale} and "
+            f"{self.max_open_scale}.",
+        )
+
+    @property
+    def yaw_step(self) -> float:
+        return 2 * math.pi / self.num_rotations
+
+    def yaws(self, openings: Sequence[Opening]) -> np.ndarray:
+        """For a symmetric gripper only the first half turn, since the second holds the same grasps."""
+        repeats = self.num_rotations % 2 == 0 and all(opening.is_symmetric for opening in openings)
+        return np.arange(self.num_rotations // (2 if repeats else 1)) * self.yaw_step
+
+    def openings(self, gripper: Gripper) -> list[Opening]:
+        """Narrowest first. A single one is the widest."""
+        scales = np.linspace(self.max_open_scale, self.min_open_scale, self.num_open_scale)[::-1]
+        return [gripper.opening(max(scale * gripper.max_width, gripper.stroke.width[-1])) for scale in scales]
+
+
+@dataclass(frozen=True, eq=False)
+class Actions:
+    """N allowed actions. Each rotation has its own lattice of cells, turned with it about the observation's centre."""
+
+    observation: Observation
+    openings: Sequence[Opening]
+    yaws: np.ndarray
+    shift: float
+    """Of every lattice along its closing direction [m]."""
+    opening: np.ndarray
+    rotation: np.ndarray
+    cell: np.ndarray
+    """(N, 2) whole x and y on the rotation's lattice, counted from the centre."""
+    position: np.ndarray
+    """(N, 3) relative to the observation's centre."""
+    fingers: np.ndarray
+    summary: np.ndarray
+    """These two are `Contacts.fingers` and `Contacts.grasp`."""
+
+    def __len__(self) -> int:
+        return len(self.opening)
+
+    @property
+    def yaw(self) -> np.ndarray:
+        return self.yaws[self.rotation]
+
+    def grasp(self, index: int, gripper: Gripper, score: float) -> Grasp:
+        position, yaw = self.position[index] + self.observation.center, self.yaws[self.rotation[index]]
+        return gripper.grasp(position, yaw, self.openings[self.opening[index]].width, score)
+
+
+def lattice_points(cells: np.ndarray, yaw: np.ndarray, shift: float = 0.0) -> np.ndarray:
+    """x and y, relative to the observation's centre, of lattice cells (..., 2)."""
+    along, across = cells[..., 0] * STRIDE + shift, cells[..., 1] * STRIDE
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return np.stack([cos * along - sin * across, sin * along + cos * across], axis=-1)
+
+
+def within_reach(observation: Observation, xy: np.ndarray) -> np.ndarray:
+    return (np.abs(xy) <= observation.half_size - BORDER + 1e-9).all(axis=-1)
+
+
+def allowed_actions(terrain: Terrain, openings: Sequence[Opening], yaws: np.ndarray, shift: float = 0.0) -> Actions:
+    observation = terrain.observation
+    near_target = grown((observation.kind == Kind.TARGET).view(np.uint8), _NEAR_TARGET)
+    radius = math.ceil(np.linalg.norm(observation.half_size - BORDER) / STRIDE)
+    lattice = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).T
+    points = lattice_points(lattice, yaws[:, None], shift)
+    rotation, index = np.nonzero(within_reach(observation, points))
+    column, row = np.rint(observation.cell(points[rotation, index])).astype(int).T
+    rotation, index = (array[near_target[row, column] > 0] for array in (rotation, index))
+    xy, yaw = points[rotation, index], yaws[rotation]
+
+    parts = []
+    for number, opening in enumerate(openings):
+        z = terrain.heights(opening, xy, yaw)
+        kept, fingers, summary = find_contacts(terrain, opening, xy, z, yaw)
+        position = np.column_stack([xy[kept], z[kept]])
+        parts.append((np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary))
+    return Actions(observation, openings, yaws, shift, *(np.concatenate(part) for part in zip(*parts, strict=True)))

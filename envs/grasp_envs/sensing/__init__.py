@@ -1,0 +1,1 @@
+"""From depth images to an observation, for simulated and real cameras alike."""

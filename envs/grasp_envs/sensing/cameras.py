@@ -1,0 +1,63 @@
+"""Simulated depth cameras, and the faults of real ones."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from grasp_envs.geometry.convex import Convex
+from grasp_envs.geometry.raycast import cast
+from grasp_envs.geometry.transforms import from_rpy, look_at, pose
+from grasp_envs.sensing.views import DepthView
+
+MAX_CAMERAS = 4
+SHAPE = (384, 512)
+INTRINSICS = np.array([[400.0, 0.0, 255.5], [0.0, 400.0, 191.5], [0.0, 0.0, 1.0]])
+"""65° × 51°, like a common RGB-D camera."""
+
+# The sensor model at a noise level of 1.
+_DEPTH_SIGMA, _AT_RANGE = 0.0015, 0.6
+_EDGE_STEP, _EDGE_SHARE = 0.01, 0.5
+_PATCH_SHARE, _PATCH_RADII = 0.02, (2, 7)
+_POSITION_SIGMA, _ANGLE_SIGMA = 0.002, math.radians(0.3)
+
+
+def place_cameras(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """`T_world_camera` for one camera near the vertical, or for several spread around."""
+    first = rng.uniform(0, 2 * math.pi)
+    tilts = np.radians(rng.uniform(0, 30, 1) if count == 1 else rng.uniform(15, 45, count))
+    azimuths = first + 2 * math.pi * (np.arange(count) + rng.uniform(-0.1, 0.1, count)) / count
+    return [look_at((0, 0, 0), rng.uniform(0.5, 0.7), *angles) for angles in zip(tilts, azimuths, strict=True)]
+
+
+def miscalibrated(T_world_camera: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
+    """The pose that a calibration would report: off along and about each axis."""
+    error = pose(from_rpy(*rng.normal(0, noise * _ANGLE_SIGMA, 3)), rng.normal(0, noise * _POSITION_SIGMA, 3))
+    return T_world_camera @ error
+
+
+def capture(
+    pieces: Sequence[tuple[Convex, int]],
+    obstacles: Sequence[int],
+    T_world_camera: np.ndarray,
+    T_reported: np.ndarray,
+    noise: float,
+    rng: np.random.Generator,
+) -> DepthView:
+    """`obstacles` are the labels to put in the obstacle mask. `noise` is 0 for a perfect camera."""
+    depth, label = cast(pieces, INTRINSICS, T_world_camera, SHAPE)
+    mask = np.isin(label, obstacles) if obstacles else None
+    return DepthView(corrupt(depth, noise, rng) if noise else depth, INTRINSICS, T_reported, obstacle_mask=mask)
+
+
+def corrupt(depth: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
+    sigma = np.float32(noise * _DEPTH_SIGMA / _AT_RANGE**2) * depth**2
+    noisy = depth + sigma * rng.standard_normal(depth.shape, np.float32)
+    edges = np.flatnonzero(cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > _EDGE_STEP)
+    noisy.flat[edges[rng.random(len(edges)) < _EDGE_SHARE]] = 0
+    mean_area = math.pi * np.mean(np.arange(*_PATCH_RADII) ** 2)
+    count = round(_PATCH_SHARE * depth.size / mean_area)
+    for x, y, radius in rng.integers((0, 0, _PATCH_RADII[0]), (*depth.shape[::-1], _PATCH_RADII[1]), (count, 3)):
+        cv2.circle(noisy, (int(x), int(y)), int(radius), 0.0, -1)
+    return noisy

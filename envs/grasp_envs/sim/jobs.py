@@ -1,0 +1,56 @@
+"""The unit of work for a simulator. A job carries all that it needs, so its result is the same on any worker."""
+
+from dataclasses import dataclass
+
+from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.fusion import fuse
+from grasp_envs.sensing.observation import Observation, Workspace
+from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.hand import Hand
+from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.trial import Attempt, Trial
+from grasp_envs.sim.world import World
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Try each grasp from the same state, let the first one change the scene, and look at the result."""
+
+    scene: Scene
+    poses: Poses | None = None
+    """None drops the objects in."""
+    step: int = 0
+    """How many steps the scene will have had after this job."""
+    gripper: Gripper | None = None
+    grasps: tuple[Grasp, ...] = ()
+    observe: bool = True
+    film: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    trials: list[Trial]
+    poses: Poses
+    lost: list[int]
+    """Objects that left the workspace in this job."""
+    observation: Observation | None
+    """None if none was asked for, or no target is left."""
+
+
+def run_job(bullet: Bullet, job: Job) -> Result:
+    world = World(bullet, job.scene, job.poses)
+    trials: list[Trial] = []
+    if job.gripper and job.grasps:
+        start, hand = world.poses(), Hand(bullet, job.gripper)
+        for grasp in reversed(job.grasps):  # The first runs last, so that its end state is the one that stays.
+            world.restore(start)
+            trials.insert(0, Attempt(world, hand, grasp, job.film).run())
+        bullet.removeBody(hand.id)
+        if trials[0].outcome == Outcome.SUCCESS and trials[0].object is not None:
+            world.remove(trials[0].object)
+        world.settle()
+    lost = world.outside()
+    poses = {number: state for number, state in world.poses().items() if number not in lost}
+    is_wanted = job.observe and job.scene.targets(poses)
+    return Result(trials, poses, lost, fuse(job.scene.views(poses, job.step), Workspace()) if is_wanted else None)

@@ -1,0 +1,148 @@
+"""A scene's objects on the table, in the simulator."""
+
+import colorsys
+from collections.abc import Iterable
+
+import numpy as np
+
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.transforms import from_quaternion, unit
+from grasp_envs.sensing.observation import REACH
+from grasp_envs.sim.bullet import ITERATIONS, SURFACE, Bullet, Part
+from grasp_envs.sim.scene import Poses, Scene
+
+MIN_MASS = 0.02
+"""Lighter objects are simulated at this mass [kg]. The solver cannot pass 20 N through less: fingers would sink in."""
+_DROP_RANGE = 0.08
+_FENCE = 0.1
+_REDROPS = 3
+_SETTLING_ITERATIONS = 20
+_ROLLING_DAMPING = 0.9999
+"""The share of its spin that an object loses in a second."""
+_AT_REST = (0.004, 0.15)  # m/s and rad/s
+
+
+def object_colour(number: int, is_obstacle: bool) -> tuple[float, float, float]:
+    return (0.3, 0.3, 0.32) if is_obstacle else colorsys.hsv_to_rgb((0.05 + 0.382 * number) % 1, 0.6, 0.9)
+
+
+class World:
+    def __init__(self, bullet: Bullet, scene: Scene, poses: Poses | None = None) -> None:
+        """Build the scene with its objects at `poses`, or drop them in."""
+        self.bullet, self.scene = bullet, scene
+        self.table = bullet.reset()
+        self.bodies: dict[int, int] = {}
+        if poses is None:
+            self._drop_all(np.random.default_rng([scene.seed, 0]))
+        else:
+            for number in poses:
+                self._add(number)
+            self.restore(poses)
+
+    def poses(self) -> Poses:
+        read = self.bullet.getBasePositionAndOrientation
+        return {number: np.concatenate(read(body)) for number, body in self.bodies.items()}
+
+    def restore(self, poses: Poses) -> None:
+        for number, state in poses.items():
+            self.bullet.resetBasePositionAndOrientation(self.bodies[number], state[:3], state[3:])
+        self.let_sleep(poses)
+
+    def let_sleep(self, numbers: Iterable[int]) -> None:
+        """Spare the solver those of these objects that are at rest. Anything that comes near wakes them."""
+        for number in numbers:
+            if self._is_at_rest(number):
+                self.bullet.changeDynamics(self.bodies[number], -1, activationState=self.bullet.ACTIVATION_STATE_SLEEP)
+
+    def top(self) -> float:
+        """No object reaches higher."""
+        poses = self.poses().items()
+        return max((state[2] + self._turned(number, state[3:])[:, 2].max() for number, state in poses), default=0.0)
+
+    def remove(self, number: int) -> None:
+        self.bullet.removeBody(self.bodies.pop(number))
+
+    def settle(self, most_steps: int = 480) -> None:
+        """Let things come to rest between attempts.
+
+        Nothing is squeezed now, so the solver needs fewer iterations. Damping stands in for rolling resistance,
+        without which a can rolls for ever. It is off again in attempts, where it would steady a held object.
+        """
+        self.bullet.setPhysicsEngineParameter(numSolverIterations=_SETTLING_ITERATIONS)
+        for body in self.bodies.values():
+            awake = self.bullet.ACTIVATION_STATE_WAKE_UP
+            self.bullet.changeDynamics(body, -1, activationState=awake, angularDamping=_ROLLING_DAMPING)
+        calm = 0
+        for _ in range(most_steps // 8):
+            self.bullet.step(8)
+            calm = calm + 1 if all(map(self._is_at_rest, self.bodies)) else 0
+            if calm == 2:
+                break
+        self.bullet.setPhysicsEngineParameter(numSolverIterations=ITERATIONS)
+        for body in self.bodies.values():
+            self.bullet.changeDynamics(body, -1, angularDamping=0.0)
+
+    def outside(self) -> list[int]:
+        return [number for number, state in self.poses().items() if np.abs(state[:2]).max() > REACH]
+
+    def _is_at_rest(self, number: int) -> bool:
+        velocities = self.bullet.getBaseVelocity(self.bodies[number])
+        return all(max(map(abs, velocity)) < limit for velocity, limit in zip(velocities, _AT_REST, strict=True))
+
+    def _turned(self, number: int, quaternion: np.ndarray) -> np.ndarray:
+        return all_vertices(self.scene.solids[number].pieces) @ from_quaternion(quaternion).T
+
+    def _add(self, number: int) -> None:
+        solid = self.scene.solids[number]
+        mass = max(solid.mass, MIN_MASS)
+        body = self.bodies[number] = self.bullet.load([Part(solid.pieces, mass, mass * solid.gyration)], fixed=False)
+        # Anchors stop the solver's numerical creep. A contact still slides once it needs more than friction gives.
+        self.bullet.changeDynamics(body, -1, lateralFriction=self.scene.friction / SURFACE, frictionAnchor=1)
+        if self.bullet.gui:
+            colour = object_colour(number, number in self.scene.obstacles)
+            self.bullet.changeVisualShape(body, -1, rgbaColor=(*colour, 1))
+
+    def _drop_all(self, rng: np.random.Generator) -> None:
+        fence = self._build_fence() if self.scene.pile else []
+        for number in range(len(self.scene.solids)):
+            self._drop(number, rng)
+        if fence:
+            self.settle(240)
+        for wall in fence:
+            self.bullet.removeBody(wall)
+        self.settle()
+        for _ in range(_REDROPS):  # What rolls off before the first attempt gets another drop.
+            if not (strays := self.outside()):
+                break
+            for number in strays:
+                self._drop(number, rng)
+            self.settle()
+
+    def _drop(self, number: int, rng: np.random.Generator) -> None:
+        quaternion = unit(rng.normal(size=4))
+        points = self._turned(number, quaternion)
+        low, high = points.min(axis=0), points.max(axis=0)
+        xy = rng.uniform(-_DROP_RANGE, _DROP_RANGE, 2)
+        if self.scene.pile:
+            xy = np.clip(xy, np.minimum(-_FENCE - low[:2], 0), np.maximum(_FENCE - high[:2], 0))
+        below = 0.0
+        for other, body in self.bodies.items():
+            start, end = np.array(self.bullet.getAABB(body))
+            if other != number and (start[:2] < xy + high[:2]).all() and (end[:2] > xy + low[:2]).all():
+                position, orientation = self.bullet.getBasePositionAndOrientation(body)
+                below = max(below, position[2] + self._turned(other, orientation)[:, 2].max())
+        if number not in self.bodies:
+            self._add(number)
+        self.bullet.resetBasePositionAndOrientation(self.bodies[number], (*xy, below - low[2] + 0.005), quaternion)
+        self.settle(56)
+
+    def _build_fence(self) -> list[int]:
+        walls = []
+        for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            shape = self.bullet.createCollisionShape(self.bullet.GEOM_BOX, halfExtents=(0.2, 0.2, 0.25))
+            place = (x * (_FENCE + 0.2), y * (_FENCE + 0.2), 0.25)
+            walls.append(self.bullet.createMultiBody(0, shape, basePosition=place, useMaximalCoordinates=True))
+            self.bullet.changeDynamics(walls[-1], -1, lateralFriction=0.0)
+            if self.bullet.gui:
+                self.bullet.changeVisualShape(walls[-1], -1, rgbaColor=(1, 1, 1, 0.1))
+        return walls

@@ -1,0 +1,1 @@
+"""Running jobs in other processes, over pipes or Ray."""

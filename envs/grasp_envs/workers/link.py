@@ -1,0 +1,17 @@
+"""The small interface between the pool and one worker, wherever that runs."""
+
+from typing import Protocol
+
+from grasp_envs.sim.jobs import Job, Result
+
+
+class WorkerError(RuntimeError):
+    """A worker raised, died or froze."""
+
+
+class Link(Protocol):
+    def run(self, job: Job, timeout: float) -> Result:
+        """Wait for the job's result, or raise `WorkerError`."""
+
+    def kill(self) -> None:
+        """End the worker at once, from any thread. A waiting `run` then raises."""

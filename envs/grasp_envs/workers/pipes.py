@@ -1,0 +1,128 @@
+"""A spawned worker process at the end of a pipe."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection
+
+import cv2
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.jobs import Job, Result, run_job
+from grasp_envs.workers.link import WorkerError
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_START_SECONDS = 120
+_starting = threading.Lock()
+
+
+def check_display() -> None:
+    require(
+        not sys.platform.startswith("linux") or os.environ.get("DISPLAY"),
+        "--gui needs a display, but DISPLAY is not set. Use a desktop, `ssh -X` or xvfb-run, or drop --gui.",
+    )
+
+
+class PipeLink:
+    def __init__(self, niceness: int = 0, gui: bool = False) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, niceness, gui), daemon=True)
+        with _worker_environment():
+            self._process.start()
+        far_end.close()
+        self._is_ready = False
+        if gui:  # Without a usable display, PyBullet ends the process and raises nothing.
+            try:
+                self._exchange(None, _START_SECONDS)
+            except WorkerError as error:
+                display = os.environ.get("DISPLAY")
+                raise InputError(f"--gui cannot open an OpenGL window on display {display}: {error}") from error
+
+    def run(self, job: Job, timeout: float) -> Result:
+        if not self._is_ready:
+            self._exchange(None, _START_SECONDS)
+        reply = self._exchange(job, timeout)
+        if not isinstance(reply, Result):
+            raise WorkerError(f"process {self._process.pid} raised {reply}")
+        return reply
+
+    def _exchange(self, job: Job | None, timeout: float) -> object:
+        """Send a job, or with None only await the handshake. Sending can block too, so a timer kills the worker."""
+        frozen = threading.Event()
+
+        def give_up() -> None:
+            frozen.set()
+            self._process.kill()
+
+        timer = threading.Timer(timeout, give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            if job is not None:
+                self._pipe.send(job)
+            reply = self._pipe.recv()
+        except (EOFError, OSError) as error:
+            self._process.join(1)
+            cause = f"froze for {timeout:.0f} s" if frozen.is_set() else _ending(self._process.exitcode)
+            raise WorkerError(f"process {self._process.pid} {cause}") from error
+        finally:
+            timer.cancel()
+        self._is_ready = True
+        return reply
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join(5)
+
+
+def _ending(code: int | None) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"
+
+
+@contextlib.contextmanager
+def _worker_environment() -> Iterator[None]:
+    """What a new worker inherits: one thread for arithmetic, and deafness to the Ctrl-C that its whole group gets."""
+    with _starting:
+        saved = {name: os.environ.get(name) for name in ONE_THREAD}
+        os.environ.update(ONE_THREAD)
+        if os.name == "posix":
+            resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            yield
+        finally:
+            if os.name == "posix":
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for name, value in saved.items():
+                if value is None:
+                    del os.environ[name]
+                else:
+                    os.environ[name] = value
+
+
+def _serve(pipe: Connection, niceness: int, gui: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        os.nice(niceness)
+    for descriptor in (1, 2):  # The window's thread chatters at any time. Faults travel through the pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    cv2.setNumThreads(1)
+    bullet = Bullet(gui)
+    with contextlib.suppress(EOFError, OSError):  # The learner is gone, so the worker goes too.
+        pipe.send("ready")
+        while True:
+            job = pipe.recv()
+            try:
+                reply: Result | str = run_job(bullet, job)
+            except Exception as error:
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                reply = f"{type(error).__name__}: {error} (in {place.name}, line {place.lineno})"
+            pipe.send(reply)

@@ -1,0 +1,97 @@
+"""Workers that take jobs in turn, and are replaced when they fail."""
+
+import logging
+import math
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from grasp_envs.errors import require
+from grasp_envs.sim.jobs import Job, Result
+from grasp_envs.workers import pipes, ray_actors
+from grasp_envs.workers.link import Link, WorkerError
+
+MAX_WORKERS = 512
+_TRIES = 3
+log = logging.getLogger("grasping")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_workers(count: int, gui: bool, ray_address: str | None, timeout: float | None) -> None:
+    require(1 <= count <= MAX_WORKERS, f"--num_envs must be 1 to {MAX_WORKERS}, not {count}.")
+    require(timeout is None or 0 < timeout < 1e6, f"--worker_timeout must be a positive number of seconds: {timeout}.")
+    require(not (gui and ray_address), "--gui opens a window on this machine, so it cannot go with --ray_address.")
+    if gui:
+        pipes.check_display()
+    if ray_address:
+        ray_actors.check_cluster(ray_address)
+
+
+class Pool:
+    """A job whose worker fails is run again on a new one, so no result is ever made up."""
+
+    def __init__(
+        self, count: int, gui: bool = False, ray_address: str | None = None, timeout: float | None = None
+    ) -> None:
+        self._uses_ray, self._timeout = ray_address is not None, timeout
+        self._slowdown = 30.0 if gui else max(count / core_count(), 1.0)
+        self._new_link: Callable[[], Link]
+        if ray_address:
+            ray_actors.connect(ray_address)
+            self._new_link = ray_actors.RayLink
+        else:
+            # A step of niceness is worth a factor of 1.25. All workers together then weigh as much as the learner.
+            self._new_link = partial(pipes.PipeLink, min(round(math.log(count, 1.25)), 19), gui)
+        self._lock, self._closed = threading.Lock(), False
+        self._links = [self._new_link() for _ in range(count)]
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for number in range(count):
+            self._idle.put(number)
+        self._threads = ThreadPoolExecutor(count, "worker")
+
+    def submit(self, job: Job) -> Future[Result]:
+        """The future raises `WorkerError` if the job fails on several workers in a row."""
+        return self._threads.submit(self._run, job)
+
+    def _run(self, job: Job) -> Result:
+        # Some five times what the job should take, and time to spare.
+        seconds = 0.02 * len(job.scene.solids) * (len(job.grasps) + (job.poses is None) * len(job.scene.solids) / 2)
+        timeout = self._timeout or 20 + 3 * seconds * self._slowdown
+        number = self._idle.get()
+        try:
+            for _ in range(_TRIES):
+                try:
+                    return self._links[number].run(job, timeout)
+                except WorkerError as error:
+                    cause = error
+                    self._replace(number, error)
+            raise WorkerError(f"a job failed on {_TRIES} workers in a row. The last: {cause}")
+        finally:
+            self._idle.put(number)
+
+    def _replace(self, number: int, cause: WorkerError) -> None:
+        with self._lock:
+            if self._closed:
+                raise cause
+            log.warning("worker %d: %s. Replacing it.", number, cause)
+            self._links[number].kill()
+            self._links[number] = self._new_link()
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for link in self._links:
+            link.kill()
+        self._threads.shutdown()
+        if self._uses_ray:
+            ray_actors.disconnect()

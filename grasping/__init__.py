@@ -1,0 +1,25 @@
+"""Top-down grasps for any gripper, from depth images. The names below are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from grasp_envs.errors import InputError
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.observation import Workspace
+from grasp_envs.sensing.views import DepthView
+
+if TYPE_CHECKING:
+    from grasping.policy import Policy
+    from grasping.replay.logbook import ReplayBuffer
+
+__all__ = ["DepthView", "Grasp", "Gripper", "InputError", "Policy", "ReplayBuffer", "Workspace"]
+
+# Every spawned worker imports this module again, and must not pay for torch.
+_LAZY = {"Policy": "grasping.policy", "ReplayBuffer": "grasping.replay.logbook"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'grasping' has no attribute '{name}'")

@@ -1,0 +1,29 @@
+"""From logits to probabilities. Balanced, surprise-weighted sampling skews the network's own."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+
+class Calibration(NamedTuple):
+    """Platt scaling. The slope is positive, so the ranking of actions never changes."""
+
+    slope: float = 1.0
+    offset: float = 0.0
+
+    def probability(self, logits: np.ndarray) -> np.ndarray:
+        return expit(self.slope * np.asarray(logits, float) + self.offset)
+
+    @staticmethod
+    def fit(logits: np.ndarray, successes: np.ndarray) -> "Calibration":
+        """The logits must predate training on these attempts. With few of them the fit stays near no change."""
+
+        def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            z, change = parameters[0] * logits + parameters[1], parameters - (1, 0)
+            error = expit(z) - successes
+            value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
+            return value, np.array([error @ logits, error.sum()]) + 2 * change
+
+        return Calibration(*minimize(loss, (1.0, 0.0), jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())

@@ -1,0 +1,100 @@
+"""Checkpoint files. They hold only tensors and plain values, and load with `torch.load(weights_only=True)`."""
+
+import io
+import warnings
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.files import read_bytes
+from grasp_envs.planning.actions import ActionGrid
+from grasping.model.calibration import Calibration
+from grasping.model.network import ARCHITECTURE, Network
+
+FORMAT, FORMAT_VERSION = "grasping checkpoint", 1
+_MAX_FILE_MB = 200
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    network: Network
+    """With averaged weights: the ones to act with."""
+    calibration: Calibration
+    grid: ActionGrid
+    epoch: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    """What only the learner needs: its raw weights, optimizer, counters and random state."""
+
+    def to_bytes(self) -> bytes:
+        content = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "architecture": ARCHITECTURE,
+            "model_type": self.network.model_type,
+            "weights": self.network.state_dict(),
+            "calibration": self.calibration._asdict(),
+            "action_grid": asdict(self.grid),
+            "epoch": self.epoch,
+            "settings": self.settings,
+            "training": self.training,
+        }
+        buffer = io.BytesIO()
+        torch.save(_on_cpu(content), buffer)
+        return buffer.getvalue()
+
+    @staticmethod
+    def read(path: Path) -> "Checkpoint":
+        content = _load(path)
+        version, architecture = content.get("format_version"), content.get("architecture")
+        require(
+            version == FORMAT_VERSION,
+            f"{path} has checkpoint format version {version}, but this release reads version {FORMAT_VERSION}. "
+            "Upgrade grasping.",
+        )
+        require(architecture == ARCHITECTURE, f"{path} has the unknown architecture '{architecture}'. Upgrade grasping.")
+        try:
+            with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
+                network = Network(content["model_type"])
+            network.load_state_dict(content["weights"])
+            calibration, grid = Calibration(**content["calibration"]), ActionGrid(**content["action_grid"])
+            checkpoint = Checkpoint(network, calibration, grid, content["epoch"], content["settings"], content["training"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise DamagedCheckpoint(f"{path} is damaged: parts of it are missing.") from error
+        if not all(weights.isfinite().all() for weights in network.parameters()):
+            raise DamagedCheckpoint(f"{path} is damaged: its weights are not finite.")
+        return checkpoint
+
+
+def _load(path: Path) -> dict[str, Any]:
+    if path.is_file() and path.stat().st_size == 0:
+        raise DamagedCheckpoint(f"{path} is damaged: it is empty.")
+    data = io.BytesIO(read_bytes(path, _MAX_FILE_MB))
+    try:
+        if zipfile.is_zipfile(data) and (member := zipfile.ZipFile(data).testzip()):  # torch checks no checksums.
+            raise zipfile.BadZipFile(member)
+        data.seek(0)
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(data, map_location="cpu", weights_only=True)
+    except Exception as error:  # A cut or foreign file fails anywhere in zip, pickle or torch.
+        raise DamagedCheckpoint(f"{path} is damaged, cut short, or not a checkpoint.") from error
+    require(
+        isinstance(content, dict) and content.get("format") == FORMAT,
+        f"{path} holds weights that belong to another network. If it is AdaGrasp's, its replay buffer can be loaded "
+        "instead: pass its run folder to --load_replay_buffer.",
+    )
+    return dict(content)
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.cpu() if isinstance(value, torch.Tensor) else value
