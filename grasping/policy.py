@@ -12,7 +12,7 @@ from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.planning.actions import ActionGrid
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import Kind, Observation, Workspace
 from grasp_envs.sensing.views import DepthView

@@ -8,7 +8,8 @@ import numpy as np
 
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.planning.actions import STRIDE, ActionGrid, Actions, allowed_actions
+from grasp_envs.planning.actions import STRIDE, Actions, allowed_actions
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.clearance import Terrain
 
 _SAME_PLACE, _SAME_YAW = 0.014, math.radians(30)

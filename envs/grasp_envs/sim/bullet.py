@@ -19,7 +19,6 @@ from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import to_rpy
 
 STEP = 1 / 240
-ITERATIONS = 70
 FRICTION = 0.6
 SURFACE = math.sqrt(FRICTION)
 """Bullet multiplies the coefficients of two surfaces, so each gets the root."""
@@ -90,10 +89,7 @@ class Bullet:
         self.setGravity(0, 0, -9.81)
         self.setPhysicsEngineParameter(
             fixedTimeStep=STEP,
-            numSolverIterations=ITERATIONS,
             contactERP=0.5,
-            # As a share of a shape's radius. At the default, a pad keeps one contact point and small things rock out.
-            contactBreakingThreshold=0.1,
             deterministicOverlappingPairs=1,
             enableFileCaching=0,
         )

@@ -8,7 +8,7 @@ import numpy as np
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.sensing.observation import REACH
-from grasp_envs.sim.bullet import ITERATIONS, SURFACE, Bullet, Part
+from grasp_envs.sim.bullet import SURFACE, Bullet, Part
 from grasp_envs.sim.scene import Poses, Scene
 
 MIN_MASS = 0.02
@@ -16,9 +16,11 @@ MIN_MASS = 0.02
 _DROP_RANGE = 0.08
 _FENCE = 0.1
 _REDROPS = 3
-_SETTLING_ITERATIONS = 20
-_ROLLING_DAMPING = 0.9999
-"""The share of its spin that an object loses in a second."""
+# Bullet keeps a pair's contact points within a share of the smaller shape's radius, fixed when the two first meet.
+# With a small share a pad keeps one point and a small cube rocks out. With a large one a can rolls by itself.
+_SETTLING = {"numSolverIterations": 20, "contactBreakingThreshold": 0.02}
+_GRASPING = {"numSolverIterations": 70, "contactBreakingThreshold": 0.1}
+_ROLLING_RESISTANCE = {"linearDamping": 0.99, "angularDamping": 0.99999}  # The share of speed lost in a second.
 _AT_REST = (0.004, 0.15)  # m/s and rad/s
 
 
@@ -37,7 +39,9 @@ class World:
         else:
             for number in poses:
                 self._add(number)
-            self.restore(poses)
+                self._put(number, poses[number])
+            self.settle(0)
+            self.let_sleep(poses)
 
     def poses(self) -> Poses:
         read = self.bullet.getBasePositionAndOrientation
@@ -45,7 +49,7 @@ class World:
 
     def restore(self, poses: Poses) -> None:
         for number, state in poses.items():
-            self.bullet.resetBasePositionAndOrientation(self.bodies[number], state[:3], state[3:])
+            self._put(number, state)
         self.let_sleep(poses)
 
     def let_sleep(self, numbers: Iterable[int]) -> None:
@@ -65,25 +69,29 @@ class World:
     def settle(self, most_steps: int = 480) -> None:
         """Let things come to rest between attempts.
 
-        Nothing is squeezed now, so the solver needs fewer iterations. Damping stands in for rolling resistance,
-        without which a can rolls for ever. It is off again in attempts, where it would steady a held object.
+        Nothing is squeezed now, so the solver needs fewer iterations. Damping stands in for rolling resistance.
+        It is off again in attempts, where it would steady a held object.
         """
-        self.bullet.setPhysicsEngineParameter(numSolverIterations=_SETTLING_ITERATIONS)
+        self.bullet.setPhysicsEngineParameter(**_SETTLING)
         for body in self.bodies.values():
             awake = self.bullet.ACTIVATION_STATE_WAKE_UP
-            self.bullet.changeDynamics(body, -1, activationState=awake, angularDamping=_ROLLING_DAMPING)
+            self.bullet.changeDynamics(body, -1, activationState=awake, **_ROLLING_RESISTANCE)
+        self.bullet.performCollisionDetection()
         calm = 0
         for _ in range(most_steps // 8):
             self.bullet.step(8)
             calm = calm + 1 if all(map(self._is_at_rest, self.bodies)) else 0
             if calm == 2:
                 break
-        self.bullet.setPhysicsEngineParameter(numSolverIterations=ITERATIONS)
+        self.bullet.setPhysicsEngineParameter(**_GRASPING)
         for body in self.bodies.values():
-            self.bullet.changeDynamics(body, -1, angularDamping=0.0)
+            self.bullet.changeDynamics(body, -1, linearDamping=0.0, angularDamping=0.0)
 
     def outside(self) -> list[int]:
         return [number for number, state in self.poses().items() if np.abs(state[:2]).max() > REACH]
+
+    def _put(self, number: int, state: np.ndarray) -> None:
+        self.bullet.resetBasePositionAndOrientation(self.bodies[number], state[:3], state[3:])
 
     def _is_at_rest(self, number: int) -> bool:
         velocities = self.bullet.getBaseVelocity(self.bodies[number])
@@ -133,7 +141,7 @@ class World:
                 below = max(below, position[2] + self._turned(other, orientation)[:, 2].max())
         if number not in self.bodies:
             self._add(number)
-        self.bullet.resetBasePositionAndOrientation(self.bodies[number], (*xy, below - low[2] + 0.005), quaternion)
+        self._put(number, np.array([*xy, below - low[2] + 0.005, *quaternion]))
         self.settle(56)
 
     def _build_fence(self) -> list[int]:

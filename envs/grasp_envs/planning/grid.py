@@ -1,0 +1,42 @@
+"""The openings and rotations to choose from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grasp_envs.errors import require
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.grippers.opening import Opening
+
+
+@dataclass(frozen=True)
+class ActionGrid:
+    num_rotations: int = 16
+    num_open_scale: int = 5
+    min_open_scale: float = 0.5
+    max_open_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(1 <= self.num_rotations <= 72, f"--num_rotations must be 1 to 72, not {self.num_rotations}.")
+        require(1 <= self.num_open_scale <= 16, f"--num_open_scale must be 1 to 16, not {self.num_open_scale}.")
+        require(
+            0 < self.min_open_scale <= self.max_open_scale <= 1,
+            f"0 < --min_open_scale <= --max_open_scale <= 1 must hold, but they are {self.min_open_scale} and "
+            f"{self.max_open_scale}.",
+        )
+
+    @property
+    def yaw_step(self) -> float:
+        return 2 * math.pi / self.num_rotations
+
+    def yaws(self, openings: Sequence[Opening]) -> np.ndarray:
+        """For a symmetric gripper only the first half turn, since the second holds the same grasps."""
+        repeats = self.num_rotations % 2 == 0 and all(opening.is_symmetric for opening in openings)
+        return np.arange(self.num_rotations // (2 if repeats else 1)) * self.yaw_step
+
+    def openings(self, gripper: Gripper) -> list[Opening]:
+        """Narrowest first. A single one is the widest."""
+        scales = np.linspace(self.max_open_scale, self.min_open_scale, self.num_open_scale)[::-1]
+        return [gripper.opening(max(scale * gripper.max_width, gripper.stroke.width[-1])) for scale in scales]

@@ -1,0 +1,36 @@
+"""`grasping evaluate`"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from grasping.cli.outputs import check_folder, check_output, print_table, write_json
+from grasping.cli.parsing import parse
+from grasping.evaluation import run
+from grasping.evaluation.settings import Evaluate
+
+_ROWS = 20
+
+
+def evaluate(arguments: Sequence[str]) -> None:
+    flags = parse(Evaluate, "evaluate", arguments)
+    check_output(flags.json, "--json")
+    if flags.save:
+        check_folder(flags.save, "--save")
+    result, filmed = run.evaluate(flags)
+    write_json(flags.json, result)
+    for name in ("gripper", "object"):
+        groups = sorted(result[f"by_{name}"].items(), key=lambda item: item[1]["success_rate"])
+        heading = name + (f" (the worst {_ROWS} of {len(groups)})" if len(groups) > _ROWS else "")
+        print_table([heading, "attempts", "success"], [(key, row["attempts"], _rate(row)) for key, row in groups[:_ROWS]])
+        print()
+    print(f"Success: {_rate(result)} of {result['attempts']} attempts in {result['scenes']} scenes")
+    print(f"Cleared: {result['cleared_rate']:.1%} of {result['targets']} targets; {result['lost']} left the workspace")
+    print("Failures:", ", ".join(f"{count} {reason}" for reason, count in result["failures"].items()) or "none")
+    if flags.save:
+        from grasping.reports.evaluation import write_evaluation
+
+        print("Page:", write_evaluation(flags.save, result, filmed))
+
+
+def _rate(row: dict[str, Any]) -> str:
+    return f"{row['success_rate']:.1%} (95% interval {row['ci95'][0]:.1%} to {row['ci95'][1]:.1%})"

@@ -1,0 +1,65 @@
+"""Files that commands write where the user says. They replace only their own earlier output."""
+
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from grasp_envs.errors import require
+from grasp_envs.files import write_atomically
+
+_JSON_MARK = b'{\n  "written_by": "grasping"'
+_PNG_MARK = b"tEXtSoftware\0grasping"
+
+
+def check_output(path: Path | None, flag: str) -> None:
+    """Refuse before the work is done, not after."""
+    if path is None:
+        return
+    require(not path.is_dir(), f"{flag} {path} is a folder. Name a file.")
+    check_folder(path.parent, flag)
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(256)
+        is_ours = not head or head.startswith(_JSON_MARK) or _PNG_MARK in head
+        require(is_ours, f"{flag} {path} exists, and grasping did not write it. Name another file, or delete it.")
+
+
+def check_folder(path: Path, flag: str) -> None:
+    for place in (path, *path.parents):
+        require(not place.is_file(), f"{flag} cannot write into {path}: {place} is a file.")
+
+
+def _write(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
+        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path.resolve(), data)
+
+
+def write_json(path: Path | None, result: dict[str, Any]) -> None:
+    if path is not None:
+        _write(path, json.dumps({"written_by": "grasping"} | result, indent=2).encode() + b"\n")
+
+
+def write_png(path: Path, picture: np.ndarray) -> None:
+    buffer, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+    notes.add_text("Software", "grasping")
+    Image.fromarray(picture).save(buffer, "PNG", pnginfo=notes)
+    _write(path, buffer.getvalue())
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)

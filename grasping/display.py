@@ -1,0 +1,54 @@
+"""Progress: a live bar on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import sys
+import time
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 2.0
+
+
+class Display:
+    def __init__(self) -> None:
+        columns = (BarColumn(12), TextColumn("{task.description}", markup=False))
+        self._bar = Progress(*columns, disable=not sys.stdout.isatty())
+        self._task = self._bar.add_task("starting", total=1)
+        self._printed = -_SECONDS_BETWEEN_LINES
+
+    def __enter__(self) -> "Display":
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            with contextlib.suppress(OSError):
+                self._bar.stop()
+
+    def show(self, text: str, done: float) -> None:
+        """`done` is the share of the work. A closed pipe or terminal is no reason to stop working."""
+        self._bar.update(self._task, description=text, completed=done)
+        if self._bar.disable and (time.monotonic() > self._printed + _SECONDS_BETWEEN_LINES or done >= 1):
+            self._printed = time.monotonic()
+            say(text)
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(text, flush=True)
+
+
+def epoch_line(history: list[dict[str, Any]], seconds_left: float) -> str:
+    row = history[-1]
+    parts = [f"epoch {row['epoch']}"]
+    if "validation_loss" in row:
+        parts += [f"{name.replace('_', ' ')} {row[name]:.3f}" for name in ("loss", "validation_loss") if row[name]]
+        parts.append(f"{row['samples'] / max(row['train_seconds'], 1e-9):.0f} samples/s")
+    else:
+        greedy = [past["greedy_reward"] for past in history[-5:] if past["greedy_reward"] is not None]
+        parts += [f"{row['attempts']} attempts", f"{row['attempts_per_second']:.0f}/s"]
+        parts.append(f"greedy success {sum(greedy) / len(greedy):.0%}" if greedy else "no greedy attempt yet")
+    minutes, seconds = divmod(round(max(seconds_left, 0)), 60)
+    return ", ".join([*parts, f"{minutes}:{seconds:02} left"])

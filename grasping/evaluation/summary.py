@@ -1,0 +1,94 @@
+"""From played episodes to figures."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from grasp_envs.grasp import Outcome
+from grasping.evaluation.episodes import Episode
+
+_Z = 1.959964
+
+
+def scene_record(episode: Episode) -> dict[str, Any]:
+    """All that the figures need, as plain values."""
+    scene = episode.scene
+    names = [solid.name for solid in scene.solids]
+    attempts = [
+        {
+            "gripper": step.gripper.name,
+            "fingers": step.gripper.fingers,
+            "object": None if step.trial.object is None else names[step.trial.object],
+            "outcome": step.trial.outcome.value,
+            "position": step.grasp and step.grasp.position.tolist(),
+            "yaw": step.grasp and step.grasp.yaw,
+            "width": step.grasp and step.grasp.width,
+            "score": step.grasp.score if step.grasp and math.isfinite(step.grasp.score) else None,
+        }
+        for step in episode.steps
+    ]
+    return {
+        "scene": episode.number,
+        "targets": [name for number, name in enumerate(names) if number not in scene.obstacles],
+        "obstacles": [names[number] for number in sorted(scene.obstacles)],
+        "lost": [names[number] for number in episode.lost if number not in scene.obstacles],
+        "attempts": attempts,
+    }
+
+
+def interval(successes: Sequence[int], attempts: Sequence[int]) -> list[float]:
+    """Wilson's 95% interval from counts per scene, widened as far as attempts in one scene go together."""
+    total, scenes = sum(attempts), len(attempts)
+    if not total:
+        return [0.0, 1.0]
+    rate = sum(successes) / total
+    size = float(total)
+    if 0 < rate < 1 and scenes > 1:
+        spread = np.sum((np.array(successes) - rate * np.array(attempts)) ** 2) * scenes / (scenes - 1)
+        size /= max(float(spread) / (total * rate * (1 - rate)), 1.0)
+    middle = (rate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
+    half = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
+    return [min(max(middle - half, 0.0), rate), max(min(middle + half, 1.0), rate)]
+
+
+def _rate(outcomes: Iterable[tuple[int, str]]) -> dict[str, Any]:
+    """From pairs of scene number and outcome."""
+    tried, won = Counter[int](), Counter[int]()
+    for scene, outcome in outcomes:
+        tried[scene] += 1
+        won[scene] += outcome == Outcome.SUCCESS
+    return {
+        "attempts": tried.total(),
+        "successes": won.total(),
+        "success_rate": won.total() / max(tried.total(), 1),
+        "ci95": interval([won[scene] for scene in tried], list(tried.values())),
+    }
+
+
+def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    records = sorted(records, key=lambda record: record["scene"])
+    attempts = [(record["scene"], attempt) for record in records for attempt in record["attempts"]]
+
+    def by(key: str) -> dict[str, Any]:
+        groups = defaultdict(list)
+        for scene, attempt in attempts:
+            groups[str(attempt[key])].append((scene, attempt["outcome"]))
+        return {name: _rate(groups[name]) for name in sorted(groups)}
+
+    overall = _rate((scene, attempt["outcome"]) for scene, attempt in attempts)
+    targets = sum(len(record["targets"]) for record in records)
+    failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] != Outcome.SUCCESS)
+    return overall | {
+        "scenes": len(records),
+        "targets": targets,
+        "cleared_rate": overall["successes"] / max(targets, 1),
+        "lost": sum(len(record["lost"]) for record in records),
+        "failures": dict(failures.most_common()),
+        "by_gripper": by("gripper"),
+        "by_fingers": by("fingers"),
+        "by_object": by("object"),
+        "records": records,
+    }

@@ -1,0 +1,56 @@
+"""Flags that several commands share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from grasp_envs.errors import require
+from grasp_envs.sim.scene import check_contents
+from grasp_envs.workers.pool import check_workers
+
+Units = Literal["m", "cm", "mm"]
+DEFAULT_TARGETS, PILE_TARGETS = 5, 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldFlags:
+    num_envs: int = 16
+    """Simulator processes."""
+    gui: bool = False
+    """Run one simulator in a window, at watchable speed."""
+    ray_address: str | None = None
+    """Run the simulators as actors on this Ray cluster: HOST:PORT, or auto."""
+    worker_timeout: float | None = None
+    """Seconds after which a silent simulator is replaced. By default it follows the size of the job."""
+    gpu: int | None = None
+    """GPU number, or -1 for the CPU. By default a GPU if there is one."""
+    seed: int = 0
+    gripper_types: tuple[str, ...] = ("generated",)
+    """Built-in names, families of generated grippers, or .urdf, .xacro and .toml files."""
+    objects: str | None = None
+    """A folder of meshes or URDF files, instead of the built-in objects."""
+    object_units: Units = "m"
+    """The unit of the meshes in --objects."""
+    target_num: int | None = None
+    """Targets in a scene: 5, or 15 in a pile. With no scene flag at all, training mixes all kinds of scene."""
+    obstacle_num: int | None = None
+    """Objects in a scene that must not be lifted."""
+    pile: bool = False
+    """Heap the objects inside a fence, which is then removed."""
+    seq_len: int | None = None
+    """Steps in a scene. By default the number of targets."""
+    num_cam: int | None = None
+    """1 to 4 depth cameras. By default a random number for each scene."""
+
+    @property
+    def targets(self) -> int:
+        return (PILE_TARGETS if self.pile else DEFAULT_TARGETS) if self.target_num is None else self.target_num
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.gui else self.num_envs
+
+    def check(self) -> None:
+        require(0 <= self.seed < 2**63, f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
+        require(self.gpu is None or self.gpu >= -1, f"--gpu must be a GPU's number, or -1 for the CPU, not {self.gpu}.")
+        check_contents(self.targets, self.obstacle_num or 0, self.num_cam, self.seq_len)
+        check_workers(self.num_envs, self.gui, self.ray_address, self.worker_timeout)

@@ -1,0 +1,1 @@
+"""Attempts on disk. Nothing here needs torch or pybullet."""

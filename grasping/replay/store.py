@@ -1,0 +1,231 @@
+"""The replay buffer: a window on the newest attempts, with a small index in memory and the rest on disk."""
+
+import bisect
+import io
+import json
+import logging
+import zipfile
+import zlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from grasp_envs.files import write_atomically
+from grasping.replay.folder import Folder
+from grasping.replay.records import Attempt
+from grasping.replay.shards import DamagedShard, Shard
+
+SHARD_SIZE = 256
+"""The most attempts in one shard."""
+_INDEX = "index.npz"
+_OPEN_FILES = 32
+_SUCCESS, _HELD_OUT, _LOST = 1, 2, 4
+_CANDIDATES = 4
+log = logging.getLogger("grasping")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    size: int
+    """In bytes. If the file's differs, the index is out of date."""
+    count: int
+    geometry: str
+    """The hashes that it names, joined by spaces."""
+
+
+class Store:
+    """Attempts have ids that count up and stay valid while the store is open. Only `flush` changes the folder."""
+
+    def __init__(self, path: Path, capacity: int | None = None, hold_out: bool = False) -> None:
+        """With `hold_out`, a tenth of the episodes is never sampled, and is listed by `held_out`."""
+        self.folder, self.damaged = Folder(path), list[str]()
+        self._hold_out = hold_out
+        self._entries: list[_Entry] = []
+        self._starts = [0]  # The first id of each shard, and of the pending attempts.
+        self._pending: list[Attempt] = []
+        self._open: OrderedDict[str, Shard] = OrderedDict()
+        known, self.capacity = _read_index(path)
+        self.capacity = capacity or self.capacity
+        flags, priorities = [np.zeros(0, np.uint8)], [np.zeros(0, np.float32)]
+        for shard in self.folder.shards():
+            try:
+                size = shard.stat().st_size
+                is_known = shard.name in known and known[shard.name][0].size == size
+                entry, own_flags, own_priorities = known[shard.name] if is_known else _scan(shard, size)
+            except FileNotFoundError:  # A running trainer has just dropped it.
+                continue
+            except DamagedShard as error:
+                self._report(error)
+                continue
+            self._entries.append(entry)
+            self._starts.append(self._starts[-1] + entry.count)
+            flags.append(own_flags)
+            priorities.append(own_priorities)
+        self._flags, self._priorities = np.concatenate(flags), np.concatenate(priorities)
+        self._regroup()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def successes(self) -> int:
+        return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & _SUCCESS))
+
+    def extend(self, attempts: Sequence[Attempt]) -> None:
+        """They can be sampled at once, and are on disk after the next `flush`."""
+        self._pending += attempts
+        flags = _flags(np.array([a.success for a in attempts]), np.array([a.episode for a in attempts], np.uint64))
+        self._flags = np.concatenate([self._flags, flags])
+        self._priorities = np.concatenate([self._priorities, np.ones(len(attempts), np.float32)])
+        self._regroup()
+
+    def flush(self) -> None:
+        """Write what is pending, drop shards that have left the window, and save the priorities."""
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        size = min(SHARD_SIZE, max(self.capacity // 8, 1)) if self.capacity else SHARD_SIZE
+        while batch := self._pending[:size]:
+            path = self.folder.write(batch)
+            geometry = " ".join(sorted({attempt.geometry for attempt in batch}))
+            self._entries.append(_Entry(path.name, path.stat().st_size, len(batch), geometry))
+            self._starts.append(self._starts[-1] + len(batch))
+            del self._pending[:size]
+        self._evict()
+        header = json.dumps({"capacity": self.capacity, "shards": [astuple(entry) for entry in self._entries]})
+        buffer = io.BytesIO()
+        header_bytes = np.frombuffer(header.encode(), np.uint8)
+        np.savez(buffer, header=header_bytes, flags=self._flags, priorities=self._priorities)
+        write_atomically(self.folder.path / _INDEX, buffer.getvalue())
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Ids, half of successes and half of failures, that favour high priorities. The cost does not grow with size."""
+        groups = [group for group in self._groups if len(group)]
+        if not groups:
+            return np.zeros(0, np.int64)
+        turns = (np.arange(count) + rng.integers(2)) % len(groups)
+        chosen = []
+        for number, group in enumerate(groups):
+            wanted = int(np.count_nonzero(turns == number))
+            candidates = group[rng.integers(len(group), size=wanted * _CANDIDATES)]
+            # The largest keys are a draw without replacement, in proportion to priority.
+            keys = np.log(self.priorities(candidates)) + rng.gumbel(size=len(candidates))
+            chosen.append(candidates[np.argsort(-keys)[:wanted]])
+        return np.concatenate(chosen)
+
+    def priorities(self, ids: np.ndarray) -> np.ndarray:
+        return self._priorities[ids - self._starts[0]]
+
+    def set_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
+        self._priorities[ids - self._starts[0]] = priorities
+
+    def held_out(self) -> np.ndarray:
+        return self.ids[self._flags[self.ids - self._starts[0]] & _HELD_OUT > 0]
+
+    def read(self, ids: Sequence[int] | np.ndarray) -> dict[int, Attempt]:
+        """By id. Those in a shard that proves damaged are left out, now and from now on."""
+        by_shard: dict[int, list[int]] = {}
+        for each in map(int, ids):
+            by_shard.setdefault(bisect.bisect_right(self._starts, each) - 1, []).append(each)
+        found = {}
+        for number, members in by_shard.items():
+            rows = np.array(members) - self._starts[number]
+            try:
+                is_pending = number == len(self._entries)
+                attempts = [self._pending[row] for row in rows] if is_pending else self._shard(number).attempts(rows)
+            except DamagedShard as error:
+                self._report(error)
+                self._flags[self._starts[number] - self._starts[0] :][: self._entries[number].count] |= _LOST
+                self._regroup()
+                continue
+            found.update(zip(members, attempts, strict=True))
+        return found
+
+    def scene_mates(self, attempt_id: int) -> list[int]:
+        """The ids that are stored with the same observation as this one, itself included."""
+        number = bisect.bisect_right(self._starts, attempt_id) - 1
+        first = self._starts[number]
+        if number == len(self._entries):
+            own = self._pending[attempt_id - first].observation
+            return [first + row for row, attempt in enumerate(self._pending) if attempt.observation is own]
+        try:
+            scenes = self._shard(number).rows["scene"]
+        except DamagedShard:  # Reading it will report that.
+            return [attempt_id]
+        return (first + np.flatnonzero(scenes == scenes[attempt_id - first])).tolist()
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def _shard(self, number: int) -> Shard:
+        name = self._entries[number].name
+        if name not in self._open:
+            self._open[name] = Shard(self.folder.path / name)
+            if len(self._open) > _OPEN_FILES:
+                self._open.popitem(last=False)[1].close()
+        self._open.move_to_end(name)
+        return self._open[name]
+
+    def _regroup(self) -> None:
+        # The window counts attempts, not shards, so what is sampled never depends on when flushes happened.
+        self._window = max(len(self._flags) - (self.capacity or len(self._flags)), 0)
+        places = self._window + np.flatnonzero(self._flags[self._window :] & _LOST == 0)
+        self.ids: np.ndarray = places + self._starts[0]
+        flags = self._flags[places] & (_SUCCESS | _HELD_OUT * self._hold_out)
+        self._groups = (self.ids[flags == _SUCCESS], self.ids[flags == 0])
+
+    def _evict(self) -> None:
+        count = bisect.bisect_right(self._starts, self._starts[0] + self._window) - 1
+        dropped, rows = self._entries[:count], self._starts[count] - self._starts[0]
+        if not dropped:
+            return
+        for number, entry in enumerate(dropped):
+            if entry.name in self._open:
+                self._open.pop(entry.name).close()
+            if not self._flags[self._starts[number] - self._starts[0]] & _LOST:  # A damaged file stays for its owner.
+                (self.folder.path / entry.name).unlink(missing_ok=True)
+        del self._entries[:count], self._starts[:count]
+        self._flags, self._priorities = self._flags[rows:], self._priorities[rows:]
+        self._regroup()
+        for digest in {digest for entry in dropped for digest in entry.geometry.split()}:
+            if not any(digest in entry.geometry for entry in reversed(self._entries)):
+                self.folder.geometry(digest).unlink(missing_ok=True)
+
+    def _report(self, error: DamagedShard) -> None:
+        self.damaged.append(str(error))
+        log.warning("%s. Going on without it; the file is left in place.", error)
+
+
+def _read_index(folder: Path) -> tuple[dict[str, tuple[_Entry, np.ndarray, np.ndarray]], int | None]:
+    """The index only saves time and keeps priorities. Without it, the shards are read."""
+    try:
+        with np.load(folder / _INDEX) as index:
+            header, flags, priorities = json.loads(index["header"].tobytes()), index["flags"], index["priorities"]
+        entries = [_Entry(*values) for values in header["shards"]]
+        ends = np.cumsum([entry.count for entry in entries], dtype=int)
+        # A shard that could not be read gets another chance: the fault may have passed.
+        parts = zip(entries, np.split(flags & ~np.uint8(_LOST), ends), np.split(priorities, ends), strict=False)
+        return {part[0].name: part for part in parts}, header["capacity"]
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        return {}, None
+
+
+def saved_capacity(folder: Path) -> int | None:
+    return _read_index(folder)[1]
+
+
+def _flags(successes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    return (successes * _SUCCESS + (episodes % 10 == 0) * _HELD_OUT).astype(np.uint8)
+
+
+def _scan(path: Path, size: int) -> tuple[_Entry, np.ndarray, np.ndarray]:
+    shard = Shard(path)
+    try:
+        geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
+        flags = _flags(shard.rows["success"], shard.scenes["episode"][shard.rows["scene"]])
+    finally:
+        shard.close()
+    return _Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32)

@@ -1,0 +1,1 @@
+"""Pictures and pages. Each page is one file that works offline."""

@@ -1,0 +1,1 @@
+"""The training run: settings, collection, learning, and the run folder."""

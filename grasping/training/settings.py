@@ -1,0 +1,133 @@
+"""Training flags. This module must not import torch: every spawned worker may import it."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from grasp_envs.errors import require
+from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sim.scene import Noise
+from grasp_envs.workers.pool import core_count
+from grasping.flags import WorldFlags
+
+DEFAULT_MINUTES = 10.0
+DEFAULT_CAPACITY = 50_000
+_SAMPLES_PER_ATTEMPT = 24
+_ATTEMPTS_PER_CORE_SECOND = 12
+_EXPLORING_SHARE = 0.5
+_NOT_SAVED = ("exp", "resume", "gui", "ray_address", "gpu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(WorldFlags):
+    """Learn to grasp by trial in simulation."""
+
+    exp: str = "default"
+    """The run's name. Its folder is exp/NAME."""
+    resume: bool = False
+    """Continue the run with its saved settings, or start it. Flags given now outrank the saved ones."""
+    minutes: float | None = None
+    """Stop and save after this much wall time. With neither this nor --epoch, 10."""
+    epoch: int | None = None
+    """Stop after this epoch. An epoch is one step in every simulator, and then the gradient steps."""
+    iter_per_epoch: int | None = None
+    """Gradient steps in an epoch. By default enough for 24 samples per new attempt."""
+    batch_size: int = 64
+    learning_rate: float = 2e-3
+    max_epsilon: float = 0.9
+    min_epsilon: float = 0.4
+    exploration_epoch: int | None = None
+    """The epoch at which epsilon reaches its minimum. By default about half way through the run."""
+    attempts_per_scene: int = 8
+    """Grasps tried from each observed state."""
+    noise: Noise = "mixed"
+    """The camera model. `mixed` gives half of the scenes sensor noise of varied strength."""
+    model_type: Literal["adagrasp", "adagrasp_init_only", "scene_only"] = "adagrasp"
+    """The network sees the gripper open and closed, open only, or not at all."""
+    num_rotations: int = ActionGrid.num_rotations
+    num_open_scale: int = ActionGrid.num_open_scale
+    min_open_scale: float = ActionGrid.min_open_scale
+    max_open_scale: float = ActionGrid.max_open_scale
+    data_augmentation: bool = True
+    """Jitter and mirror the training crops."""
+    snapshot_gap: int = 50
+    """Epochs between snapshots."""
+    num_vis: int = 2
+    """Greedy episodes drawn in each snapshot."""
+    replay_buffer_size: int | None = None
+    """Capacity in attempts. By default 50,000 more than are loaded."""
+    load_replay_buffer: tuple[str, ...] = ()
+    """Start from the attempts of these runs or folders, ours or AdaGrasp's. They are left untouched."""
+    load_checkpoint: str | None = None
+    """Start from the weights of this run or .pth file, or `shipped`."""
+    learn_only: bool = False
+    """Train on stored attempts, with no simulator, and report validation loss."""
+    collect_only: bool = False
+    """Gather attempts with a fixed policy: --load_checkpoint, --warmup_policy, or else the shipped one."""
+    warmup_policy: Literal["random", "geometric"] | None = None
+    """Seed an empty buffer with this policy's attempts."""
+    warmup_attempts: int = 500
+    overlap: bool = True
+    """Take the gradient steps while the simulators run, so that they act on weights one epoch old."""
+
+    @property
+    def grid(self) -> ActionGrid:
+        return ActionGrid(self.num_rotations, self.num_open_scale, self.min_open_scale, self.max_open_scale)
+
+    def epsilon(self, epoch: int) -> float:
+        """`epoch` counts from 0."""
+        progress = epoch / self.exploration_epoch if self.exploration_epoch else 1.0
+        return max(self.min_epsilon, self.max_epsilon - (self.max_epsilon - self.min_epsilon) * progress)
+
+    def check(self) -> None:
+        super().check()
+        _ = self.grid
+        ranges = {
+            "epoch": (1, 10**9), "iter_per_epoch": (0, 10**6), "batch_size": (1, 8192), "exploration_epoch": (0, 10**9),
+            "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
+            "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7), "min_epsilon": (0, 1), "max_epsilon": (0, 1),
+        }  # fmt: skip
+        for name, (low, high) in ranges.items():
+            value = getattr(self, name)
+            require(value is None or low <= value <= high, f"--{name} must be from {low} to {high:,}, not {value}.")
+        for name in ("minutes", "learning_rate"):
+            value = getattr(self, name)
+            require(value is None or 0 < value < math.inf, f"--{name} must be a positive number, not {value}.")
+        require(
+            self.min_epsilon <= self.max_epsilon,
+            f"--min_epsilon {self.min_epsilon} is above --max_epsilon {self.max_epsilon}.",
+        )
+        require(not (self.learn_only and self.collect_only), "--learn_only and --collect_only exclude each other.")
+        for name in ("warmup_policy", "gui", "ray_address"):
+            require(not (self.learn_only and getattr(self, name)), f"--{name} needs a simulator; --learn_only has none.")
+
+    def resumed(self, saved: dict[str, Any], given: set[str]) -> "Settings":
+        """The saved settings, but for the flags that were `given` now. A new end replaces the old one."""
+        kept = {field.name for field in fields(self)} - given - set(_NOT_SAVED)
+        if given & {"epoch", "minutes"}:
+            kept -= {"epoch", "minutes"}
+        if given & {"learn_only", "collect_only"}:
+            kept -= {"learn_only", "collect_only"}
+        values = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
+        return replace(self, **{name: value for name, value in values.items() if name in kept})
+
+    def completed(self, stored_attempts: int, first_epoch: int) -> "Settings":
+        """With every open choice made, so that it can be saved. None depends on a clock, so seeds reproduce."""
+        per_epoch = self.workers * self.attempts_per_scene
+        steps = self.iter_per_epoch
+        if steps is None:
+            steps = math.ceil(_SAMPLES_PER_ATTEMPT * per_epoch / self.batch_size)
+        epoch, minutes = self.epoch, self.minutes
+        if epoch is None and minutes is None and self.learn_only:
+            epoch = first_epoch + math.ceil(_SAMPLES_PER_ATTEMPT * stored_attempts / max(steps * self.batch_size, 1))
+        elif epoch is None and minutes is None:
+            minutes = DEFAULT_MINUTES
+        exploring = self.exploration_epoch
+        if exploring is None:
+            cores = self.workers if self.ray_address else min(self.workers, core_count())
+            in_time = minutes * 60 * _ATTEMPTS_PER_CORE_SECOND * cores / per_epoch if minutes else math.inf
+            exploring = max(round(_EXPLORING_SHARE * min(in_time, epoch or math.inf, 1e9)), 1)
+        capacity = self.replay_buffer_size or DEFAULT_CAPACITY + stored_attempts
+        return replace(
+            self, epoch=epoch, minutes=minutes, iter_per_epoch=steps, exploration_epoch=exploring, replay_buffer_size=capacity
+        )
