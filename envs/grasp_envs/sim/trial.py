@@ -19,6 +19,8 @@ DESCENT_SPEED = 0.4
 _RAISED = 0.05
 """An object that has risen this far counts as lifted, even if it still touches something [m]."""
 _TOUCH = 0.0005
+_WELL_ABOVE = 0.02
+"""More than a dropped object falls between two looks at it [m]."""
 _FRAME_STEPS = 16
 
 
@@ -46,6 +48,8 @@ class Attempt:
     def __init__(self, world: World, hand: Hand, grasp: Grasp, film: bool = False) -> None:
         self._world, self._bullet, self._hand, self._grasp, self._film = world, world.bullet, hand, grasp, film
         self._before = world.poses()
+        heights = hand.gripper.stroke.point[:, 2]
+        self._dip = float(np.ptp(heights))
         self._numbers = {body: number for number, body in world.bodies.items()}
         distances = {n: np.linalg.norm(state[:2] - grasp.position[:2]) for n, state in self._before.items()}
         self.trial = Trial(object=min(distances, key=lambda n: float(distances[n]), default=None))
@@ -54,6 +58,7 @@ class Attempt:
         if self._bullet.gui:
             self._draw_grasp()
         self.trial.outcome = self._outcome()
+        self._world.bring_back()
         self._record()
         return self.trial
 
@@ -67,12 +72,11 @@ class Attempt:
             return Outcome.SLIPPED
         if (outcome := self._judge()) != Outcome.SUCCESS:
             return outcome
-        self._shake()
-        return self._judge()
+        return self._judge() if self._shake() else Outcome.SLIPPED
 
     def descend(self) -> bool:
         """From just above the pile. False if the gripper presses on anything too hard."""
-        above = max(self._world.top() - self._grasp.position[2], 0.0) + (0.1 if self._bullet.gui else 0.005)
+        above = max(self._world.span(self._before)[1] - self._grasp.position[2], 0.0) + (0.1 if self._bullet.gui else 0.005)
         self._hand.place(self._grasp, above)
         for height in [*np.arange(above, 0, -DESCENT_SPEED * STEP)[1:], 0.0, 0.0]:
             self._hand.move(0.0, height)
@@ -94,23 +98,35 @@ class Attempt:
                 break
 
     def _lift(self) -> bool:
-        """False as soon as the fingers hold nothing."""
         steps = round(LIFT_SECONDS / STEP)
-        for step in range(1, steps + 1):
-            self._hand.move(0.0, LIFT * (1 - math.cos(math.pi * step / steps)) / 2)
+        return self._carry([(0.0, LIFT * (1 - math.cos(math.pi * step / steps)) / 2) for step in range(1, steps + 1)])
+
+    def _shake(self) -> bool:
+        times = STEP * np.arange(1, round(SHAKE_SECONDS / STEP) + 1)
+        return self._carry([(SHAKE * math.sin(2 * math.pi * SHAKE_HERTZ * time), LIFT) for time in times])
+
+    def _carry(self, path: list[tuple[float, float]]) -> bool:
+        """Move through these sways and lifts. False as soon as the fingers hold nothing."""
+        for step, (sway, lift) in enumerate(path, 1):
+            self._hand.move(sway, lift)
             self._step()
             if step % 12 == 0:
                 self._hand.squeeze()
                 if not (touched := self._touched(0.003)):
                     return False
-                if step >= steps / 2:
-                    self._world.let_sleep(set(self._before) - touched - self._raised())
+                self._spare_bystanders(touched, lift)
         return True
 
-    def _shake(self) -> None:
-        for step in range(1, round(SHAKE_SECONDS / STEP) + 1):
-            self._hand.move(SHAKE * math.sin(2 * math.pi * SHAKE_HERTZ * step * STEP), LIFT)
-            self._step()
+    def _spare_bystanders(self, touched: set[int], lift: float) -> None:
+        """While the gripper and its one object are well above the rest, nothing there can affect the outcome."""
+        if lift < _RAISED or self._bullet.gui:
+            return
+        others = set(self._before) - touched
+        lowest = min(self._grasp.position[2] + lift - self._dip, self._world.span(touched)[0])
+        if len(touched) == 1 and self._raised() == touched and lowest > self._world.span(others)[1] + _WELL_ABOVE:
+            self._world.set_aside(others)
+        else:
+            self._world.bring_back()
 
     def _judge(self) -> Outcome:
         held = self._touched()

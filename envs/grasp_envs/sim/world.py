@@ -34,6 +34,8 @@ class World:
         self.bullet, self.scene = bullet, scene
         self.table = bullet.reset()
         self.bodies: dict[int, int] = {}
+        self._aside: set[int] = set()
+        self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
         if poses is None:
             self._drop_all(np.random.default_rng([scene.seed, 0]))
         else:
@@ -41,27 +43,37 @@ class World:
                 self._add(number)
                 self._put(number, poses[number])
             self.settle(0)
-            self.let_sleep(poses)
+            self.restore(poses)
 
     def poses(self) -> Poses:
         read = self.bullet.getBasePositionAndOrientation
         return {number: np.concatenate(read(body)) for number, body in self.bodies.items()}
 
     def restore(self, poses: Poses) -> None:
+        """Put objects there, asleep until the gripper comes near."""
         for number, state in poses.items():
             self._put(number, state)
-        self.let_sleep(poses)
+            self.bullet.changeDynamics(self.bodies[number], -1, activationState=self.bullet.ACTIVATION_STATE_SLEEP)
 
-    def let_sleep(self, numbers: Iterable[int]) -> None:
-        """Spare the solver those of these objects that are at rest. Anything that comes near wakes them."""
-        for number in numbers:
-            if self._is_at_rest(number):
-                self.bullet.changeDynamics(self.bodies[number], -1, activationState=self.bullet.ACTIVATION_STATE_SLEEP)
+    def set_aside(self, numbers: Iterable[int]) -> None:
+        """Take objects out of the physics where they are. Sleep alone fails within about 10 cm of the gripper."""
+        for number in set(numbers) - self._aside:
+            self.bullet.setCollisionFilterGroupMask(self.bodies[number], -1, 0, 0)
+            self.bullet.changeDynamics(self.bodies[number], -1, activationState=self.bullet.ACTIVATION_STATE_SLEEP)
+            self._aside.add(number)
 
-    def top(self) -> float:
-        """No object reaches higher."""
-        poses = self.poses().items()
-        return max((state[2] + self._turned(number, state[3:])[:, 2].max() for number, state in poses), default=0.0)
+    def bring_back(self) -> None:
+        if self._aside:
+            for number in sorted(self._aside):
+                self.bullet.setCollisionFilterGroupMask(self.bodies[number], -1, 1, -1)
+            self._aside = set()
+            self.settle(0)
+
+    def span(self, numbers: Iterable[int]) -> tuple[float, float]:
+        """The lowest and the highest z of these objects; zeros for none."""
+        poses = self.poses()
+        heights = [poses[number][2] + self._turned(number, poses[number][3:])[:, 2] for number in numbers] or [np.zeros(1)]
+        return float(min(z.min() for z in heights)), float(max(z.max() for z in heights))
 
     def remove(self, number: int) -> None:
         self.bullet.removeBody(self.bodies.pop(number))
@@ -98,7 +110,7 @@ class World:
         return all(max(map(abs, velocity)) < limit for velocity, limit in zip(velocities, _AT_REST, strict=True))
 
     def _turned(self, number: int, quaternion: np.ndarray) -> np.ndarray:
-        return all_vertices(self.scene.solids[number].pieces) @ from_quaternion(quaternion).T
+        return self._vertices[number] @ from_quaternion(quaternion).T
 
     def _add(self, number: int) -> None:
         solid = self.scene.solids[number]
@@ -137,8 +149,7 @@ class World:
         for other, body in self.bodies.items():
             start, end = np.array(self.bullet.getAABB(body))
             if other != number and (start[:2] < xy + high[:2]).all() and (end[:2] > xy + low[:2]).all():
-                position, orientation = self.bullet.getBasePositionAndOrientation(body)
-                below = max(below, position[2] + self._turned(other, orientation)[:, 2].max())
+                below = max(below, self.span([other])[1])
         if number not in self.bodies:
             self._add(number)
         self._put(number, np.array([*xy, below - low[2] + 0.005, *quaternion]))
