@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from grasp_envs.errors import require
@@ -58,7 +58,7 @@ def write_png(path: Path, picture: np.ndarray) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    table = Table(*headings, box=None, pad_edge=False)
+    table = Table(*(Column(Text(heading), overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
     console = Console()

@@ -12,7 +12,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Observation
 from grasp_envs.sim.jobs import Job, Result
-from grasp_envs.sim.scene import Noise, Poses, Scene
+from grasp_envs.sim.scene import Noise, Poses, Scene, episode_generators
 from grasp_envs.sim.trial import Trial
 from grasp_envs.workers.pool import Pool
 from grasping.evaluation.choosers import Chooser
@@ -56,7 +56,7 @@ class Episode:
 
 def plan_episode(stage: Stage, protocol: Protocol, number: int) -> Episode:
     """It depends on the seed and its number alone. The scene does not depend on the grippers or the policy."""
-    scene_rng, gripper_rng, choice_rng = np.random.default_rng([protocol.seed, 2, number]).spawn(3)
+    scene_rng, gripper_rng, choice_rng = episode_generators(protocol.seed, number)
     scene, grippers = stage.scene(protocol.noise, False, scene_rng), stage.grippers
     turns = range(len(grippers) if len(grippers) > 1 else _RIVALS) if protocol.select_gripper else [number]
     chosen = list(dict.fromkeys(grippers.pick(turn, gripper_rng) for turn in turns))

@@ -35,12 +35,7 @@ def scene_image(observation: Observation) -> np.ndarray:
 def gripper_image(opening: Opening) -> np.ndarray:
     """(6, KERNEL, KERNEL) uint8: how low the open, then the closed, gripper reaches over each stride, at 3 scales."""
     per_stride = round(STRIDE / CELL)
-    side, undersides = KERNEL * per_stride, opening.undersides
-    margin = (side - undersides.shape[-1]) // 2
-    if margin > 0:
-        undersides = np.pad(undersides, ((0, 0), (margin, margin), (margin, margin)), constant_values=10_000)
-    first = max(-margin, 0)
-    heights = undersides[:, None, first : first + side, first : first + side] * np.float32(HEIGHT_UNIT)
+    heights = opening.window(KERNEL * per_stride)[:, None] * np.float32(HEIGHT_UNIT)
     nearness = (1 - heights / _UNDERSIDE_REACH[:, None, None]).clip(0, 1)
     return np.rint(255 * nearness.reshape(6, KERNEL, per_stride, KERNEL, per_stride).mean(axis=(2, 4))).astype(np.uint8)
 

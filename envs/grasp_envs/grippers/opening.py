@@ -43,6 +43,12 @@ class Opening:
     def coordinates(self) -> np.ndarray:
         return grid_coordinates(self.undersides.shape[-1])
 
+    def window(self, side: int) -> np.ndarray:
+        """The undersides, padded or cut to an even `side` around the grasp point."""
+        margin = (side - self.undersides.shape[-1]) // 2
+        padded = np.pad(self.undersides, ((0, 0), *[(max(margin, 0),) * 2] * 2), constant_values=NOTHING)
+        return padded[:, max(-margin, 0) :, max(-margin, 0) :][:, :side, :side]
+
     @cached_property
     def is_symmetric(self) -> bool:
         """Whether half a turn leaves the fingers as they were, and nearly all of the rest."""

@@ -53,4 +53,4 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     lost = world.outside()
     poses = {number: state for number, state in world.poses().items() if number not in lost}
     is_wanted = job.observe and job.scene.targets(poses)
-    return Result(trials, poses, lost, fuse(job.scene.views(poses, job.step), Workspace()) if is_wanted else None)
+    return Result(trials, poses, lost, job.scene.observe(poses, job.step) if is_wanted else None)

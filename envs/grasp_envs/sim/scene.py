@@ -10,6 +10,8 @@ from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import from_quaternion, pose
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sensing.cameras import MAX_CAMERAS, capture, miscalibrated, place_cameras
+from grasp_envs.sensing.fusion import fuse
+from grasp_envs.sensing.observation import Observation, Workspace
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sim.bullet import FRICTION
 
@@ -41,6 +43,14 @@ class Scene:
     def views(self, poses: Poses, step: int) -> list[DepthView]:
         rng, pieces = np.random.default_rng([self.seed, 1, step]), self.pieces(poses)
         return [capture(pieces, sorted(self.obstacles), *camera, self.noise, rng) for camera in self.cameras]
+
+    def observe(self, poses: Poses, step: int) -> Observation:
+        return fuse(self.views(poses, step), Workspace())
+
+
+def episode_generators(seed: int, number: int) -> list[np.random.Generator]:
+    """For an evaluation episode's scene, its gripper and its policy. They are apart, so that one never shifts another."""
+    return np.random.default_rng([seed, 2, number]).spawn(3)
 
 
 def check_contents(targets: int, obstacles: int, cameras: int | None, steps: int | None) -> None:

@@ -1,0 +1,147 @@
+"""The training world as a Gymnasium environment."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from grasp_envs.errors import require
+from grasp_envs.grasp import Outcome
+from grasp_envs.grippers.catalog import GripperSet, Split
+from grasp_envs.grippers.opening import NOTHING
+from grasp_envs.objects.catalog import ObjectSet
+from grasp_envs.objects.folder import load_folder
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind, Observation
+from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.jobs import Job, Result, run_job
+from grasp_envs.sim.scene import check_contents, draw_scene, episode_generators
+from grasp_envs.sim.drawing import Camera, scene_picture
+
+__all__ = ["DiscreteGrasps", "GraspEnv"]
+
+_CELLS = round(SIZE / CELL)
+_GRIPPER_CELLS = 128
+_TOP = 0.3
+"""The height that an observation's 1 stands for [m]."""
+
+
+class GraspEnv(gymnasium.Env):
+    """One step is one grasp attempt, with reward 1 for a success. docs/gymnasium.md describes the spaces."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+
+    def __init__(
+        self,
+        render_mode: str | None = None,
+        *,
+        gripper_types: str | Sequence[str] = "generated",
+        objects: str | None = None,
+        object_units: str = "m",
+        split: Split = "train",
+        target_num: int = 5,
+        obstacle_num: int = 0,
+        pile: bool = False,
+        seq_len: int | None = None,
+        num_cam: int | None = None,
+        noise: Literal["none", "sensor"] = "none",
+    ) -> None:
+        check_contents(target_num, obstacle_num, num_cam, seq_len)
+        require(render_mode in (None, "rgb_array"), f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
+        require(split in ("train", "test"), f"split must be 'train' or 'test', not {split!r}.")
+        require(noise in ("none", "sensor"), f"noise must be 'none' or 'sensor', not {noise!r}.")
+        self.render_mode = render_mode
+        self._grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
+        own = load_folder(Path(objects), object_units).usable if objects else []
+        require(own or not objects, f"no object in {objects} is usable. `grasping objects check` says why.")
+        self._objects, self._count = ObjectSet(split, own), target_num + obstacle_num
+        self._contents, self._steps = (obstacle_num, pile, num_cam, noise), seq_len or target_num
+        self._bullet: Bullet | None = None
+        self._seed: int | None = None
+        self._number = 0
+        self.action_space = spaces.Box(-1.0, 1.0, (4,), np.float32)
+        self.observation_space = spaces.Dict(
+            scene=spaces.Box(0.0, 1.0, (4, _CELLS, _CELLS), np.float32),
+            gripper=spaces.Box(0.0, 1.0, (2, _GRIPPER_CELLS, _GRIPPER_CELLS), np.float32),
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """After `reset(seed=N)`, episodes are the scenes of `grasping evaluate --seed N`, in order."""
+        super().reset(seed=seed)
+        if seed is not None or self._seed is None:
+            self._seed, self._number = int(self.np_random.integers(2**63)) if seed is None else seed, 0
+        scene_rng, gripper_rng, _ = episode_generators(self._seed, self._number)
+        self._scene = draw_scene(self._objects.draw(self._count, scene_rng), *self._contents, False, scene_rng)
+        self._gripper = self._grippers.pick(self._number, gripper_rng)
+        self._number, self._step = self._number + 1, 0
+        self._run(Job(self._scene))
+        return self._observe(), self._info()
+
+    def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+        values = np.asarray(action, float)
+        is_valid = values.shape == (4,) and (np.abs(values) <= 1 + 1e-6).all()
+        require(is_valid, f"an action is x, y, yaw and opening, each from -1 to 1, not {values.tolist()}.")
+        xy, yaw = values[None, :2] * REACH, values[2:3] * math.pi
+        share = float(np.interp(values[3], (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
+        opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.stroke.width[-1]))
+        position = self._observation.center + np.append(xy, Terrain(self._observation).heights(opening, xy, yaw))
+        grasp = self._gripper.grasp(position, float(yaw[0]), opening.width)
+        self._step += 1
+        outcome = self._run(Job(self._scene, self._poses, self._step, self._gripper, (grasp,))).trials[0].outcome
+        is_clear = not self._scene.targets(self._poses)
+        info = self._info() | {"outcome": outcome.value, "position": grasp.position}
+        is_over = self._step >= self._steps and not is_clear
+        return self._observe(), float(outcome == Outcome.SUCCESS), is_clear, is_over, info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        return scene_picture(Camera((0, 0, 0.02), 0.38, 0.7, -math.pi / 2, (240, 320)), self._scene, self._poses)
+
+    def close(self) -> None:
+        if self._bullet is not None:
+            self._bullet.close()
+            self._bullet = None
+
+    def _run(self, job: Job) -> Result:
+        self._bullet = self._bullet or Bullet()
+        result = run_job(self._bullet, job)
+        self._poses = result.poses
+        self._observation = result.observation or self._scene.observe(result.poses, job.step)
+        return result
+
+    def _info(self) -> dict[str, Any]:
+        return {"gripper": self._gripper.name, "targets_left": len(self._scene.targets(self._poses))}
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        seen: Observation = self._observation
+        kinds = [seen.kind == kind for kind in (Kind.TARGET, Kind.OBSTACLE, Kind.UNKNOWN)]
+        scene = np.stack([np.minimum(seen.ceiling * HEIGHT_UNIT / _TOP, 1), *kinds])
+        undersides = self._gripper.opening(self._gripper.max_width).window(_GRIPPER_CELLS)
+        gripper = np.where(undersides == NOTHING, 0, 1 - undersides * HEIGHT_UNIT / _TOP).clip(0, 1)
+        return {"scene": scene.astype(np.float32), "gripper": gripper.astype(np.float32)}
+
+
+class DiscreteGrasps(gymnasium.ActionWrapper):
+    """One whole number for each opening, rotation, row and column, in that order of significance."""
+
+    def __init__(self, env: gymnasium.Env, cells: int = 40, rotations: int = 16, openings: int = 5) -> None:
+        super().__init__(env)
+        require(min(cells, rotations, openings) >= 1, "cells, rotations and openings must each be at least 1.")
+        self.shape = (openings, rotations, cells, cells)
+        self.action_space = spaces.Discrete(math.prod(self.shape))
+
+    def action(self, action: Any) -> np.ndarray:
+        require(0 <= action < math.prod(self.shape), f"action {action} is outside {self.action_space}.")
+        opening, rotation, row, column = np.unravel_index(int(action), self.shape)
+        openings, rotations, cells, _ = self.shape
+        x, y = (np.array([column, row]) + 0.5) * 2 / cells - 1
+        yaw = (2 * rotation / rotations + 1) % 2 - 1
+        return np.array([x, y, yaw, np.linspace(1, -1, openings)[::-1][opening]], np.float32)

@@ -1,0 +1,85 @@
+"""Why this grasp? Hide one patch at a time, and see how far the logit moves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.opening import NOTHING, Opening
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sensing.observation import CELL, Kind, Observation
+from grasping.model.inputs import Example, crop_batch, scene_image
+from grasping.model.network import Network
+
+_PATCH = 16
+"""Cells a side. Patches overlap by two thirds, so that what one hides in part another hides whole."""
+_STEP = 6
+_RECEPTIVE_RADIUS = 0.125
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """The mean absolute change of the logit when a patch over a cell is hidden; 0 where there is nothing to hide."""
+
+    scene: np.ndarray
+    """(H, W), like the observation."""
+    gripper: np.ndarray
+    """(2, N, N), like the opening's undersides."""
+
+
+@torch.inference_mode()
+def explain(network: Network, observation: Observation, opening: Opening, grasp: Grasp) -> Explanation:
+    """The grasp height is computed anew each time, so a neighbour that keeps the fingers from going down counts."""
+    xy, yaw = (grasp.position - observation.center)[None, :2], np.array([grasp.yaw])
+    terrain, image = Terrain(observation), scene_image(observation)
+
+    def example(terrain: Terrain, image: np.ndarray, opening: Opening) -> Example:
+        return Example.of(terrain, image, opening, np.append(xy, terrain.heights(opening, xy, yaw)), grasp.yaw)
+
+    def changes(shown: np.ndarray, trials: Iterator[tuple[tuple[slice, slice], Example]]) -> np.ndarray:
+        total, count = np.zeros(shown.shape), np.zeros(shown.shape)
+        for patch, trial in trials:
+            total[patch] += abs(logit(trial) - unchanged)
+            count[patch] += 1
+        return shown * total / np.maximum(count, 1)
+
+    def logit(one: Example) -> float:
+        return float(network(*crop_batch([one], network.common_kernel.device)))
+
+    def without_scene(patch: tuple[slice, slice]) -> Example:
+        maps = observation.maps.copy()
+        maps[:, *patch] = 0
+        hidden = Observation(observation.center, maps)
+        return example(Terrain(hidden), scene_image(hidden), opening)
+
+    def without_gripper(state: int, patch: tuple[slice, slice]) -> Example:
+        undersides = opening.undersides.copy()
+        undersides[state, *patch] = NOTHING
+        # A hidden pad takes its finger's path with it.
+        cells = opening.fingers[:, 1::-1] / CELL + undersides.shape[-1] / 2
+        on_pad = np.all([(part.start <= own) & (own < part.stop) for part, own in zip(patch, cells.T, strict=True)], axis=0)
+        if not (undersides[0] != NOTHING).any():
+            return example(terrain, image, opening)
+        fingers = opening.fingers[~on_pad] if state == 0 and not on_pad.all() else opening.fingers
+        return example(terrain, image, replace(opening, undersides=undersides, fingers=fingers))
+
+    unchanged = logit(example(terrain, image, opening))
+    distances = np.linalg.norm(observation.position(*np.indices(observation.kind.shape)) - xy, axis=-1)
+    reach = max(_RECEPTIVE_RADIUS, np.sqrt(2) * opening.coordinates[-1])  # Nothing beyond can matter.
+    occupied = (observation.kind != Kind.FREE) & (distances < reach)
+    scene = changes(occupied, ((patch, without_scene(patch)) for patch in _patches(occupied)))
+    gripper = [
+        changes(shown, ((patch, without_gripper(state, patch)) for patch in _patches(shown)))
+        for state, shown in enumerate(opening.undersides != NOTHING)
+    ]
+    return Explanation(scene, np.array(gripper))
+
+
+def _patches(shown: np.ndarray) -> Iterator[tuple[slice, slice]]:
+    for top in range(_STEP - _PATCH, shown.shape[0], _STEP):
+        for left in range(_STEP - _PATCH, shown.shape[1], _STEP):
+            patch = np.s_[max(top, 0) : top + _PATCH, max(left, 0) : left + _PATCH]
+            if shown[patch].any():
+                yield patch

@@ -1,0 +1,84 @@
+"""A snapshot's page: greedy episodes, and what the network made of their first scene."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from grasp_envs.files import write_atomically
+from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sim.drawing import Camera, scene_picture
+from grasp_envs.workers.pool import Pool
+from grasping.evaluation.choosers import learned
+from grasping.evaluation.episodes import Episode, Protocol, plan_episode, play
+from grasping.model.scoring import score_actions
+from grasping.policy import Policy
+from grasping.reports import pictures
+from grasping.reports.evaluation import attempt_card
+from grasping.reports.html import render
+from grasping.reports.prediction import explanation_picture
+from grasping.stage import Stage
+from grasping.training.settings import Settings
+
+_MOST_STEPS = 5
+_TILE = 128
+
+
+def write_snapshot(
+    path: Path, settings: Settings, epoch: int, policy: Policy, stage: Stage, pool: Pool, stopped: Callable[[], object]
+) -> None:
+    """Every snapshot of a run plays the same scenes, so that they can be compared."""
+    protocol = Protocol(settings.seed, film=True)
+    planned = [plan_episode(stage, protocol, number) for number in range(settings.num_vis)]
+    for episode in planned:
+        episode.most_steps = min(episode.most_steps, _MOST_STEPS)
+    sections = {}
+    for episode in play(planned, learned(policy._choose), policy._grid, protocol, pool, 1 if settings.gui else 4):
+        if stopped():
+            return
+        if episode.steps:
+            sections[episode.number] = _section(episode, policy)
+    scale = pictures.colour_scale(np.tile(np.linspace(0, 1, 256), (14, 1)))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    episodes = [sections[number] for number in sorted(sections)]
+    write_atomically(path, render("snapshot.html", name=settings.exp, epoch=epoch, episodes=episodes, scale=scale))
+
+
+def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
+    first = episode.steps[0]
+    gripper, grasp, observation = first.gripper, first.grasp, first.observation
+    assert observation is not None
+    openings = policy._grid.openings(gripper)
+    actions = allowed_actions(Terrain(observation), openings, policy._grid.yaws(openings))
+    scores = policy._calibration.probability(score_actions(policy._network, actions))
+    view, small = pictures.TopView(observation, 384), pictures.TopView(observation, 2 * _TILE)
+    if grasp:
+        view.draw_grasp(grasp, gripper.opening(grasp.width))
+    corners = small.pixels(actions.position[:, :2]) if len(actions) else np.full((1, 2), _TILE)
+    left, top = np.maximum(corners.min(axis=0) - 16, 0)
+    side = int(np.ptp(corners, axis=0).max()) + 32
+
+    def tile(opening: int, rotation: int) -> dict[str, Any]:
+        own = (actions.opening == opening) & (actions.rotation == rotation)
+        picture = pictures.score_tile(small, actions.position[own, :2], scores[own])
+        is_best = bool(own.any() and own[scores.argmax()])
+        return {"picture": picture[top : top + side, left : left + side], "is_best": is_best}
+
+    camera = Camera((0, 0, 0.02), 0.34, 0.8, -math.pi / 2, (384, 384))
+    return {
+        "gripper": gripper,
+        "scene": scene_picture(camera, episode.scene, first.poses),
+        "observation": view.with_legend(),
+        "hand": pictures.gripper_picture(gripper, 240),
+        "yaws": np.degrees(actions.yaws).tolist(),
+        "is_halved": len(actions.yaws) < policy._grid.num_rotations,
+        "rows": [
+            {"width": opening.width, "tiles": [tile(number, rotation) for rotation in range(len(actions.yaws))]}
+            for number, opening in enumerate(openings)
+        ],
+        "why": explanation_picture(policy, observation, gripper, grasp, 300) if grasp else None,
+        "attempts": [attempt_card(episode, step) for step in episode.steps],
+    }
