@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning import contacts
 from grasp_envs.planning.actions import Actions, within_reach
-from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Kind
 
 GEOMETRIC_GOOD_ENOUGH = 0.0
@@ -25,7 +24,7 @@ def random_grasp(
     places = places[within_reach(observation, places)]
     if not len(places):
         return None
-    xy, opening = places[rng.integers(len(places))], openings[rng.integers(len(openings))]
+    xy, opening = places[rng.integers(len(places))], openings[int(rng.integers(len(openings)))]
     yaw = int(rng.integers(grid.num_rotations)) * grid.yaw_step
     z = terrain.heights(opening, xy[None], np.array([yaw]))[0]
     return gripper.grasp(observation.center + np.array([*xy, z]), yaw, opening.width)

@@ -1,7 +1,6 @@
 """Where torch runs."""
 
 import torch
-
 from grasp_envs.errors import require
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.opening import NOTHING, Opening
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import CELL, Kind, Observation
+
 from grasping.model.inputs import Example, crop_batch, scene_image
 from grasping.model.network import Network
 
@@ -59,7 +59,9 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
         undersides[state, *patch] = NOTHING
         # A hidden pad takes its finger's path with it.
         cells = opening.fingers[:, 1::-1] / CELL + undersides.shape[-1] / 2
-        on_pad = np.all([(part.start <= own) & (own < part.stop) for part, own in zip(patch, cells.T, strict=True)], axis=0)
+        on_pad = np.all(
+            [(part.start <= own) & (own < part.stop) for part, own in zip(patch, cells.T, strict=True)], axis=0
+        )
         if not (undersides[0] != NOTHING).any():
             return example(terrain, image, opening)
         fingers = opening.fingers[~on_pad] if state == 0 and not on_pad.all() else opening.fingers

@@ -6,16 +6,16 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-from scipy.special import logit
-
 from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Kind, Observation, Workspace
 from grasp_envs.sensing.views import DepthView
+from scipy.special import logit
+
 from grasping.model.calibration import Calibration
 from grasping.model.checkpoint import Checkpoint
 from grasping.model.network import Network
@@ -25,7 +25,7 @@ from grasping.runs import read_checkpoint
 from grasping.selection import best_distinct, search
 
 MAX_TOP_K = 1000
-_CONFIDENT = 0.95
+_CONFIDENT = 0.85
 
 
 class Grasps(list[Grasp]):
@@ -77,7 +77,9 @@ class Policy:
         """The part that real cameras and the simulator share."""
         if not (observation.kind == Kind.TARGET).any():
             masked = (observation.kind == Kind.OBSTACLE).any()
-            return Grasps(reason="nothing in view is a target" if masked else "the table is empty: nothing stands on it")
+            return Grasps(
+                reason="nothing in view is a target" if masked else "the table is empty: nothing stands on it"
+            )
         good_enough = (logit(_CONFIDENT) - self._calibration.offset) / self._calibration.slope
         score = partial(score_actions, self._network)
         found = search(Terrain(observation), options, self._grid, score, good_enough)

@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.actions import STRIDE, Actions, allowed_actions
-from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.grid import ActionGrid
 
 _SAME_PLACE, _SAME_YAW = 0.014, math.radians(30)
-_TEMPERATURES = (0.4, 3.0)
+_TEMPERATURES = (0.5, 5.0)
 _FINER_GRIDS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
 """Shifts of the grid, in strides along the closing direction and in steps of rotation."""
 
@@ -32,10 +31,11 @@ def search(
     score: Callable[[Actions], np.ndarray],
     good_enough: float,
 ) -> list[Scored]:
-    """Score each gripper's grid. While nothing is good enough, look between its cells, where a tight fit may lie."""
+    """Score each gripper's grid. While nothing is good enough, look between its cells for a tight fit, fully open."""
     found: list[Scored] = []
     for stride, step in ((0.0, 0.0), *_FINER_GRIDS):
-        for gripper, openings in options:
+        for gripper, every_opening in options:
+            openings = every_opening[-1:] if stride or step else every_opening
             actions = allowed_actions(terrain, openings, grid.yaws(openings) + step * grid.yaw_step, stride * STRIDE)
             found.append(Scored(gripper, actions, score(actions)))
         if max(scored.logits.max(initial=-np.inf) for scored in found) >= good_enough:

@@ -19,9 +19,9 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind, Observation
 from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.drawing import Camera, scene_picture
 from grasp_envs.sim.jobs import Job, Result, run_job
 from grasp_envs.sim.scene import check_contents, draw_scene, episode_generators
-from grasp_envs.sim.drawing import Camera, scene_picture
 
 __all__ = ["DiscreteGrasps", "GraspEnv"]
 

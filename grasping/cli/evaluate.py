@@ -21,7 +21,9 @@ def evaluate(arguments: Sequence[str]) -> None:
     for name in ("gripper", "object"):
         groups = sorted(result[f"by_{name}"].items(), key=lambda item: item[1]["success_rate"])
         heading = name + (f" (the worst {_ROWS} of {len(groups)})" if len(groups) > _ROWS else "")
-        print_table([heading, "attempts", "success"], [(key, row["attempts"], _rate(row)) for key, row in groups[:_ROWS]])
+        print_table(
+            [heading, "attempts", "success"], [(key, row["attempts"], _rate(row)) for key, row in groups[:_ROWS]]
+        )
         print()
     print(f"Success: {_rate(result)} of {result['attempts']} attempts in {result['scenes']} scenes")
     print(f"Cleared: {result['cleared_rate']:.1%} of {result['targets']} targets; {result['lost']} left the workspace")

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tyro.conf import Positional
-
 from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.description import DEFAULT_FORCE, axis_text
@@ -16,6 +14,8 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.drawing import film
 from grasp_envs.sim.jobs import run_job
+from tyro.conf import Positional
+
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.reports import pictures
@@ -79,7 +79,10 @@ def check(arguments: Sequence[str]) -> int:
         ("approach_axis", axis_text(approach)),
         ("closing_axis", axis_text(closing)),
         ("grasp_point", point.tolist()),
-        *((f"joint {name}", f"held at {a:.4g}" if a == b else f"{a:.4g} open, {b:.4g} closed") for name, (a, b) in gripper.motion.items()),
+        *(
+            (f"joint {name}", f"held at {a:.4g}" if a == b else f"{a:.4g} open, {b:.4g} closed")
+            for name, (a, b) in gripper.motion.items()
+        ),
         (f"{side * 1000:.0f} mm cube", "lifted" if lifts else f"NOT lifted: {trial.outcome}"),
         ("picture", image),
     ]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tyro.conf import Positional
-
 from grasp_envs.errors import require
 from grasp_envs.geometry.convex import all_vertices
+from tyro.conf import Positional
+
 from grasping.cli.outputs import check_output, print_table, write_json
 from grasping.cli.parsing import parse
 from grasping.flags import Units
@@ -35,7 +35,10 @@ def check(arguments: Sequence[str]) -> None:
     usable = [{"name": s.name, "size": size.tolist(), "mass": s.mass, "pieces": len(s.pieces)} for s, size in pairs]
     rejected = [{"name": name, "reason": reason} for name, reason in report.rejected.items()]
     write_json(flags.json, {"usable": usable, "rejected": rejected})
-    rows = [(s.name, " × ".join(f"{1000 * side:.0f}" for side in size), f"{1000 * s.mass:.0f}", len(s.pieces)) for s, size in pairs]
+    rows = [
+        (s.name, " × ".join(f"{1000 * side:.0f}" for side in size), f"{1000 * s.mass:.0f}", len(s.pieces))
+        for s, size in pairs
+    ]
     if rows:
         print_table(["object", "size [mm]", "mass [g]", "convex pieces"], rows)
     for name, reason in report.rejected.items():

@@ -12,6 +12,7 @@ from grasp_envs.sensing import readers
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import SIZE, Workspace
 from grasp_envs.sensing.views import MAX_VIEWS, DepthView
+
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.observing import as_grippers
@@ -76,10 +77,19 @@ def predict(arguments: Sequence[str]) -> None:
 
     for warning in grasps.warnings:
         log.warning("%s", warning)
-    write_json(flags.json, {"grasps": [each.to_dict() for each in grasps], "reason": grasps.reason, "warnings": grasps.warnings})
+    write_json(
+        flags.json,
+        {"grasps": [each.to_dict() for each in grasps], "reason": grasps.reason, "warnings": grasps.warnings},
+    )
     if grasps:
         rows = [
-            (f"{g.score:.3f}", *(f"{value:.4f}" for value in g.position), f"{math.degrees(g.yaw):.1f}", f"{g.width:.4f}", g.gripper)
+            (
+                f"{g.score:.3f}",
+                *(f"{value:.4f}" for value in g.position),
+                f"{math.degrees(g.yaw):.1f}",
+                f"{g.width:.4f}",
+                g.gripper,
+            )
             for g in grasps
         ]
         print_table(["score", "x [m]", "y [m]", "z [m]", "yaw [°]", "width [m]", "gripper"], rows)
@@ -89,7 +99,9 @@ def predict(arguments: Sequence[str]) -> None:
         observation = fuse(views, workspace)
         parts = [prediction_picture(observation, grasps, grippers, [*grasps.warnings, grasps.reason or ""])]
         if flags.explain and grasps:
-            parts.append(explanation_picture(policy, observation, grippers[grasps[0].gripper], grasps[0], 2 * SIDE // 3))
+            parts.append(
+                explanation_picture(policy, observation, grippers[grasps[0].gripper], grasps[0], 2 * SIDE // 3)
+            )
         write_png(image, stacked(parts))
         print(f"Picture: {image}")
 
@@ -99,15 +111,21 @@ def _read_views(flags: Predict) -> list[DepthView]:
     require(1 <= count <= MAX_VIEWS, f"--depth takes 1 to {MAX_VIEWS} images, not {count}.")
     for name, other in (("intrinsics", 1), ("pose", count), ("target_mask", 0), ("obstacle_mask", 0)):
         given = len(getattr(flags, name))
-        require(given in (count, other), f"--{name} has {given} file(s), but --depth has {count}. Give one for each view.")
+        require(
+            given in (count, other), f"--{name} has {given} file(s), but --depth has {count}. Give one for each view."
+        )
     views = []
     for number, path in enumerate(flags.depth):
         depth, pose = readers.read_image(path), readers.read_pose(flags.pose[number])
         calibration = flags.intrinsics[number % len(flags.intrinsics)]
         intrinsics = readers.read_intrinsics(calibration, depth.shape)
-        target, obstacle = (readers.read_image(masks[number]) if masks else None for masks in (flags.target_mask, flags.obstacle_mask))
+        target, obstacle = (
+            readers.read_image(masks[number]) if masks else None for masks in (flags.target_mask, flags.obstacle_mask)
+        )
         try:
-            views.append(DepthView(depth, intrinsics, pose, flags.depth_scale, target_mask=target, obstacle_mask=obstacle))
+            views.append(
+                DepthView(depth, intrinsics, pose, flags.depth_scale, target_mask=target, obstacle_mask=obstacle)
+            )
         except InputError as error:
             raise InputError(f"{path} with {calibration} and {flags.pose[number]}: {error}") from error
     return views

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from grasp_envs.workers.link import WorkerError
+
 from grasping.cli.parsing import flags_given, parse
 from grasping.training.plan import make_plan
 from grasping.training.settings import Settings

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Observation
+
 from grasping.baselines import GEOMETRIC_GOOD_ENOUGH, geometric_score, random_grasp
 from grasping.selection import best_distinct, search
 
@@ -31,6 +31,6 @@ def geometric(grid: ActionGrid) -> Chooser:
 
 def random(grid: ActionGrid) -> Chooser:
     def choose(observation: Observation, options: Options, rng: np.random.Generator) -> Grasp | None:
-        return random_grasp(Terrain(observation), *options[rng.integers(len(options))], grid, rng)
+        return random_grasp(Terrain(observation), *options[int(rng.integers(len(options)))], grid, rng)
 
     return choose

@@ -3,9 +3,9 @@
 from typing import Any
 
 import cv2
-
 from grasp_envs.grasp import Outcome
 from grasp_envs.planning.grid import ActionGrid
+
 from grasping.display import Display
 from grasping.evaluation import choosers
 from grasping.evaluation.episodes import Episode, Protocol, Step, plan_episode, play
@@ -26,7 +26,9 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], list[tuple[Episode, Step]
     flags.check()
     stage = Stage.of(flags, "test")
     choose, grid = _chooser(flags)
-    protocol = Protocol(flags.seed, flags.noise, flags.mode == "select_gripper", flags.random_open_scale, bool(flags.save))
+    protocol = Protocol(
+        flags.seed, flags.noise, flags.mode == "select_gripper", flags.random_open_scale, bool(flags.save)
+    )
     episodes = (plan_episode(stage, protocol, number) for number in range(flags.n_test))
     records: list[dict[str, Any]] = []
     filmed: dict[bool, list[tuple[Episode, Step]]] = {False: [], True: []}
@@ -36,7 +38,9 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], list[tuple[Episode, Step]
             records.append(scene_record(episode))
             display.show(f"scene {len(records)} of {flags.n_test}", len(records) / flags.n_test)
             for success, kept in filmed.items() if flags.save else ():
-                kept += [(episode, step) for step in episode.steps if (step.trial.outcome == Outcome.SUCCESS) == success]
+                kept += [
+                    (episode, step) for step in episode.steps if (step.trial.outcome == Outcome.SUCCESS) == success
+                ]
                 kept[:] = sorted(kept, key=lambda pair: pair[0].number)[: _FILMED[success]]
     settings = {name: getattr(flags, name) for name in _REPORTED}
     return {"settings": settings} | summarize(records), filmed[False] + filmed[True]

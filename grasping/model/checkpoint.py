@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
+
 from grasping.model.calibration import Calibration
 from grasping.model.network import ARCHITECTURE, Network
 
@@ -60,13 +60,17 @@ class Checkpoint:
             f"{path} has checkpoint format version {version}, but this release reads version {FORMAT_VERSION}. "
             "Upgrade grasping.",
         )
-        require(architecture == ARCHITECTURE, f"{path} has the unknown architecture '{architecture}'. Upgrade grasping.")
+        require(
+            architecture == ARCHITECTURE, f"{path} has the unknown architecture '{architecture}'. Upgrade grasping."
+        )
         try:
             with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
                 network = Network(content["model_type"])
             network.load_state_dict(content["weights"])
             calibration, grid = Calibration(**content["calibration"]), ActionGrid(**content["action_grid"])
-            checkpoint = Checkpoint(network, calibration, grid, content["epoch"], content["settings"], content["training"])
+            checkpoint = Checkpoint(
+                network, calibration, grid, content["epoch"], content["settings"], content["training"]
+            )
         except (KeyError, TypeError, RuntimeError) as error:
             raise DamagedCheckpoint(f"{path} is damaged: parts of it are missing.") from error
         if not all(weights.isfinite().all() for weights in network.parameters()):

@@ -7,10 +7,9 @@ over the whole scene gives there.
 from typing import Literal, NamedTuple
 
 import torch
+from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
-
-from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
 
 ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
 ARCHITECTURE = "cross-convolution-1"
@@ -49,14 +48,20 @@ class Network(nn.Module):
         ramp = torch.linspace(-1, 1, KERNEL)
         self.register_buffer("places", torch.stack(torch.meshgrid(ramp, ramp, indexing="xy")), persistent=False)
         self.scene_encoder = nn.Sequential(
-            nn.Conv2d(8, 16, 4, stride=2), nn.ReLU(True), nn.Conv2d(16, 16, 3), nn.ReLU(True), nn.Conv2d(16, _CHANNELS, 3)
+            nn.Conv2d(8, 16, 4, stride=2),
+            nn.ReLU(True),
+            nn.Conv2d(16, 16, 3),
+            nn.ReLU(True),
+            nn.Conv2d(16, _CHANNELS, 3),
         )
         self.gripper_encoder = nn.Sequential(nn.Conv2d(8, 16, 3, padding=1), nn.ReLU(True), nn.Conv2d(16, _CHANNELS, 1))
         # What any gripper cares about. It starts as blobs of many sizes around the grasp.
         widths = torch.logspace(-1, -0.2, _CHANNELS)[:, None, None]
         blobs = torch.exp(-(self.places**2).sum(dim=0) / (2 * widths**2))
         self.common_kernel = nn.Parameter(8 * blobs / blobs.sum(dim=(1, 2), keepdim=True).sqrt())
-        self.finger_encoder = nn.Sequential(nn.Linear(FINGER_FEATURES, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True))
+        self.finger_encoder = nn.Sequential(
+            nn.Linear(FINGER_FEATURES, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True)
+        )
         self.head = nn.Sequential(
             nn.Linear(_CHANNELS + 2 * 48 + GRASP_FEATURES + 1, 96),
             nn.ReLU(True),
@@ -71,7 +76,9 @@ class Network(nn.Module):
     def encode_scene(self, images: Tensor) -> Tensor:
         """(B, 4, H, W) of height [m], target, obstacle and unknown, to (B, C, H / 2 - 5, W / 2 - 5)."""
         slices = ((images[:, :1] - self.slice_floors) / self.slice_depths).clamp(0, 1)
-        return self.scene_encoder(torch.cat([slices, images[:, 1:]], dim=1).contiguous(memory_format=torch.channels_last))
+        return self.scene_encoder(
+            torch.cat([slices, images[:, 1:]], dim=1).contiguous(memory_format=torch.channels_last)
+        )
 
     def encode_gripper(self, images: Tensor) -> Tensor:
         """(B, 6, KERNEL, KERNEL) of the open and the closed underside, to kernels (B, C, KERNEL, KERNEL)."""

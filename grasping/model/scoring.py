@@ -2,8 +2,8 @@
 
 import numpy as np
 import torch
-
 from grasp_envs.planning.actions import Actions, lattice_points
+
 from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
 
@@ -34,7 +34,9 @@ def score_actions(network: Network, actions: Actions) -> np.ndarray:
         size, yaws = sizes[batch].max(axis=0), actions.yaws[rotations[batch]]
         middles = lattice_points(firsts[batch] + (size - 1) / 2, yaws, actions.shift)
         width, height = (CROP + 2 * (size - 1)).tolist()
-        maps = cross_convolve(network.encode_scene(turned_windows(image, middles, yaws, (height, width), device)), kernels)
+        maps = cross_convolve(
+            network.encode_scene(turned_windows(image, middles, yaws, (height, width), device)), kernels
+        )
         members = np.flatnonzero((slot >= start) & (slot < start + step))
         x, y = (actions.cell[members] - firsts[slot[members]]).T
         cross[members] = maps[actions.opening[members], slot[members] - start, :, y, x]

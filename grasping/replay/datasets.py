@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 from grasp_envs.errors import require
+
 from grasping.replay import adagrasp
 from grasping.replay.folder import Folder, shard_hash
 from grasping.replay.records import Attempt, content_hash
@@ -76,7 +76,9 @@ def describe(path: Path, verify: bool = False) -> dict[str, Any]:
         scenes, shards = scenes + len(set(live["scene"].tolist())), shards + 1
     if verify:
         folder = Folder(path)
-        damaged += [f"{folder.geometry(each)} is missing or damaged" for each in geometry if not folder.has_geometry(each)]
+        damaged += [
+            f"{folder.geometry(each)} is missing or damaged" for each in geometry if not folder.has_geometry(each)
+        ]
     totals = {"attempts": counts["outcomes"].total(), "successes": counts["outcomes"]["success"], "scenes": scenes}
     files = {"shards": shards, "bytes": size, "format_version": FORMAT_VERSION, "damaged": damaged}
     return totals | files | {name: dict(counter.most_common()) for name, counter in counts.items()}
@@ -119,7 +121,10 @@ def merge(sources: Sequence[Path], target: Path) -> None:
 def split(source: Path, train: Path, validation: Path, validation_share: float, fraction: float, seed: int) -> None:
     """Keep `fraction` of the episodes, and divide those. All views of one set of objects stay on one side."""
     damaged: list[str] = []
-    listed = [(shard.path, rows, shard.scenes["episode"][shard.rows["scene"][rows]]) for shard, rows in _live_rows(source, damaged)]
+    listed = [
+        (shard.path, rows, shard.scenes["episode"][shard.rows["scene"][rows]])
+        for shard, rows in _live_rows(source, damaged)
+    ]
     episodes = np.random.default_rng(seed).permutation(np.unique(np.concatenate([own for *_, own in listed] or [[]])))
     kept = episodes[: max(round(fraction * len(episodes)), 1)]
     require(len(kept) > (validation_share > 0), f"{source} has too few scenes to split: {len(kept)} would be kept.")

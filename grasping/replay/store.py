@@ -12,8 +12,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
-
 from grasp_envs.files import write_atomically
+
 from grasping.replay.folder import Folder
 from grasping.replay.records import Attempt
 from grasping.replay.shards import DamagedShard, Shard
@@ -101,7 +101,7 @@ class Store:
         write_atomically(self.folder.path / _INDEX, buffer.getvalue())
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Ids, half of successes and half of failures, that favour high priorities. The cost does not grow with size."""
+        """Ids, half of successes and half of failures, that favour high priorities. Size does not slow this."""
         groups = [group for group in self._groups if len(group)]
         if not groups:
             return np.zeros(0, np.int64)
@@ -129,7 +129,7 @@ class Store:
         by_shard: dict[int, list[int]] = {}
         for each in map(int, ids):
             by_shard.setdefault(bisect.bisect_right(self._starts, each) - 1, []).append(each)
-        found = {}
+        found: dict[int, Attempt] = {}
         for number, members in by_shard.items():
             rows = np.array(members) - self._starts[number]
             try:

@@ -1,21 +1,15 @@
 """Drawings of observations, scores, grasps and grippers. All are (H, W, 3) uint8 RGB."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
-
-from grasp_envs.geometry.convex import Convex
-from grasp_envs.geometry.raycast import TABLE, cast, pixel_rays
-from grasp_envs.geometry.transforms import Z, apply, inverse, look_at, pose, rotation_about
+from grasp_envs.geometry.transforms import Z, pose, rotation_about
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import HALF_WIDTH, NOTHING, Opening
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasp_envs.sim.drawing import Camera, gripper_pieces
-from grasp_envs.sim.scene import Poses, Scene
-from grasp_envs.sim.trial import Frame
-from grasp_envs.sim.world import object_colour
 
 Colour = tuple[int, int, int]
 BEST: Colour = (230, 30, 40)

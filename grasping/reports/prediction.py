@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.observation import Observation
+
 from grasping.explain import explain
 from grasping.policy import Policy
 from grasping.reports import pictures
@@ -30,7 +30,9 @@ def prediction_picture(
     return stacked([view.with_legend(), caption])
 
 
-def explanation_picture(policy: Policy, observation: Observation, gripper: Gripper, grasp: Grasp, side: int) -> np.ndarray:
+def explanation_picture(
+    policy: Policy, observation: Observation, gripper: Gripper, grasp: Grasp, side: int
+) -> np.ndarray:
     """The scene, the open gripper and the closed one, red where hiding a part changes the score most."""
     opening = gripper.opening(grasp.width)
     why, view = explain(policy._network, observation, opening, grasp), pictures.TopView(observation, side)
@@ -51,7 +53,9 @@ def _relative(change: np.ndarray) -> np.ndarray:
 
 def stacked(parts: Sequence[np.ndarray]) -> np.ndarray:
     width = max(part.shape[1] for part in parts)
-    return np.vstack([np.pad(part, ((0, 4), (0, width - part.shape[1]), (0, 0)), constant_values=255) for part in parts])
+    return np.vstack(
+        [np.pad(part, ((0, 4), (0, width - part.shape[1]), (0, 0)), constant_values=255) for part in parts]
+    )
 
 
 def side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-
 from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
@@ -18,6 +17,7 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.sim.scene import Scene
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
+
 from grasping.baselines import random_grasp
 from grasping.replay.records import Attempt
 from grasping.selection import Scored, epsilon_greedy
@@ -82,7 +82,9 @@ class Collector:
                     self._running.append((episode, observation, choices))
                     break
                 self._episodes[number] = self._upcoming.pop(0) if self._upcoming else self._new_episode()
-            require(choices, f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?")
+            require(
+                choices, f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?"
+            )
         # Drop the next scenes now, so that no decision has to wait for one.
         ending = sum(episode.step == episode.steps for episode in self._episodes)
         self._upcoming += [self._new_episode() for _ in range(ending + 1 - len(self._upcoming))]
@@ -96,7 +98,9 @@ class Collector:
                 continue
             self._failures = 0
             for choice, trial in zip(choices, result.trials, strict=True):
-                attempt = Attempt.of(observation, episode.scene.seed, episode.gripper, choice.grasp, trial.outcome, "simulation")
+                attempt = Attempt.of(
+                    observation, episode.scene.seed, episode.gripper, choice.grasp, trial.outcome, "simulation"
+                )
                 collected.append(Collected(attempt, choice.explored, choice.logit))
         return collected
 

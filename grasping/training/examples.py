@@ -3,9 +3,9 @@
 from collections import OrderedDict
 
 import numpy as np
-
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import Observation
+
 from grasping.model.inputs import Example, scene_image
 from grasping.replay.store import Store
 
@@ -33,7 +33,9 @@ class Examples:
             size = _EXAMPLE_BYTES + image.nbytes // len(members)
             for each in members:
                 attempt = attempts[each]
-                example = Example.of(terrain, image, attempt.opening, attempt.position - observation.center, attempt.yaw)
+                example = Example.of(
+                    terrain, image, attempt.opening, attempt.position - observation.center, attempt.yaw
+                )
                 self._cache[each] = example, attempt.success, size
                 self._bytes += size
         readable = [each for each in ids.tolist() if each in self._cache]

@@ -19,7 +19,7 @@ from grasping.training.examples import Examples
 from grasping.training.settings import Settings
 
 _WEIGHT_DECAY = 0.1
-_CALIBRATION_ATTEMPTS = 4000
+_CALIBRATION_ATTEMPTS = 8000
 _VALIDATION_ATTEMPTS = 4000
 _LEAST_PRIORITY = 0.5
 
@@ -54,7 +54,9 @@ class Learner:
             if examples:
                 inputs = crop_batch(examples, self._device, rng if self._settings.data_augmentation else None)
                 logits = self._step(inputs, torch.from_numpy(labels).float().to(self._device))
-                self._replay.set_priorities(ids, _LEAST_PRIORITY + (1 - _LEAST_PRIORITY) * np.abs(expit(logits) - labels))
+                self._replay.set_priorities(
+                    ids, _LEAST_PRIORITY + (1 - _LEAST_PRIORITY) * np.abs(expit(logits) - labels)
+                )
                 seen.append(np.stack([logits, labels]))
         logits, labels = np.hstack(seen) if seen else np.zeros((2, 0))
         return {
@@ -81,9 +83,9 @@ class Learner:
         return logits.detach().cpu().numpy()
 
     def calibrate(self, logits: np.ndarray, successes: np.ndarray) -> None:
-        """Add attempts that were scored before they were trained on, and refit on the most recent."""
+        """Add attempts that were scored before they were trained on, and refit on the newer half."""
         self._recent = np.vstack([self._recent, np.column_stack([logits, successes])])[-_CALIBRATION_ATTEMPTS:]
-        self.calibration = Calibration.fit(*self._recent.T)
+        self.calibration = Calibration.fit(*self._recent[len(self._recent) // 2 :].T)
 
     @torch.inference_mode()
     def validate(self) -> float | None:

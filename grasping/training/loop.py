@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 import torch
-
 from grasp_envs.errors import require
 from grasp_envs.workers.pool import core_count
+
 from grasping.baselines import geometric_score
 from grasping.display import Display, epoch_line, say
 from grasping.model.scoring import score_actions
@@ -109,7 +109,9 @@ class Trainer:
     def run_epochs(self, display: Display) -> None:
         self.save()
         self._warm_up(display)
-        while not self.stop.reason and (self.seconds_left() > self._epoch_seconds / 2 or self.epoch == self._first_epoch):
+        while not self.stop.reason and (
+            self.seconds_left() > self._epoch_seconds / 2 or self.epoch == self._first_epoch
+        ):
             if self.epoch >= (self.settings.epoch or math.inf):
                 break
             began = time.monotonic()
@@ -163,7 +165,9 @@ class Trainer:
         }
 
     def _scorer(self, warming_up: bool = False) -> "Scorer | None":
-        if self.settings.warmup_policy and (warming_up or (self.settings.collect_only and not self.settings.load_checkpoint)):
+        if self.settings.warmup_policy and (
+            warming_up or (self.settings.collect_only and not self.settings.load_checkpoint)
+        ):
             return geometric_score if self.settings.warmup_policy == "geometric" else None
         return partial(score_actions, self.learner.network)
 
@@ -216,7 +220,9 @@ class Trainer:
 
                 policy = Policy(self.learner.network, self.learner.calibration, self.settings.grid)
                 page = self.run.pages / f"epoch_{self.epoch:06}" / "vis.html"
-                write_snapshot(page, self.settings, self.epoch, policy, self.plan.stage, self.pool, lambda: self.stop.reason)
+                write_snapshot(
+                    page, self.settings, self.epoch, policy, self.plan.stage, self.pool, lambda: self.stop.reason
+                )
         self._draw_curves()
 
     def _draw_curves(self) -> None:
@@ -227,7 +233,10 @@ class Trainer:
         """The validation loss, negated, or else the greedy success of the last few epochs."""
         if (loss := self.run.history[-1].get("validation_loss")) is not None:
             return -loss
-        return mean([r["greedy_reward"] for r in self.run.history[-_MERIT_EPOCHS:] if r["greedy_reward"] is not None]) or 0.0
+        return (
+            mean([r["greedy_reward"] for r in self.run.history[-_MERIT_EPOCHS:] if r["greedy_reward"] is not None])
+            or 0.0
+        )
 
     def finish(self) -> None:
         if self.stop.reason or self._snapshot_epoch == self.epoch:
@@ -240,7 +249,8 @@ class Trainer:
         if self.stop.reason:
             say(f"Stopped by {self.stop.reason}. {saved} Resume with: {resume_command(self.settings.exp)}")
         else:
-            say(f"{saved} See {self.run.pages / 'index.html'}, or go on with: {resume_command(self.settings.exp)} --minutes 10")
+            further = f"{resume_command(self.settings.exp)} --minutes 10"
+            say(f"{saved} See {self.run.pages / 'index.html'}, or go on with: {further}")
 
 
 def resume_command(name: str) -> str:

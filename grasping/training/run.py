@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-
 from grasp_envs.errors import InputError
 from grasp_envs.files import read_text, remove_partial_files, write_atomically
+
 from grasping.training.settings import Settings
 
 KEPT_SNAPSHOTS = 5
@@ -76,7 +76,9 @@ class Run:
             try:
                 stack.enter_context(FileLock(self.folder / ".lock", timeout=0, fallback_to_soft=False))
             except Timeout as error:
-                raise InputError(f"another trainer is running in {self.folder}. Stop it, or use another --exp.") from error
+                raise InputError(
+                    f"another trainer is running in {self.folder}. Stop it, or use another --exp."
+                ) from error
             except (NotImplementedError, OSError) as error:
                 if isinstance(error, OSError) and error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                     raise

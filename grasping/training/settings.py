@@ -8,6 +8,7 @@ from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import Noise
 from grasp_envs.workers.pool import core_count
+
 from grasping.flags import WorldFlags
 
 DEFAULT_MINUTES = 10.0
@@ -85,7 +86,8 @@ class Settings(WorldFlags):
         ranges = {
             "epoch": (1, 10**9), "iter_per_epoch": (0, 10**6), "batch_size": (1, 8192), "exploration_epoch": (0, 10**9),
             "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
-            "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7), "min_epsilon": (0, 1), "max_epsilon": (0, 1),
+            "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7),
+            "min_epsilon": (0, 1), "max_epsilon": (0, 1),
         }  # fmt: skip
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
@@ -99,7 +101,9 @@ class Settings(WorldFlags):
         )
         require(not (self.learn_only and self.collect_only), "--learn_only and --collect_only exclude each other.")
         for name in ("warmup_policy", "gui", "ray_address"):
-            require(not (self.learn_only and getattr(self, name)), f"--{name} needs a simulator; --learn_only has none.")
+            require(
+                not (self.learn_only and getattr(self, name)), f"--{name} needs a simulator; --learn_only has none."
+            )
 
     def resumed(self, saved: dict[str, Any], given: set[str]) -> "Settings":
         """The saved settings, but for the flags that were `given` now. A new end replaces the old one."""
@@ -108,7 +112,7 @@ class Settings(WorldFlags):
             kept -= {"epoch", "minutes"}
         if given & {"learn_only", "collect_only"}:
             kept -= {"learn_only", "collect_only"}
-        values = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
+        values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
         return replace(self, **{name: value for name, value in values.items() if name in kept})
 
     def completed(self, stored_attempts: int, first_epoch: int) -> "Settings":
@@ -129,5 +133,10 @@ class Settings(WorldFlags):
             exploring = max(round(_EXPLORING_SHARE * min(in_time, epoch or math.inf, 1e9)), 1)
         capacity = self.replay_buffer_size or DEFAULT_CAPACITY + stored_attempts
         return replace(
-            self, epoch=epoch, minutes=minutes, iter_per_epoch=steps, exploration_epoch=exploring, replay_buffer_size=capacity
+            self,
+            epoch=epoch,
+            minutes=minutes,
+            iter_per_epoch=steps,
+            exploration_epoch=exploring,
+            replay_buffer_size=capacity,
         )

@@ -24,7 +24,9 @@ class Stop:
     def __enter__(self) -> "Stop":
         self._remove_empty_file()
         # A signal that is ignored, as under nohup, stays so. But shells make background jobs ignore SIGINT unasked.
-        wanted = [number for number in _SIGNALS if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN]
+        wanted = [
+            number for number in _SIGNALS if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN
+        ]
         self._handlers = {number: signal.signal(number, self._on_signal) for number in wanted}
         return self
 

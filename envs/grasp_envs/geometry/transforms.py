@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-X, Y, Z = np.eye(3)
+X, Y, Z = _IDENTITY = np.eye(3)
 
 
 def pose(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> np.ndarray:
@@ -32,7 +32,7 @@ def rotation_about(axis: np.ndarray, angle: float) -> np.ndarray:
     """3 × 3 rotation about a unit axis."""
     x, y, z = axis
     cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+    return _IDENTITY + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
 
 
 def from_rpy(roll: float, pitch: float, yaw: float) -> np.ndarray:
@@ -48,8 +48,9 @@ def to_rpy(R: np.ndarray) -> tuple[float, float, float]:
 
 
 def from_quaternion(xyzw: ArrayLike) -> np.ndarray:
-    quaternion = np.asarray(xyzw, float)
-    return rotation_about(unit(quaternion[:3]), 2 * math.atan2(np.linalg.norm(quaternion[:3]), quaternion[3]))
+    x, y, z, w = np.asarray(xyzw, float).tolist()
+    cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    return _IDENTITY + 2 / (x * x + y * y + z * z + w * w) * (w * cross + cross @ cross)
 
 
 def wrap_angle(angle: float) -> float:

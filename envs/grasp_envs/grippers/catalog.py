@@ -91,5 +91,5 @@ class GripperSet:
     def pick(self, turn: int, rng: np.random.Generator) -> Gripper:
         """The entries take turns, and a family sends a random member."""
         members = self._entries[turn % len(self._entries)]
-        member = members[rng.integers(len(members))]
+        member = members[int(rng.integers(len(members)))]
         return _generated(self._split, member) if isinstance(member, int) else member

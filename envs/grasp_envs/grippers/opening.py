@@ -89,8 +89,10 @@ def observe_opening(gripper: "Gripper", width: float) -> Opening:
         heights = np.interp(np.linspace(0, progress[-1], PATH_KNOTS), progress, path[:, 2])
         tip = min(
             (i for i in bodies if gripper.mechanism.bodies[i].pieces),
-            key=lambda i: (all_vertices(gripper.mechanism.bodies[i].pieces) @ (T_grasp_base @ opened[i])[2, :3]).min()
-            + (T_grasp_base @ opened[i])[2, 3],
+            key=lambda i: (
+                (all_vertices(gripper.mechanism.bodies[i].pieces) @ (T_grasp_base @ opened[i])[2, :3]).min()
+                + (T_grasp_base @ opened[i])[2, 3]
+            ),
         )
         turn = math.acos(np.clip((np.trace(opened[tip][:3, :3].T @ closed[tip][:3, :3]) - 1) / 2, -1, 1))
         fingers.append([*path[0, :2], *direction, stroke.half_widths[f], progress[-1], turn, *heights])

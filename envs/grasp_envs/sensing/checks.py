@@ -31,7 +31,9 @@ def check_views(views: Sequence[DepthView], workspace: Workspace) -> list[str]:
             cause = resolution if is_certain else _likely_cause(view, cloud, table, workspace) or resolution
             errors.append(f"{name} {_finding(view, table, workspace)}. {cause or _table_advice(table, workspace)}")
         elif resolution or not _is_within(table, _WARN_HEIGHT, _WARN_TILT):
-            warnings.append(f"{name} {_finding(view, table, workspace)}. {resolution or _table_advice(table, workspace)}")
+            warnings.append(
+                f"{name} {_finding(view, table, workspace)}. {resolution or _table_advice(table, workspace)}"
+            )
 
     heights = [table.height for table in tables if table]
     if len(heights) > 1 and (spread := float(np.ptp(heights))) > 1.5 * _WARN_HEIGHT:
@@ -104,7 +106,11 @@ def _mistakes(view: DepthView) -> Iterator[tuple[str, float, np.ndarray]]:
     T = view.T_world_camera
     for scale, name in _UNITS.items():
         if scale != view.depth_scale:
-            yield f"The units look wrong: if the depth is in {name}, use depth_scale {scale:g}.", scale / view.depth_scale, T
+            yield (
+                f"The units look wrong: if the depth is in {name}, use depth_scale {scale:g}.",
+                scale / view.depth_scale,
+                T,
+            )
     yield "The pose looks inverted: give T_world_camera, which maps camera points to the world.", 1.0, inverse(T)
     yield "The pose looks to have OpenGL axes: negate its y and z columns to get OpenCV's.", 1.0, T @ _OPENGL
     yield "The pose looks inverted and with OpenGL axes, like a view matrix.", 1.0, inverse(T) @ _OPENGL

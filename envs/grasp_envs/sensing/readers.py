@@ -62,7 +62,10 @@ def read_intrinsics(path: Path, image_shape: tuple[int, ...]) -> np.ndarray:
             f"{path} holds intrinsics for a resolution of {size[1]} × {size[0]}, but the depth image has shape "
             f"{image_shape}. Use the calibration of the depth stream.",
         )
-        focal = [content.get(key, content.get(other)) for key, other in (("fx", ""), ("fy", ""), ("cx", "ppx"), ("cy", "ppy"))]
+        focal = [
+            content.get(key, content.get(other))
+            for key, other in (("fx", ""), ("fy", ""), ("cx", "ppx"), ("cy", "ppy"))
+        ]
         if None not in focal:
             content = [[focal[0], 0, focal[2]], [0, focal[1], focal[3]], [0, 0, 1]]
     is_open3d = isinstance(content, dict) and "intrinsic_matrix" in content  # It lists columns first.
@@ -78,7 +81,9 @@ def _matrix(path: Path, content: Any, keys: tuple[str, ...], shapes: list[tuple[
     wanted = f"a {shapes[0][0]} × {shapes[0][1]} matrix"
     while isinstance(content, dict):
         key = next((key for key in keys if key in content), None)
-        require(key or len(content) == 1, f"{path} must hold {wanted}, alone or under one of the keys {', '.join(keys)}.")
+        require(
+            key or len(content) == 1, f"{path} must hold {wanted}, alone or under one of the keys {', '.join(keys)}."
+        )
         content = _lowered(content[key or next(iter(content))])
     try:
         matrix = np.array(content, float)
@@ -123,13 +128,17 @@ def _read_rows(path: Path, text: str) -> list[list[float]]:
     lines = [re.split(r"#|//|%", line)[0] for line in text.splitlines()]
     # A comma between digits is a decimal point only where something else parts the numbers, and no dot occurs.
     joined = "\n".join(lines)
-    if "." not in joined and all(re.fullmatch(r'"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?', word) for word in re.split(r"[\s;]+", joined) if word):
+    if "." not in joined and all(
+        re.fullmatch(r'"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?', word) for word in re.split(r"[\s;]+", joined) if word
+    ):
         lines = [line.replace(",", ".") for line in lines]
     rows = []
     for number, line in enumerate(lines, 1):
         try:
             row = [float(word) for word in re.split(r"""[\s,;|\[\]()"']+""", line) if word]
         except ValueError as error:
-            raise InputError(f"{path}, line {number}: '{line.strip()[:60]}' is not a row of numbers. Start a comment with #.") from error
+            raise InputError(
+                f"{path}, line {number}: '{line.strip()[:60]}' is not a row of numbers. Start a comment with #."
+            ) from error
         rows += [row] if row else []
     return rows

@@ -54,7 +54,9 @@ def fit_table(points_camera: np.ndarray, T_world_camera: np.ndarray, workspace: 
     if not len(planes):
         return None
     above = z[::2] - planes @ system[::2].T
-    plane = planes[(np.maximum(1 - (above / _NEAR) ** 2, 0).sum(axis=1) - 2 * (above < -3 * _NEAR).sum(axis=1)).argmax()]
+    plane = planes[
+        (np.maximum(1 - (above / _NEAR) ** 2, 0).sum(axis=1) - 2 * (above < -3 * _NEAR).sum(axis=1)).argmax()
+    ]
     band = _NEAR
     for _ in range(3):
         near = np.abs(z - system @ plane) < band

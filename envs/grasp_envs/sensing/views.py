@@ -101,6 +101,6 @@ def _mask(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarr
         return None
     array = _array(name, mask)
     if array.ndim == 3:
-        array = array[..., :3].any(axis=2)
+        array = array[..., :3].max(axis=2)
     require(array.shape == shape, f"{name} has shape {array.shape}, but the depth image has {shape}.")
     return array > 0

@@ -18,7 +18,9 @@ _GRIPPER_LABEL = 1000
 
 
 class Camera:
-    def __init__(self, target: Sequence[float], span: float, tilt: float, azimuth: float, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, target: Sequence[float], span: float, tilt: float, azimuth: float, shape: tuple[int, int]
+    ) -> None:
         """It shows `span` metres from top to bottom at the target."""
         distance = 2.5 * span
         self.T_world_camera, self.shape = look_at(target, distance, tilt, azimuth), shape

@@ -28,8 +28,13 @@ class _Motor:
     link: int
     range: float
     """The joint's travel from open to closed. In the simulator every joint is 0 when open."""
-    pad_speeds: np.ndarray
-    """(S, fingers driven): metres of pad travel per unit of closure."""
+    efforts: list[float]
+    speeds: list[float]
+    """At each of the stroke's steps: the joint's effort that gives the gripper's force, and its speed limit."""
+    travel: float
+    """Of the pads, from open to closed [m]."""
+    seconds: float
+    """That closing takes."""
 
 
 class Hand:
@@ -64,7 +69,9 @@ class Hand:
             centre = mass_properties(body.pieces)[1] if body.pieces else np.zeros(3)
             T_parent_part = body.joint.at(self._opened[body.joint.name])
             inertia = np.full(3, mass * _DRIVE_RADIUS**2)
-            parts.append(Part(body.pieces, mass, inertia, centre, body.parent + 2, kind, T_parent_part, body.joint.axis))
+            parts.append(
+                Part(body.pieces, mass, inertia, centre, body.parent + 2, kind, T_parent_part, body.joint.axis)
+            )
         return parts
 
     def _groups(self) -> list[tuple[list[int], list[int]]]:
@@ -88,7 +95,10 @@ class Hand:
         stroke = self.gripper.stroke
         travel = (stroke.pads[..., :2] * stroke.directions).sum(axis=2)[:, fingers or slice(None)]
         speeds = np.abs(np.gradient(travel, stroke.closures, axis=0))
-        return _Motor(leader, self._ranges[leader], np.maximum(speeds, 0.2 * speeds.max()))
+        speeds, span = np.maximum(speeds, 0.2 * speeds.max()), self._ranges[leader]  # Metres per unit of closure.
+        efforts = self.gripper.force * speeds.sum(axis=1) / abs(span)  # By virtual work.
+        limits, seconds = FINGER_SPEED * abs(span) / speeds.max(axis=1), speeds.max(axis=1).mean() / FINGER_SPEED
+        return _Motor(leader, span, efforts.tolist(), limits.tolist(), float(speeds.mean()), float(seconds))
 
     def park(self) -> None:
         self._bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
@@ -117,26 +127,26 @@ class Hand:
 
     def squeeze(self) -> np.ndarray:
         """Drive the fingers on, each pressing with the gripper's force. Returns how far each motor has to go [m]."""
-        bullet, stroke, remaining = self._bullet, self.gripper.stroke, []
+        bullet, remaining = self._bullet, []
         for motor in self._motors:
-            closure = float(np.clip(bullet.getJointState(self.id, motor.link)[0] / motor.range, 0, 1))
-            speeds = stroke.at(motor.pad_speeds, closure)
+            closure = min(max(bullet.getJointState(self.id, motor.link)[0] / motor.range, 0), 1)
+            step = round(closure * (len(motor.efforts) - 1))
             bullet.setJointMotorControl2(
                 self.id,
                 motor.link,
                 bullet.POSITION_CONTROL,
                 motor.range,
                 positionGain=0.5,
-                force=self.gripper.force * speeds.sum() / abs(motor.range),  # By virtual work.
-                maxVelocity=FINGER_SPEED * abs(motor.range) / speeds.max(),
+                force=motor.efforts[step],
+                maxVelocity=motor.speeds[step],
             )
-            remaining.append((1 - closure) * motor.pad_speeds.mean())
+            remaining.append((1 - closure) * motor.travel)
         return np.array(remaining)
 
     @property
     def closing_steps(self) -> int:
         """How long closing takes with nothing in the way."""
-        return int(max(motor.pad_speeds.max(axis=1).mean() for motor in self._motors) / FINGER_SPEED / STEP)
+        return int(max(motor.seconds for motor in self._motors) / STEP)
 
     def joints(self) -> dict[str, float]:
         """The joint values now, as the gripper's URDF counts them."""

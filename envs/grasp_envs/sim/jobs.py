@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.fusion import fuse
-from grasp_envs.sensing.observation import Observation, Workspace
+from grasp_envs.sensing.observation import Observation
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, Scene

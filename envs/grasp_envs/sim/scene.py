@@ -49,7 +49,7 @@ class Scene:
 
 
 def episode_generators(seed: int, number: int) -> list[np.random.Generator]:
-    """For an evaluation episode's scene, its gripper and its policy. They are apart, so that one never shifts another."""
+    """For an evaluation episode's scene, its gripper and its policy: apart, so that one never shifts another."""
     return np.random.default_rng([seed, 2, number]).spawn(3)
 
 
@@ -57,7 +57,9 @@ def check_contents(targets: int, obstacles: int, cameras: int | None, steps: int
     require(targets >= 1, f"--target_num must be at least 1, not {targets}.")
     require(obstacles >= 0, f"--obstacle_num must not be negative, but is {obstacles}.")
     total = targets + obstacles
-    require(total <= MAX_SCENE_OBJECTS, f"--target_num and --obstacle_num make {total}; the limit is {MAX_SCENE_OBJECTS}.")
+    require(
+        total <= MAX_SCENE_OBJECTS, f"--target_num and --obstacle_num make {total}; the limit is {MAX_SCENE_OBJECTS}."
+    )
     require(cameras is None or 1 <= cameras <= MAX_CAMERAS, f"--num_cam must be 1 to {MAX_CAMERAS}, not {cameras}.")
     require(steps is None or steps >= 1, f"--seq_len must be at least 1, not {steps}.")
 

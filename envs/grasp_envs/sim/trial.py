@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import apply, pose, rotation_about, Z
+from grasp_envs.geometry.transforms import Z, apply, pose, rotation_about
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.sim.bullet import STEP
 from grasp_envs.sim.hand import Hand
@@ -76,7 +77,9 @@ class Attempt:
 
     def descend(self) -> bool:
         """From just above the pile. False if the gripper presses on anything too hard."""
-        above = max(self._world.span(self._before)[1] - self._grasp.position[2], 0.0) + (0.1 if self._bullet.gui else 0.005)
+        above = max(self._world.span(self._before)[1] - self._grasp.position[2], 0.0) + (
+            0.1 if self._bullet.gui else 0.005
+        )
         self._hand.place(self._grasp, above)
         for height in [*np.arange(above, 0, -DESCENT_SPEED * STEP)[1:], 0.0, 0.0]:
             self._hand.move(0.0, height)
@@ -148,7 +151,7 @@ class Attempt:
         return {self._numbers[body] for body in self._neighbours(self._hand.id, within) if body in self._numbers}
 
     def _raised(self) -> set[int]:
-        return {n for n, state in self._world.poses().items() if state[2] > self._before[n][2] + _RAISED}
+        return {n for n, state in self._before.items() if self._world.height(n) > state[2] + _RAISED}
 
     def _step(self, count: int = 1) -> None:
         for _ in range(count):
@@ -165,5 +168,5 @@ class Attempt:
         T_world_grasp = pose(rotation_about(Z, self._grasp.yaw), self._grasp.position)
         for x, y in self._hand.gripper.opening(self._grasp.width).fingers[:, :2]:
             points = apply(T_world_grasp, np.array([[x, y, 0], [x, y, 0.08], [0, 0, 0.08], [0, 0, 0.12]]))
-            for start, end in zip(points, points[1:], strict=False):
+            for start, end in pairwise(points):
                 self._bullet.addUserDebugLine(start, end, (0.9, 0.1, 0.1), 3)

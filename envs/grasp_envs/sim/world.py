@@ -34,7 +34,7 @@ class World:
         self.bullet, self.scene = bullet, scene
         self.table = bullet.reset()
         self.bodies: dict[int, int] = {}
-        self._aside: set[int] = set()
+        self._aside: dict[int, tuple[float, float]] = {}  # With the span of each.
         self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
         if poses is None:
             self._drop_all(np.random.default_rng([scene.seed, 0]))
@@ -57,23 +57,33 @@ class World:
 
     def set_aside(self, numbers: Iterable[int]) -> None:
         """Take objects out of the physics where they are. Sleep alone fails within about 10 cm of the gripper."""
-        for number in set(numbers) - self._aside:
+        for number in set(numbers) - self._aside.keys():
             self.bullet.setCollisionFilterGroupMask(self.bodies[number], -1, 0, 0)
             self.bullet.changeDynamics(self.bodies[number], -1, activationState=self.bullet.ACTIVATION_STATE_SLEEP)
-            self._aside.add(number)
+            self._aside[number] = self._span(number)
 
     def bring_back(self) -> None:
         if self._aside:
             for number in sorted(self._aside):
                 self.bullet.setCollisionFilterGroupMask(self.bodies[number], -1, 1, -1)
-            self._aside = set()
+            self._aside = {}
             self.settle(0)
 
     def span(self, numbers: Iterable[int]) -> tuple[float, float]:
         """The lowest and the highest z of these objects; zeros for none."""
-        poses = self.poses()
-        heights = [poses[number][2] + self._turned(number, poses[number][3:])[:, 2] for number in numbers] or [np.zeros(1)]
-        return float(min(z.min() for z in heights)), float(max(z.max() for z in heights))
+        spans = [self._span(number) for number in numbers] or [(0.0, 0.0)]
+        return min(low for low, _ in spans), max(high for _, high in spans)
+
+    def _span(self, number: int) -> tuple[float, float]:
+        if number in self._aside:
+            return self._aside[number]
+        position, quaternion = self.bullet.getBasePositionAndOrientation(self.bodies[number])
+        heights = self._vertices[number] @ self.bullet.getMatrixFromQuaternion(quaternion)[6:]
+        return position[2] + float(heights.min()), position[2] + float(heights.max())
+
+    def height(self, number: int) -> float:
+        """Of the centre of mass."""
+        return float(self.bullet.getBasePositionAndOrientation(self.bodies[number])[0][2])
 
     def remove(self, number: int) -> None:
         self.bullet.removeBody(self.bodies.pop(number))

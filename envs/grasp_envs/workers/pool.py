@@ -49,7 +49,7 @@ class Pool:
             # A step of niceness is worth a factor of 1.25. All workers together then weigh as much as the learner.
             self._new_link = partial(pipes.PipeLink, min(round(math.log(count, 1.25)), 19), gui)
         self._lock, self._closed = threading.Lock(), False
-        self._links = [self._new_link() for _ in range(count)]
+        self._links: list[Link] = [self._new_link() for _ in range(count)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for number in range(count):
             self._idle.put(number)
