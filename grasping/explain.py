@@ -69,7 +69,7 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
 
     unchanged = logit(example(terrain, image, opening))
     distances = np.linalg.norm(observation.position(*np.indices(observation.kind.shape)) - xy, axis=-1)
-    reach = max(_RECEPTIVE_RADIUS, np.sqrt(2) * opening.coordinates[-1])  # Nothing beyond can matter.
+    reach = max(_RECEPTIVE_RADIUS, np.sqrt(2) * opening.coordinates[-1])  # What lies beyond hardly counts.
     occupied = (observation.kind != Kind.FREE) & (distances < reach)
     scene = changes(occupied, ((patch, without_scene(patch)) for patch in _patches(occupied)))
     gripper = [

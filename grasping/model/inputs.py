@@ -22,6 +22,7 @@ _UNDERSIDE_REACH = np.array([0.02, 0.06, 0.15], np.float32)
 _PATCH = 64
 """Pixels that hold a crop at any yaw."""
 _JITTER, _TWIST = 0.001, np.radians(2)
+_FEATURE_NOISE = 0.1
 
 
 def scene_image(observation: Observation) -> np.ndarray:
@@ -101,14 +102,16 @@ def crop_batch(
     if rng is not None:
         middles += rng.uniform(-_JITTER, _JITTER, middles.shape)
         yaws += rng.uniform(-_TWIST, _TWIST, count)
+    summary = np.stack([example.summary for example in examples])
     crops = turned_windows(patches, middles, yaws, (CROP, CROP), device)
     grippers = gripper_tensor([example.gripper for example in examples], device)
     if rng is not None:
         flips = rng.random((2, count)) < 0.5
         fingers = mirror(fingers, *flips)
+        for features in (fingers, summary):
+            features += _FEATURE_NOISE * rng.standard_normal(features.shape, np.float32)
         for chosen, axis in zip(torch.from_numpy(flips), (-1, -2), strict=True):
             crops[chosen], grippers[chosen] = crops[chosen].flip(axis), grippers[chosen].flip(axis)
-    summary = np.stack([example.summary for example in examples])
     scale = np.array([example.scale for example in examples], np.float32)
     tensors = (torch.from_numpy(array).to(device) for array in (fingers, present, summary, scale))
     return crops, grippers, ActionFeatures(*tensors)

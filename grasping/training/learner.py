@@ -18,7 +18,8 @@ from grasping.replay.store import Store
 from grasping.training.examples import Examples
 from grasping.training.settings import Settings
 
-_WEIGHT_DECAY = 0.1
+_DECAY_ATTEMPTS, _MOST_DECAY = 8000, 4.0
+"""Weight decay is the first over the buffer's size: like a prior, it counts for less as attempts come in."""
 _CALIBRATION_ATTEMPTS = 8000
 _VALIDATION_ATTEMPTS = 4000
 _LEAST_PRIORITY = 0.5
@@ -29,19 +30,26 @@ class Diverged(RuntimeError):
 
 
 class Learner:
-    def __init__(self, settings: Settings, replay: Store, device: torch.device, start: Checkpoint | None) -> None:
+    def __init__(
+        self, settings: Settings, replay: Store, device: torch.device, start: Checkpoint | None, continues: bool
+    ) -> None:
+        """`continues` says that `start` is this run's own."""
         self._settings, self._replay, self._examples, self._device = settings, replay, Examples(replay), device
         torch.manual_seed(settings.seed)
         self.network = (start.network if start else Network(settings.model_type)).to(device)
         """A running average of the trained weights, which is steadier than they are."""
         self._trained = copy.deepcopy(self.network)
-        self._optimizer = torch.optim.AdamW(self._trained.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+        self._optimizer = torch.optim.Adam(self._trained.parameters(), fused=True)
+        # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
+        self._anchor = [weights.detach() * (start is not None) for weights in self.network.parameters()]
         self.calibration = start.calibration if start else Calibration()
         self._steps, self._recent = 0, np.zeros((0, 2))
         if start and start.training:
             self._trained.load_state_dict(start.training["weights"])
             self._optimizer.load_state_dict(start.training["optimizer"])
             self._steps, self._recent = start.training["steps"], start.training["recent_outcomes"].numpy()
+            if continues:
+                self._anchor = [weights.to(device) for weights in start.training["anchor"].values()]
         self._optimizer.param_groups[0]["lr"] = settings.learning_rate
         self._mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported()
 
@@ -77,9 +85,11 @@ class Learner:
             raise Diverged("the loss is NaN or infinite. Try a lower --learning_rate")
         self._optimizer.step()
         self._steps += 1
-        with torch.no_grad():  # The average spans the last eighth of the steps so far, and at most a thousand.
-            share = max(8 / (self._steps + 8), 0.001)
-            torch._foreach_lerp_(list(self.network.parameters()), list(self._trained.parameters()), share)
+        with torch.no_grad():
+            trained, decay = list(self._trained.parameters()), min(_DECAY_ATTEMPTS / len(self._replay), _MOST_DECAY)
+            torch._foreach_lerp_(trained, self._anchor, self._settings.learning_rate * decay)
+            # The average spans the last eighth of the steps so far, and at most a thousand.
+            torch._foreach_lerp_(list(self.network.parameters()), trained, max(8 / (self._steps + 8), 0.001))
         return logits.detach().cpu().numpy()
 
     def calibrate(self, logits: np.ndarray, successes: np.ndarray) -> None:
@@ -103,6 +113,7 @@ class Learner:
         training = {
             "weights": self._trained.state_dict(),
             "optimizer": self._optimizer.state_dict(),
+            "anchor": dict(enumerate(self._anchor)),
             "steps": self._steps,
             "recent_outcomes": torch.from_numpy(self._recent.copy()),
             "progress": progress,

@@ -93,7 +93,7 @@ class Trainer:
         cv2.setNumThreads(1)
         spare_cores = core_count() - (settings.workers if plan.stage and not settings.ray_address else 0)
         torch.set_num_threads(min(max(spare_cores, 1), 8))
-        self.learner = Learner(settings, self.replay, plan.device, plan.start)
+        self.learner = Learner(settings, self.replay, plan.device, plan.start, plan.continues)
         self.progress = Progress(**plan.start.training["progress"]) if plan.start and plan.continues else Progress()
         # With other runs' attempts in the buffer, an equal seed must not bring their scenes round again.
         self.scene_rng, self.sample_rng = np.random.default_rng([settings.seed, self.epoch, stored]).spawn(2)

@@ -13,8 +13,8 @@ from grasping.flags import WorldFlags
 
 DEFAULT_MINUTES = 10.0
 DEFAULT_CAPACITY = 50_000
-_SAMPLES_PER_ATTEMPT = 24
-_ATTEMPTS_PER_CORE_SECOND = 12
+_SAMPLES_PER_ATTEMPT = 16
+_ATTEMPTS_PER_CORE_SECOND = 8
 _EXPLORING_SHARE = 0.5
 _NOT_SAVED = ("exp", "resume", "gui", "ray_address", "gpu")
 
@@ -32,7 +32,7 @@ class Settings(WorldFlags):
     epoch: int | None = None
     """Stop after this epoch. An epoch is one step in every simulator, and then the gradient steps."""
     iter_per_epoch: int | None = None
-    """Gradient steps in an epoch. By default enough for 24 samples per new attempt."""
+    """Gradient steps in an epoch. By default enough for 16 samples per new attempt."""
     batch_size: int = 64
     learning_rate: float = 2e-3
     max_epsilon: float = 0.9
@@ -112,7 +112,9 @@ class Settings(WorldFlags):
             kept -= {"epoch", "minutes"}
         if given & {"learn_only", "collect_only"}:
             kept -= {"learn_only", "collect_only"}
-        values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()
+        }
         return replace(self, **{name: value for name, value in values.items() if name in kept})
 
     def completed(self, stored_attempts: int, first_epoch: int) -> "Settings":

@@ -1,7 +1,7 @@
 """Grasp height: the lowest at which the open gripper clears everything observed, and the table while closing."""
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -9,6 +9,7 @@ import numba
 import numpy as np
 
 from grasp_envs.grippers.opening import NOTHING, Opening
+from grasp_envs.planning.segments import Segments
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 GAP = 0.002
@@ -29,6 +30,10 @@ class Terrain:
         # A block's points lie within three cells of its centre, however it is turned.
         self._maps = [(grown(observation.ceiling, margin), grown(observation.ceiling, margin + 3)) for margin in (0, 1)]
         self._top = int(observation.ceiling.max())
+
+    @cached_property
+    def segments(self) -> Segments:
+        return Segments.of(self.observation)
 
     def heights(self, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
         """The height of the grasp point above the table [m], for positions (N, 2) and yaws (N,)."""
@@ -76,13 +81,13 @@ def _footprint(opening: Opening) -> _Footprint:
     return _Footprint(blocks.astype("f4"), starts, (points[np.argsort(rank, kind="stable")] - middle).astype("f4"))
 
 
-@numba.njit(inline="always")
+@numba.njit
 def fixed(cells: float) -> int:
     """Fixed point, with 16 bits after it. The inner loops are several times faster in integers."""
     return int(cells * 65536)
 
 
-@numba.njit(inline="always")
+@numba.njit
 def nearest_cell(image: np.ndarray, column: int, row: int) -> tuple[np.uint64, np.uint64]:
     """Row and column of a `fixed` position. The border stands for what lies beyond it."""
     row, column = (row + 32768) >> 16, (column + 32768) >> 16

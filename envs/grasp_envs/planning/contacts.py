@@ -5,6 +5,7 @@ above the fingertip. All features are scaled to about ±1.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numba
@@ -23,6 +24,7 @@ from grasp_envs.grippers.opening import (
     Opening,
 )
 from grasp_envs.planning.clearance import Terrain, fixed, nearest_cell
+from grasp_envs.planning.segments import SEGMENT_FEATURES, Segments, describe_touched
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind
 
 LANES = 5
@@ -47,8 +49,9 @@ SETBACK, DEPTH_NEAR, DEPTH_FAR, DEPTH_CENTRE = range(0, 4 * LANES, LANES)
     ALONG_X,
     ALONG_Y,
     SIDEWAYS,
-    FINGER_FEATURES,
+    SEGMENTS,
 ) = range(4 * LANES, 4 * LANES + 19)
+FINGER_FEATURES = SEGMENTS + SEGMENT_FEATURES
 GRASP_FEATURES = 8
 DEPTH_SCALE, SETBACK_SCALE, TRAVEL_SCALE = 0.025, 0.008, 0.02
 
@@ -66,13 +69,22 @@ class Contacts(NamedTuple):
     """(M, GRASP_FEATURES), from the open gripper alone."""
 
 
+class _Paths(NamedTuple):
+    fingers: np.ndarray
+    to_centre: np.ndarray
+    lengths: np.ndarray
+    """How many cells each finger is followed for."""
+    tips: np.ndarray
+    """Each fingertip's height at each of those cells."""
+
+
 def find_contacts(
     terrain: Terrain, opening: Opening, xy: np.ndarray, z: np.ndarray, yaw: np.ndarray, keep_all: bool = False
 ) -> Contacts:
     """Positions are relative to the observation's centre. Only allowed grasps get features, unless `keep_all`."""
     observation = terrain.observation
     cells = observation.cell(xy)
-    allowed, fingers = _sweep(observation.maps, opening.fingers.astype(float), cells, z, yaw, keep_all)
+    allowed, fingers = _sweep(observation.maps, terrain.segments, _paths(opening), cells, z, yaw, keep_all)
     if not keep_all:
         xy, z, yaw, cells = xy[allowed], z[allowed], yaw[allowed], cells[allowed]
     column, row = np.clip(np.rint(cells).astype(int), 0, np.array(observation.height.shape[::-1]) - 1).T
@@ -98,28 +110,37 @@ def mirror(fingers: np.ndarray, flip_x: np.ndarray, flip_y: np.ndarray) -> np.nd
     return mirrored
 
 
-@numba.njit(inline="always")
+@numba.njit
 def _scaled(depth: float) -> float:
     return min(max(depth / DEPTH_SCALE, -0.6), 2.5)
 
 
-@numba.njit(cache=True, nogil=True)
-def _tip_heights(finger: np.ndarray, steps: int) -> np.ndarray:
-    knots = np.linspace(0.0, max(finger[TRAVEL], 1e-9), PATH_KNOTS)
-    return np.interp(np.arange(steps) * CELL, knots, finger[TIP_HEIGHTS:].copy())
+@lru_cache(maxsize=256)
+def _paths(opening: Opening) -> _Paths:
+    fingers = opening.fingers.astype(float)
+    to_centre = -(fingers[:, PAD_X] * fingers[:, DIRECTION_X] + fingers[:, PAD_Y] * fingers[:, DIRECTION_Y])
+    lengths = ((np.maximum(to_centre, 0.0) + _PAST_CENTRE) / CELL).astype(int)
+    way, knots = np.arange(lengths.max() + 8) * CELL, np.linspace(0, 1, PATH_KNOTS)
+    tips = np.array([np.interp(way, knots * max(row[TRAVEL], 1e-9), row[TIP_HEIGHTS:]) for row in fingers])
+    return _Paths(fingers, to_centre, lengths, tips)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _sweep(
-    maps: np.ndarray, fingers: np.ndarray, cells: np.ndarray, zs: np.ndarray, yaws: np.ndarray, keep_all: bool
+    maps: np.ndarray,
+    segments: Segments,
+    paths: _Paths,
+    cells: np.ndarray,
+    zs: np.ndarray,
+    yaws: np.ndarray,
+    keep_all: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     height, unseen, kind = maps[0], maps[1], maps[2]
-    allowed = np.zeros(len(zs), np.bool_)
+    fingers, to_centre, lengths, tips = paths
+    allowed = np.empty(len(zs), np.bool_)
     features = np.empty((len(zs), len(fingers), FINGER_FEATURES), np.float32)
-    to_centre = -(fingers[:, PAD_X] * fingers[:, DIRECTION_X] + fingers[:, PAD_Y] * fingers[:, DIRECTION_Y])
-    lengths = (np.maximum(to_centre, 0.0) + _PAST_CENTRE) / CELL
-    tips = [_tip_heights(fingers[f], int(lengths[f]) + 8) for f in range(len(fingers))]
     starts, first = np.empty((LANES, 2), np.int64), np.empty(LANES, np.int64)
+    touches = np.empty((len(fingers), 4))
     kept = 0
     for i in range(len(zs)):
         cos, sin = math.cos(yaws[i]), math.sin(yaws[i])
@@ -127,12 +148,12 @@ def _sweep(
         for f in range(len(fingers)):
             if not keep_all and (on_obstacle or hits + len(fingers) - f < 2):
                 break
-            finger, tip, out, steps = fingers[f], tips[f], features[kept, f], int(lengths[f])
+            finger, tip, out, steps = fingers[f], tips[f], features[kept, f], lengths[f]
             along_x = cos * finger[DIRECTION_X] - sin * finger[DIRECTION_Y]
             along_y = sin * finger[DIRECTION_X] + cos * finger[DIRECTION_Y]
             pad_x, pad_y = cos * finger[PAD_X] - sin * finger[PAD_Y], sin * finger[PAD_X] + cos * finger[PAD_Y]
             dx, dy = fixed(along_x), fixed(along_y)
-            out[:] = 0
+            out.fill(0)
             for lane in range(LANES):
                 side = lane - 2
                 offset = side * (0.8 * finger[HALF_WIDTH] if abs(side) < 2 else finger[HALF_WIDTH] / 2 + 0.004)
@@ -177,6 +198,9 @@ def _sweep(
                     if kind[cell] == _OBSTACLE and depth > 0:
                         out[OBSTACLE_BEYOND] = 1
             hits += contact < steps
+            cell = nearest_cell(height, starts[2, 0] + (at + 2) * dx, starts[2, 1] + (at + 2) * dy)
+            touches[f, 0], touches[f, 1] = float(cell[0]) if contact < steps else -1.0, cell[1]
+            touches[f, 2], touches[f, 3] = along_x, along_y
             out[HIT] = contact < steps
             out[FREE_TRAVEL] = math.sqrt(at * CELL / TRAVEL_SCALE)
             out[THICKNESS] = (to_centre[f] - at * CELL) / TRAVEL_SCALE
@@ -187,5 +211,7 @@ def _sweep(
             out[ALONG_X], out[ALONG_Y] = finger[DIRECTION_X], finger[DIRECTION_Y]
             out[SIDEWAYS] = (finger[PAD_Y] * finger[DIRECTION_X] - finger[PAD_X] * finger[DIRECTION_Y]) / 0.02
         allowed[i] = hits >= 2 and on_target and not on_obstacle
-        kept += keep_all or allowed[i]
+        if keep_all or allowed[i]:
+            describe_touched(segments, touches, cells[i, 0], cells[i, 1], features[kept, :, SEGMENTS:])
+            kept += 1
     return allowed, features[:kept]

@@ -62,7 +62,7 @@ def fuse(views: Sequence[DepthView], workspace: Workspace, apron: float = APRON)
         sight[unseen] = limits
         small = unseen & ~_wider_than(unseen, round(_SMALL_HOLE / CELL)) & ~unseen.all()
         if small.any():
-            nearest = _nearest_known(unseen)[small]
+            nearest = nearest_known(unseen)[small]
             height[small] = np.minimum(height.flat[nearest], sight[small])
             kind[small] = np.where(height[small] > 0, kind.flat[nearest], Kind.FREE)
             sight[small] = 0
@@ -106,7 +106,7 @@ def _level(views: Sequence[DepthView], workspace: Workspace) -> tuple[list[_Imag
 def _clean(view: DepthView) -> tuple[np.ndarray, np.ndarray | None]:
     depth, missing, large = view.depth, view.depth == 0, None
     if missing.any():
-        depth = depth.ravel()[_nearest_known(missing)]
+        depth = depth.ravel()[nearest_known(missing)]
         pixel = float(np.median(depth[::8, ::8])) / view.intrinsics[0, 0]
         large = _wider_than(missing, int(np.clip(_SMALL_HOLE / pixel, 2, 64)))
     smooth = cv2.medianBlur(depth, 3)
@@ -120,7 +120,7 @@ def _wider_than(mask: np.ndarray, width: int) -> np.ndarray:
     return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)).view(bool)
 
 
-def _nearest_known(unknown: np.ndarray) -> np.ndarray:
+def nearest_known(unknown: np.ndarray) -> np.ndarray:
     """For each pixel, the flat index of the nearest that is known."""
     labels = cv2.distanceTransformWithLabels(unknown.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
     return np.flatnonzero(~unknown)[labels - 1]
