@@ -44,7 +44,7 @@ def geometric_score(actions: Actions) -> np.ndarray:
     slant = (np.abs(setbacks[..., 1] - setbacks[..., 3]) + setbacks[..., 2]) / 0.016
     lopsided = np.abs(lanes(contacts.DEPTH_CENTRE)[..., 0].clip(0, 1) - lanes(contacts.DEPTH_CENTRE)[..., 4].clip(0, 1))
     off_centre = np.ptp(fingers[..., contacts.FREE_TRAVEL] ** 2, axis=1) * contacts.TRAVEL_SCALE / 0.03
-    crowded = actions.summary[:, 1] + 0.3 * actions.summary[:, 2]
+    crowded = actions.summary[:, contacts.TIGHT] + 0.3 * actions.summary[:, contacts.CROWDED]
     risks = 1.5 * fingers[..., contacts.VALLEY] + 2 * fingers[..., contacts.OBSTACLE_BEYOND]
     merit = 2 * np.where(hit > 0, depth, 1).min(axis=1) + hit.mean(axis=1) - 1
     return 2 * (merit - (2 * slant + 0.5 * lopsided).mean(axis=1) - off_centre - crowded - risks.max(axis=1))

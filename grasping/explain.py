@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,8 +15,8 @@ from grasping.model.inputs import Example, crop_batch, scene_image
 from grasping.model.network import Network
 
 _PATCH = 16
-"""Cells a side. Patches overlap by two thirds, so that what one hides in part another hides whole."""
-_STEP = 6
+"""Cells a side. Patches overlap by half, so that what one hides in part another hides whole."""
+_STEP = 8
 _RECEPTIVE_RADIUS = 0.125
 
 
@@ -40,13 +41,14 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
 
     def changes(shown: np.ndarray, trials: Iterator[tuple[tuple[slice, slice], Example]]) -> np.ndarray:
         total, count = np.zeros(shown.shape), np.zeros(shown.shape)
-        for patch, trial in trials:
-            total[patch] += abs(logit(trial) - unchanged)
-            count[patch] += 1
+        while batch := list(islice(trials, 32)):
+            for (patch, _), logit in zip(batch, logits([trial for _, trial in batch]), strict=True):
+                total[patch] += abs(logit - unchanged)
+                count[patch] += 1
         return shown * total / np.maximum(count, 1)
 
-    def logit(one: Example) -> float:
-        return float(network(*crop_batch([one], network.common_kernel.device)))
+    def logits(examples: list[Example]) -> list[float]:
+        return list(network(*crop_batch(examples, network.common_kernel.device)).tolist())
 
     def without_scene(patch: tuple[slice, slice]) -> Example:
         maps = observation.maps.copy()
@@ -67,7 +69,7 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
         fingers = opening.fingers[~on_pad] if state == 0 and not on_pad.all() else opening.fingers
         return example(terrain, image, replace(opening, undersides=undersides, fingers=fingers))
 
-    unchanged = logit(example(terrain, image, opening))
+    (unchanged,) = logits([example(terrain, image, opening)])
     distances = np.linalg.norm(observation.position(*np.indices(observation.kind.shape)) - xy, axis=-1)
     reach = max(_RECEPTIVE_RADIUS, np.sqrt(2) * opening.coordinates[-1])  # What lies beyond hardly counts.
     occupied = (observation.kind != Kind.FREE) & (distances < reach)

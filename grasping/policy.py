@@ -19,7 +19,7 @@ from scipy.special import logit
 from grasping.model.calibration import Calibration
 from grasping.model.checkpoint import Checkpoint
 from grasping.model.network import Network
-from grasping.model.scoring import score_actions
+from grasping.model.scoring import rank_actions
 from grasping.observing import as_grippers, observe
 from grasping.runs import read_checkpoint
 from grasping.selection import best_distinct, search
@@ -81,7 +81,7 @@ class Policy:
                 reason="nothing in view is a target" if masked else "the table is empty: nothing stands on it"
             )
         good_enough = (logit(_CONFIDENT) - self._calibration.offset) / self._calibration.slope
-        score = partial(score_actions, self._network)
+        score = partial(rank_actions, self._network)
         found = search(Terrain(observation), options, self._grid, score, good_enough)
         grasps = [
             scored.actions.grasp(index, scored.gripper, float(self._calibration.probability(scored.logits[index])))

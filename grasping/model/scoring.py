@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from grasp_envs.planning.actions import Actions, lattice_points
+from grasp_envs.planning.contacts import FREE_TRAVEL, TIGHT, TRAVEL_SCALE
 
 from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
@@ -10,6 +11,17 @@ from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
 _CELLS_AT_ONCE = {"cpu": 8_000, "cuda": 400_000}
 """Lattice cells in one batch of rotations: few enough to stay in a CPU's cache, and all of them on a GPU."""
 _ACTIONS_AT_ONCE = {"cpu": 1024, "cuda": 200_000}
+_PUSH_COST, _MOST_PUSH_COST = 20.0, 0.8
+"""In logits: per metre that one finger travels further than another, and at most."""
+_GRAZE_COST = 0.6
+"""In logits, for a gripper that would have to stop higher if everything were 2 mm wider."""
+
+
+def rank_actions(network: Network, actions: Actions) -> np.ndarray:
+    """The logits to act on. Of grasps that the network rates alike, the best is centred and has room to descend."""
+    travels = actions.fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
+    push = np.minimum(_PUSH_COST * np.ptp(travels, axis=1), _MOST_PUSH_COST)
+    return score_actions(network, actions) - push - _GRAZE_COST * actions.summary[:, TIGHT].clip(0)
 
 
 @torch.inference_mode()

@@ -75,6 +75,15 @@ class Store:
     def successes(self) -> int:
         return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & _SUCCESS))
 
+    @property
+    def stored(self) -> int:
+        """How many attempts the shards hold, those outside the window included."""
+        return len(self._flags)
+
+    def resize(self, capacity: int | None) -> None:
+        self.capacity = capacity
+        self._regroup()
+
     def extend(self, attempts: Sequence[Attempt]) -> None:
         """They can be sampled at once, and are on disk after the next `flush`."""
         self._pending += attempts

@@ -14,7 +14,7 @@ from grasp_envs.workers.pool import Pool
 
 from grasping.evaluation.choosers import learned
 from grasping.evaluation.episodes import Episode, Protocol, plan_episode, play
-from grasping.model.scoring import score_actions
+from grasping.model.scoring import rank_actions
 from grasping.policy import Policy
 from grasping.reports import pictures
 from grasping.reports.evaluation import attempt_card
@@ -53,7 +53,7 @@ def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     assert observation is not None
     openings = policy._grid.openings(gripper)
     actions = allowed_actions(Terrain(observation), openings, policy._grid.yaws(openings))
-    scores = policy._calibration.probability(score_actions(policy._network, actions))
+    scores = policy._calibration.probability(rank_actions(policy._network, actions))
     view, small = pictures.TopView(observation, 384), pictures.TopView(observation, 2 * _TILE)
     if grasp:
         view.draw_grasp(grasp, gripper.opening(grasp.width))

@@ -1,7 +1,7 @@
 """Gathering attempts: one scene step in every simulator per epoch."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -89,20 +89,19 @@ class Collector:
         ending = sum(episode.step == episode.steps for episode in self._episodes)
         self._upcoming += [self._new_episode() for _ in range(ending + 1 - len(self._upcoming))]
 
-    def finish(self) -> list[Collected]:
-        collected = []
+    def finish(self) -> Iterator[list[Collected]]:
+        """Each scene's attempts, in a fixed order."""
         running, self._running = self._running, []
         for episode, observation, choices in running:
             if (result := self._result(episode.state)) is None:
                 episode.steps = episode.step
                 continue
             self._failures = 0
-            for choice, trial in zip(choices, result.trials, strict=True):
-                attempt = Attempt.of(
-                    observation, episode.scene.seed, episode.gripper, choice.grasp, trial.outcome, "simulation"
-                )
-                collected.append(Collected(attempt, choice.explored, choice.logit))
-        return collected
+            seen = (observation, episode.scene.seed, episode.gripper)
+            yield [
+                Collected(Attempt.of(*seen, choice.grasp, trial.outcome, "simulation"), choice.explored, choice.logit)
+                for choice, trial in zip(choices, result.trials, strict=True)
+            ]
 
     def _result(self, future: Future[Result]) -> Result | None:
         """None if the job failed, which costs its scene but gives no label, or if the run is stopping."""

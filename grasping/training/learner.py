@@ -17,16 +17,13 @@ from grasping.model.network import Network
 from grasping.replay.store import Store
 from grasping.training.examples import Examples
 from grasping.training.settings import Settings
+from grasping.training.stopping import Diverged
 
 _DECAY_ATTEMPTS, _MOST_DECAY = 8000, 4.0
 """Weight decay is the first over the buffer's size: like a prior, it counts for less as attempts come in."""
 _CALIBRATION_ATTEMPTS = 8000
 _VALIDATION_ATTEMPTS = 4000
 _LEAST_PRIORITY = 0.5
-
-
-class Diverged(RuntimeError):
-    pass
 
 
 class Learner:

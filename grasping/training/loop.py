@@ -1,34 +1,32 @@
 """The training loop."""
 
-import contextlib
 import logging
 import math
-import shlex
 import time
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from grasp_envs.errors import require
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.pool import Pool, core_count
 
 from grasping.baselines import geometric_score
-from grasping.display import Display, epoch_line, say
-from grasping.model.scoring import score_actions
+from grasping.devices import pick_device
+from grasping.display import Display, epoch_line
+from grasping.model.scoring import rank_actions
 from grasping.policy import Policy
 from grasping.replay.datasets import merge
 from grasping.replay.store import Store
 from grasping.reports.curves import write_index
-from grasping.training.learner import Diverged, Learner, mean
+from grasping.reports.snapshot import write_snapshot
+from grasping.training.collector import Collected, Collector, Scorer
+from grasping.training.learner import Learner, mean
 from grasping.training.plan import Plan
 from grasping.training.run import never_fatal
 from grasping.training.stopping import Stop
-
-if TYPE_CHECKING:
-    from grasping.training.collector import Collected, Collector, Scorer
 
 _SAVE_SECONDS = 2.0
 _MERIT_EPOCHS = 10
@@ -46,46 +44,16 @@ class Progress:
     random_states: list[dict[str, Any]] = field(default_factory=list)
 
 
-def train(plan: Plan, started: float) -> None:
-    """`started` is the command's start on the monotonic clock."""
-    with contextlib.ExitStack() as stack:
-        # A window that cannot open is a refusal, so that comes before any file.
-        pool = stack.enter_context(plan.stage.pool()) if plan.stage and plan.settings.gui else None
-        stack.enter_context(plan.run.locked())
-        stop = stack.enter_context(Stop(plan.run.folder / "stop"))
-        trainer = Trainer(plan, stop, started)
-        stack.callback(trainer.replay.close)
-        if trainer.seconds_left() <= 0 and plan.continues and not plan.new_minutes:
-            say(f"{plan.run.folder} has ended at epoch {trainer.epoch}. To go on, add --minutes or a later --epoch.")
-            return
-        if plan.stage:
-            from grasping.training.collector import Collector
-
-            trainer.pool = pool or stack.enter_context(plan.stage.pool())
-            trainer.collector = Collector(trainer.settings, plan.stage, trainer.pool, stop, trainer.scene_rng)
-        try:
-            with Display() as display:
-                trainer.run_epochs(display)
-        except Diverged:
-            trainer.replay.flush()  # The attempts are sound, but the weights are not.
-            raise
-        except Exception:
-            with never_fatal("save"):
-                trainer.save()
-            raise
-        trainer.finish()
-
-
 class Trainer:
-    def __init__(self, plan: Plan, stop: Stop, started: float) -> None:
+    def __init__(self, plan: Plan, pool: Pool | None, stop: Stop, started: float) -> None:
         self.plan, self.run, self.stop, self.epoch = plan, plan.run, stop, plan.first_epoch
-        self.collector: Collector | None = None
-        self.pool: Any = None
+        self.pool = pool
         merge(plan.sources, self.run.replay)
-        stored = len(Store(self.run.replay)) if plan.sources or not plan.continues else 0
+        self.replay = Store(self.run.replay, plan.settings.replay_buffer_size, hold_out=plan.settings.learn_only)
+        stored = self.replay.stored if plan.sources or not plan.continues else 0
         self.settings = settings = plan.settings.completed(stored, self.epoch)
         self.run.save_settings(settings)
-        self.replay = Store(self.run.replay, settings.replay_buffer_size, hold_out=settings.learn_only)
+        self.replay.resize(settings.replay_buffer_size)
         if plan.sources:
             log.info("loaded %d attempts; the buffer holds %d of them.", stored, len(self.replay))
         require(len(self.replay) or not settings.learn_only, "--learn_only found no usable attempts to learn from.")
@@ -93,7 +61,7 @@ class Trainer:
         cv2.setNumThreads(1)
         spare_cores = core_count() - (settings.workers if plan.stage and not settings.ray_address else 0)
         torch.set_num_threads(min(max(spare_cores, 1), 8))
-        self.learner = Learner(settings, self.replay, plan.device, plan.start, plan.continues)
+        self.learner = Learner(settings, self.replay, pick_device(settings.gpu), plan.start, plan.continues)
         self.progress = Progress(**plan.start.training["progress"]) if plan.start and plan.continues else Progress()
         # With other runs' attempts in the buffer, an equal seed must not bring their scenes round again.
         self.scene_rng, self.sample_rng = np.random.default_rng([settings.seed, self.epoch, stored]).spawn(2)
@@ -102,9 +70,10 @@ class Trainer:
         self._zero = started - self.progress.seconds
         if plan.new_minutes or settings.minutes is None:
             self.progress.until_seconds = self.progress.seconds + 60 * (settings.minutes or math.inf)
-        self._saved = self._epoch_seconds = 0.0
+        self._saved = self._flushed = self._epoch_seconds = 0.0
         self._first_epoch, self._snapshot_epoch = self.epoch, self.epoch
         self.run.rewind(self.epoch)
+        self.collector = Collector(settings, plan.stage, pool, stop, self.scene_rng) if plan.stage and pool else None
 
     def run_epochs(self, display: Display) -> None:
         self.save()
@@ -137,8 +106,7 @@ class Trainer:
         clock.lap("decide")
         losses = fit() if settings.overlap else {}
         clock.lap("train")
-        collected = self.collector.finish() if self.collector else []
-        self._keep(collected)
+        collected = self._gather()
         clock.lap("wait")
         if not losses.get("samples"):  # There was nothing to learn from before, or overlap is off.
             losses = fit()
@@ -164,16 +132,24 @@ class Trainer:
             "attempts_per_second": len(collected) / sum(clock.laps.values()),
         }
 
-    def _scorer(self, warming_up: bool = False) -> "Scorer | None":
+    def _scorer(self, warming_up: bool = False) -> Scorer | None:
         if self.settings.warmup_policy and (
             warming_up or (self.settings.collect_only and not self.settings.load_checkpoint)
         ):
             return geometric_score if self.settings.warmup_policy == "geometric" else None
-        return partial(score_actions, self.learner.network)
+        return partial(rank_actions, self.learner.network)
 
-    def _keep(self, collected: list["Collected"]) -> None:
-        self.replay.extend([each.attempt for each in collected])
-        self.progress.attempts += len(collected)
+    def _gather(self) -> list[Collected]:
+        """Wait for the attempts under way. In a long epoch they go to disk as they come."""
+        collected: list[Collected] = []
+        for batch in self.collector.finish() if self.collector else ():
+            self.replay.extend([each.attempt for each in batch])
+            self.progress.attempts += len(batch)
+            collected += batch
+            if time.monotonic() > max(self._saved, self._flushed) + 2 * _SAVE_SECONDS:
+                self.replay.flush()
+                self._flushed = time.monotonic()
+        return collected
 
     def _warm_up(self, display: Display) -> None:
         settings = self.settings
@@ -182,7 +158,7 @@ class Trainer:
         wanted = min(settings.warmup_attempts, settings.replay_buffer_size or 0)
         while len(self.replay) < wanted and not self.stop.reason and self.seconds_left() > 0:
             self.collector.start(self._scorer(warming_up=True), settings.min_epsilon)
-            self._keep(self.collector.finish())
+            self._gather()
             self.save()
             display.show(f"warm-up: {len(self.replay)} of {wanted} attempts by the {settings.warmup_policy} policy", 0)
 
@@ -214,10 +190,8 @@ class Trainer:
         is_best = merit >= self.progress.best
         self.progress.best, self._snapshot_epoch = max(merit, self.progress.best), self.epoch
         self.run.save_snapshot(self.save(), self.epoch, is_best)  # Before the pages: a drawing error must not cost it.
-        if self.plan.stage and not self.stop.reason:
+        if self.plan.stage and self.pool and not self.stop.reason:
             with never_fatal("draw the snapshot"):
-                from grasping.reports.snapshot import write_snapshot
-
                 policy = Policy(self.learner.network, self.learner.calibration, self.settings.grid)
                 page = self.run.pages / f"epoch_{self.epoch:06}" / "vis.html"
                 write_snapshot(
@@ -245,16 +219,6 @@ class Trainer:
         else:
             self.progress.until_seconds = min(self.progress.until_seconds, time.monotonic() - self._zero)
             self._snapshot()
-        saved = f"Saved epoch {self.epoch} and {len(self.replay)} attempts in {self.run.folder}."
-        if self.stop.reason:
-            say(f"Stopped by {self.stop.reason}. {saved} Resume with: {resume_command(self.settings.exp)}")
-        else:
-            further = f"{resume_command(self.settings.exp)} --minutes 10"
-            say(f"{saved} See {self.run.pages / 'index.html'}, or go on with: {further}")
-
-
-def resume_command(name: str) -> str:
-    return f"grasping train --exp {shlex.quote(name)} --resume"
 
 
 class _Clock:

@@ -9,22 +9,19 @@ from grasp_envs.errors import require
 from grasping.replay.datasets import check_source
 from grasping.replay.folder import Folder
 from grasping.runs import checkpoint_files, find_replay, read_checkpoint, run_folder, saved_checkpoints
+from grasping.stage import Stage
 from grasping.training.run import Run
 from grasping.training.settings import Settings
 
 if TYPE_CHECKING:
-    import torch
-
     from grasping.model.checkpoint import Checkpoint
-    from grasping.stage import Stage
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     settings: Settings
     run: Run
-    device: "torch.device"
-    stage: "Stage | None"
+    stage: Stage | None
     """None with --learn_only."""
     sources: list[Path]
     """Replay folders to load."""
@@ -68,19 +65,16 @@ def make_plan(settings: Settings, given: set[str]) -> Plan:
     has_attempts = sources or (settings.resume and Folder(run.replay).shards())
     require(has_attempts or not settings.learn_only, "--learn_only needs stored attempts: pass --load_replay_buffer.")
 
-    stage = None
-    if not settings.learn_only:
-        from grasping.stage import Stage  # It needs PyBullet's data.
+    stage = None if settings.learn_only else Stage.of(settings, "train")
+    if settings.gpu not in (None, -1):
+        from grasping.devices import pick_device  # Only if need be, because importing torch takes seconds.
 
-        stage = Stage.of(settings, "train")
-    from grasping.devices import pick_device  # Last, because importing torch takes seconds.
-
-    device = pick_device(settings.gpu)
+        pick_device(settings.gpu)
     start = read_checkpoint(checkpoint) if checkpoint else None
     if start and (own := start.network.model_type) != settings.model_type:
         require("model_type" not in given, f"--model_type is {settings.model_type}, but the checkpoint's is {own}.")
         settings = replace(settings, model_type=own)
-    plan = Plan(settings, run, device, stage, sources, start, continues, "minutes" in given or not has_started)
+    plan = Plan(settings, run, stage, sources, start, continues, "minutes" in given or not has_started)
     require(
         continues or settings.epoch is None or settings.epoch > plan.first_epoch,
         f"--epoch is {settings.epoch}, but with both load flags the run starts from the checkpoint's epoch, "

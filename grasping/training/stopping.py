@@ -12,6 +12,10 @@ _GRACE_SECONDS = 4.0
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+class Diverged(RuntimeError):
+    """The loss is no longer finite, so the run must end without saving its weights."""
+
+
 class Stop:
     """While entered, signals only set a flag. So nothing is ever interrupted half way, however often they come."""
 

@@ -30,6 +30,7 @@ class Convex:
         """The convex hull. One with very many vertices is thinned, since each slows the physics."""
         from scipy.spatial import ConvexHull, HalfspaceIntersection, QhullError  # Workers never build hulls.
 
+        points = np.array(points, float)  # trimesh's own kind of array would make each worker import trimesh.
         require(np.isfinite(points).all(), "the shape has NaN or infinite coordinates.")
         try:
             vertices = points[ConvexHull(points).vertices]

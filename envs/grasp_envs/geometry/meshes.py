@@ -3,15 +3,10 @@
 import contextlib
 import hashlib
 import io
-import logging
 import zipfile
 from pathlib import Path
 
 import numpy as np
-import trimesh
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import ConvexHull, QhullError
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import cache_folder, read_bytes, write_atomically
@@ -19,13 +14,8 @@ from grasp_envs.geometry.convex import Convex
 
 SUFFIXES = (".obj", ".stl", ".ply", ".glb", ".dae")
 MAX_FILE_MB = 500
-MAX_TRIANGLES = 5_000_000
 MAX_PIECES = 32
-_CONVEX_SHARE = 0.93
-"""A solid that fills this much of its hull is taken as its hull."""
 _CACHE_VERSION = b"1"
-
-logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing materials, which play no part here.
 
 
 def convex_pieces(
@@ -40,11 +30,13 @@ def convex_pieces(
     with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
         return [Convex.around(stored[name]) for name in stored.files]
 
-    mesh = _parse(path, data)
+    from grasp_envs.geometry.decomposition import parse, split  # trimesh is slow to import.
+
+    mesh = parse(path, data)
     mesh.vertices = mesh.vertices * scale
     check_size(str(path), float(mesh.extents.max()), size_limits, advice)
     pieces = []
-    for points in _split(mesh, max_pieces):
+    for points in split(mesh, max_pieces):
         with contextlib.suppress(InputError):  # A sliver without volume adds nothing to the shape.
             pieces.append(Convex.around(points))
     require(pieces, f"{path} is flat: it encloses no volume.")
@@ -61,104 +53,3 @@ def check_size(name: str, longest: float, limits: tuple[float, float], advice: s
         limits[0] <= longest <= limits[1],
         f"{name} is {longest:.4g} m long, outside the {limits[0]:g} to {limits[1]:g} m that can be used. {advice}",
     )
-
-
-def _parse(path: Path, data: bytes) -> trimesh.Trimesh:
-    kind = path.suffix.lower()[1:]
-    _check_triangles(path, _declared_triangles(kind, data))
-    if kind == "obj":  # Comments and names come in any encoding; the numbers are ASCII.
-        data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode()
-    try:
-        mesh = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True).to_mesh()
-    except Exception as error:  # Each of trimesh's parsers fails in its own way.
-        raise InputError(f"{path} cannot be read as {kind.upper()}: {error}") from error
-    require(len(mesh.faces) > 0, f"{path} holds no triangles.")
-    _check_triangles(path, len(mesh.faces))
-    require(np.isfinite(mesh.vertices).all(), f"{path} has NaN or infinite vertices.")
-    require(mesh.faces.max() < len(mesh.vertices), f"{path} has faces that name missing vertices.")
-    return trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
-
-
-def _declared_triangles(kind: str, data: bytes) -> int:
-    """A lower bound that is known without parsing."""
-    if kind == "obj":
-        return data.count(b"\nf ")
-    if kind == "stl":
-        count = int.from_bytes(data[80:84], "little")
-        return count if len(data) == 84 + 50 * count else data.count(b"endfacet")
-    if kind == "ply":
-        words = data[:4096].partition(b"element face")[2].split()
-        return int(words[0]) if words and words[0].isdigit() else 0
-    return 0
-
-
-def _check_triangles(path: Path, count: int) -> None:
-    require(count <= MAX_TRIANGLES, f"{path} has {count:,} triangles; the limit is {MAX_TRIANGLES:,}. Decimate it.")
-
-
-def _split(mesh: trimesh.Trimesh, max_pieces: int) -> list[np.ndarray]:
-    """Point sets whose hulls make up the solid. A file that is already in convex parts keeps them."""
-    if parts := _convex_parts(mesh.vertices, mesh.faces):
-        return parts
-    mesh.merge_vertices(digits_vertex=7)
-    vertices, faces = _cap_holes(mesh)
-    if parts := _convex_parts(vertices, faces):
-        return parts
-    import vhacdx
-
-    hulls = vhacdx.compute_vhacd(
-        vertices,
-        np.column_stack([np.full(len(faces), 3), faces]).astype(np.uint32).ravel(),
-        maxConvexHulls=max_pieces,
-        resolution=300_000,
-        minimumVolumePercentErrorAllowed=4.0,
-        maxRecursionDepth=8,
-        maxNumVerticesPerCH=24,
-        asyncACD=False,
-    )
-    return [points for points, _ in hulls]
-
-
-def _components(edges: np.ndarray, vertex_count: int) -> np.ndarray:
-    graph = coo_matrix((np.ones(len(edges), bool), (edges[:, 0], edges[:, 1])), shape=(vertex_count,) * 2)
-    return connected_components(graph, directed=False)[1]
-
-
-def _convex_parts(vertices: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
-    """The connected parts, if each is a convex solid; otherwise none."""
-    part_of = _components(faces[:, [0, 1, 1, 2]].reshape(-1, 2), len(vertices))[faces[:, 0]]
-    labels = np.unique(part_of)
-    if len(labels) > 4 * MAX_PIECES:
-        return []
-    parts = []
-    for label in labels:
-        part = faces[part_of == label]
-        points = vertices[np.unique(part)]
-        try:
-            hull_volume = ConvexHull(points).volume
-        except QhullError:
-            return []
-        # Unsigned, so that faces wound the wrong way do no harm. Overlaps in a concave part push it above 1.
-        cones = np.linalg.det(vertices[part] - points.mean(axis=0)) / 6
-        if not _CONVEX_SHARE < np.abs(cones).sum() / hull_volume < 1.001 or _is_hollow(cones):
-            return []
-        parts.append(points)
-    return parts
-
-
-def _is_hollow(cones: np.ndarray) -> bool:
-    """Whether a good share of the surface faces the centre, as the inside of a cup does."""
-    return min(cones[cones > 0].sum(), -cones[cones < 0].sum()) > 0.1 * np.abs(cones).sum()
-
-
-def _cap_holes(mesh: trimesh.Trimesh) -> tuple[np.ndarray, np.ndarray]:
-    """Close each open rim with a fan. Scans lack the side that they stood on."""
-    codes = mesh.edges_sorted[:, 0].astype(np.int64) * len(mesh.vertices) + mesh.edges_sorted[:, 1]
-    _, first, uses = np.unique(codes, return_index=True, return_counts=True)
-    rim = mesh.edges[first[uses == 1]]
-    if not len(rim):
-        return mesh.vertices, mesh.faces
-    hole = np.unique(_components(rim, len(mesh.vertices))[rim[:, 0]], return_inverse=True)[1]
-    centres = np.column_stack([np.bincount(hole, axis) for axis in mesh.vertices[rim[:, 0]].T])
-    fans = np.column_stack([rim[:, 1], rim[:, 0], len(mesh.vertices) + hole])
-    return np.vstack([mesh.vertices, centres / np.bincount(hole)[:, None]]), np.vstack([mesh.faces, fans])

@@ -12,6 +12,7 @@ from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_text
 from grasp_envs.geometry import convex
 from grasp_envs.geometry.convex import Convex
+from grasp_envs.geometry.meshes import convex_pieces
 from grasp_envs.geometry.packages import expand_xacro, find_mesh
 from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
 
@@ -122,8 +123,6 @@ class Urdf:
 
     def _shape(self, shape: Element, max_pieces: int) -> list[Convex]:
         if shape.tag == "mesh":
-            from grasp_envs.geometry.meshes import convex_pieces  # trimesh is slow to import.
-
             advice = 'If it is in millimetres, give its <mesh> scale="0.001 0.001 0.001".'
             scale = self._numbers(shape, "scale", (1.0, 1.0, 1.0))
             path = find_mesh(shape.get("filename", ""), self.source)

@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pybullet_data
 
 from grasp_envs.errors import InputError
 from grasp_envs.grippers.catalog import Split
@@ -40,6 +39,8 @@ _household = cache(household_object)
 
 @cache
 def _blob(number: int) -> Solid:
+    import pybullet_data  # Not at the top: --learn_only must work without PyBullet.
+
     path = Path(pybullet_data.getDataPath(), "random_urdfs", f"{number:03}", f"{number:03}.urdf")
     try:
         return load_object(path, f"blob_{number}")

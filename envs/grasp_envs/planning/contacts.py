@@ -53,6 +53,8 @@ SETBACK, DEPTH_NEAR, DEPTH_FAR, DEPTH_CENTRE = range(0, 4 * LANES, LANES)
 ) = range(4 * LANES, 4 * LANES + 19)
 FINGER_FEATURES = SEGMENTS + SEGMENT_FEATURES
 GRASP_FEATURES = 8
+TIGHT, CROWDED = 1, 2
+"""Grasp features: how much higher the gripper would stop if everything were 2 mm wider, and 6 mm."""
 DEPTH_SCALE, SETBACK_SCALE, TRAVEL_SCALE = 0.025, 0.008, 0.02
 
 _MIN_DEPTH = 0.001
@@ -93,7 +95,7 @@ def find_contacts(
     palm = min(opening.undersides[0, middle, middle] * HEIGHT_UNIT, 0.15)
     grasp = np.empty((len(z), GRASP_FEATURES), np.float32)
     grasp[:, 0] = np.minimum(z / 0.04, 3)
-    grasp[:, 1:3] = np.tanh((terrain.cautious_heights(opening, xy, yaw) - z) / 0.012).T
+    grasp[:, [TIGHT, CROWDED]] = np.tanh((terrain.cautious_heights(opening, xy, yaw) - z) / 0.012).T
     grasp[:, 3] = np.clip(centre_depth / DEPTH_SCALE, -1, 3)
     grasp[:, 4] = np.clip((palm - centre_depth) / 0.03, 0, 2)
     grasp[:, 5:] = opening.width / 0.08, len(opening.fingers) == 2, len(opening.fingers) == 3

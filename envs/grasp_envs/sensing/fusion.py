@@ -149,7 +149,12 @@ def _highest_points(images: Sequence[_Image], grid: Observation, apron: float) -
             if mask is not None:
                 np.maximum.at(tops, cell[mask[raised]], heights[mask[raised]])
 
-    is_obstacle = ((obstacle > 0) & (obstacle > highest - 0.003)) | (highest > _MAX_TARGET_HEIGHT)
+    is_obstacle = (obstacle > 0) & (obstacle > highest - 0.003)
+    if highest.max() > _MAX_TARGET_HEIGHT:  # With its lower stretches, which may only be where the view ends.
+        tall = cv2.connectedComponents((highest > _MAX_TARGET_HEIGHT / 2).view(np.uint8).reshape(rows, columns))[
+            1
+        ].ravel()
+        is_obstacle |= np.isin(tall, tall[highest > _MAX_TARGET_HEIGHT])
     if any(image.view.target_mask is not None for image in images):
         is_obstacle |= (target == 0) | (target < highest - 0.005)
     kind = np.select([~seen, highest == 0, is_obstacle], [Kind.UNKNOWN, Kind.FREE, Kind.OBSTACLE], Kind.TARGET)

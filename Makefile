@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: train test soak lint benchmark
+
+train: .venv/base
+	$(BIN)/python train.py --exp demo --num_envs 16 --minutes 10 --resume $(ARGS)
+
+test: .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+soak: .venv/dev
+	$(BIN)/pytest -m soak $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The last two steps compile what the first run would otherwise wait for.
+.venv/base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q grasping envs
+	$(BIN)/python -c 'from grasp_envs.planning.actions import compile_kernels; compile_kernels()'
+	touch $@
+
+.venv/dev: .venv/base
+	$(INSTALL) --editable '.[dev,ray]'
+	touch $@

@@ -1,0 +1,45 @@
+import json
+import platform
+import tempfile
+import time
+from pathlib import Path
+from typing import Literal
+
+import tyro
+from grasp_envs.errors import InputError
+from grasp_envs.workers.pool import core_count
+
+Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations"]
+
+
+def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000) -> None:
+    """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
+
+    Args:
+        parts: What to measure. All but speed, replay and ablations need GRASPING_DATA.
+        attempts: For each success rate.
+    """
+    # They import torch, which the workers spawned from this module must not.
+    from benchmarks.calibration import calibration
+    from benchmarks.quality import ablations, scratch, shipped
+    from benchmarks.replay import replay
+    from benchmarks.speed import speed
+
+    measures = {each.__name__: each for each in (speed, replay, calibration, shipped, scratch, ablations)}
+    results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
+    path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
+    path.parent.mkdir(exist_ok=True)
+    for part in parts:
+        with tempfile.TemporaryDirectory(prefix="grasping-benchmark-") as folder:
+            for name, value in measures[part](Path(folder), attempts):
+                results.setdefault(part, {})[name] = value
+                path.write_text(json.dumps(results, indent=2))
+                print(f"{part}: {name}: {json.dumps(value)[:200]}", flush=True)
+    print(f"Written to {path}")
+
+
+if __name__ == "__main__":
+    try:
+        tyro.cli(main, use_underscores=True)
+    except InputError as error:
+        raise SystemExit(f"error: {error}") from None

@@ -1,0 +1,37 @@
+"""Running `grasping` as a user would, in a scratch folder."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def _start(folder: Path, words: tuple[object, ...]) -> psutil.Popen:
+    return psutil.Popen([sys.executable, "-m", "grasping", *map(str, words)], cwd=folder, stdout=subprocess.DEVNULL)
+
+
+def _check(process: psutil.Popen) -> None:
+    if process.wait():
+        raise RuntimeError(f"{process.args} exited with status {process.returncode}")
+
+
+def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
+    """The run's metrics, and the most memory that its processes held together."""
+    process, peak = _start(folder, ("train", "--exp", name, *flags)), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            process.wait(5)
+    _check(process)
+    lines = (folder / "exp" / name / "metrics.jsonl").read_text().splitlines()
+    return {"peak_rss_bytes": peak, "epochs": [json.loads(line) for line in lines]}
+
+
+def evaluate(folder: Path, *flags: object) -> dict[str, Any]:
+    _check(_start(folder, ("evaluate", "--json", "result.json", *flags)))
+    result = json.loads((folder / "result.json").read_text())
+    return {key: value for key, value in result.items() if key not in ("records", "by_object")}

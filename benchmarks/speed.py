@@ -1,0 +1,138 @@
+"""Speeds, each beside its baseline."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from grasp_envs.geometry.raycast import cast
+from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sensing.observation import SIZE
+from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.workers.pool import Pool
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.commands import train
+from benchmarks.direct import CPU, cross_map, direct_scores, lattice_radius
+from benchmarks.jobs import next_job
+from benchmarks.quality import Rows
+from grasping import DepthView, Gripper, Policy
+from grasping.flags import WorldFlags
+from grasping.model.inputs import crop_batch
+from grasping.observing import observe
+from grasping.replay.store import Store
+from grasping.stage import Stage
+from grasping.training.examples import Examples
+from grasping.training.learner import Learner
+from grasping.training.settings import Settings
+
+_INTRINSICS = np.array([[600.0, 0, 319.5], [0, 600.0, 239.5], [0, 0, 1]])
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+class _TimedBullet(Bullet):
+    physics_seconds = 0.0
+
+    def step(self, count: int = 1) -> None:
+        self.physics_seconds += seconds(super().step, count)
+
+
+def speed(folder: Path, _: int) -> Rows:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    policy = Policy.load()
+    yield from _workers(policy, jobs := [])
+    yield from _scaling(jobs)
+    yield from _decision(policy, [job for job in jobs if job.step == 1])
+    for name in ("overlap", "no_overlap"):
+        epochs = train(folder, name, "--epoch", 5, "--num_vis", 0, f"--{name}")["epochs"]
+        keys = ("attempts_per_second", "decide_seconds", "collect_seconds", "train_seconds")
+        yield (
+            name,
+            {"first_epoch_seconds": epochs[0]["seconds"]}
+            | {key: np.mean([e[key] for e in epochs[1:]]) for key in keys},
+        )
+    yield from _learning(Store(folder / "exp/overlap/replay_buffer"))
+
+
+def _workers(policy: Policy, jobs: list[Job]) -> Rows:
+    """Six whole scenes on one core. The jobs are added to `jobs`."""
+    stage, rng, bullet, total = Stage.of(WorldFlags(), "test"), np.random.default_rng(0), _TimedBullet(), 0.0
+    for number in range(6):
+        job, gripper = Job(stage.scene("none", False, rng)), stage.grippers.pick(number, rng)
+        while job and job.step <= 5:
+            jobs.append(job)
+            start = time.perf_counter()
+            result = run_job(bullet, job)
+            total += time.perf_counter() - start
+            job = next_job(policy, job, result, gripper, 0.0, rng)
+    attempts = sum(len(job.grasps) for job in jobs)
+    yield (
+        "workers",
+        {"attempts": attempts, "per_second": attempts / total, "times_physics": total / bullet.physics_seconds},
+    )
+
+
+def _scaling(jobs: list[Job]) -> Rows:
+    def run(pool: Pool, batch: list[Job]) -> None:
+        for future in [pool.submit(job) for job in batch]:
+            future.result()
+
+    for count in (1, 2, 16):
+        with Pool(count) as pool:
+            run(pool, jobs[:1] * count)
+            yield (
+                f"{count} workers, attempts per second",
+                sum(len(job.grasps) for job in jobs) / seconds(run, pool, jobs),
+            )
+
+
+def _decision(policy: Policy, jobs: list[Job]) -> Rows:
+    torch.set_num_threads(2)
+    gripper = Gripper.load("parallel_80")
+
+    def direct(view: DepthView) -> None:
+        terrain, yaws = Terrain(observe([view], [gripper], None)[0]), np.arange(16) * np.pi / 8
+        direct_scores(policy._network, allowed_actions(terrain, policy._grid.openings(gripper), yaws))
+
+    views = []
+    for job in jobs:
+        T = job.scene.cameras[0][0]
+        views.append(DepthView(cast(job.scene.pieces(job.poses), _INTRINSICS, T, (480, 640)).depth, _INTRINSICS, T))
+    ours = np.median([seconds(policy.predict, [view], gripper) for view in views * 3])
+    yield "decision", {"seconds": ours, "direct_seconds": np.median([seconds(direct, view) for view in views])}
+    torch.set_num_threads(1)
+
+
+def _learning(replay: Store) -> Rows:
+    learner, rng, steps = Learner(Settings(), replay, CPU, None, False), np.random.default_rng(0), 160
+    rate = steps * Settings.batch_size / seconds(learner.fit, steps, rng, lambda: None)  # 16 samples an attempt.
+
+    network, examples = learner.network, Examples(replay).get(replay.ids[:16])[1]
+    with FlopCounterMode(display=False) as counter:
+        network(*crop_batch(examples, CPU)).sum().backward()
+    matrix = torch.randn(1024, 1024)
+    peak = 2 * 1024**3 / min(seconds(torch.mm, matrix, matrix) for _ in range(5))
+
+    def dense() -> None:
+        radius = lattice_radius(np.full(2, SIZE / 2))
+        for example in examples:
+            _, hand, features = crop_batch([example], CPU)
+            cross = cross_map(network, example.scene, hand, example.yaw, radius)
+            network.score(cross[None, :, radius, radius], features).sum().backward()
+
+    share = rate * counter.get_total_flops() / len(examples) / peak
+    dense_rate = len(examples) / min(seconds(dense) for _ in range(2))
+    yield (
+        "learning",
+        {"samples_per_second": rate, "share_of_matmul_peak": share, "dense_samples_per_second": dense_rate},
+    )

@@ -1,0 +1,1 @@
+"""Inputs and oracles for the tests, written without the code under test."""

@@ -1,0 +1,55 @@
+"""Files as version 1 of each format stored them. Every release must open them, so never change `stored/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from support.attempts import stored
+from support.scenes import view
+
+from grasping import Gripper, Policy
+
+STORED = Path(__file__).parent / "stored" / "version_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def test_the_replay_buffer_opens_whole(cli):
+    assert cli("replay verify", STORED).status == 0
+    attempts = [
+        [*a.position, a.yaw, a.opening.width, a.outcome, int(a.observation.maps.sum()), int(a.opening.undersides.sum())]
+        for a in stored(STORED / "replay_buffer")
+    ]
+    assert attempts == EXPECTED["attempts"]
+
+
+def test_the_checkpoint_scores_as_it_did_with_the_gripper_description():
+    gripper = Gripper.load(STORED / "gripper.toml")
+    assert (gripper.name, gripper.force, gripper.max_width) == ("old hand", 30, pytest.approx(0.06, abs=1e-4))
+    (grasp,) = Policy.load(STORED / "checkpoint.pth").predict([view()], gripper)
+    assert grasp.score == pytest.approx(EXPECTED["score"], abs=1e-3)
+
+
+def test_training_goes_on_from_both(cli):
+    flags = "--learn_only --epoch 2 --iter_per_epoch 1 --load_checkpoint"
+    assert cli("train", flags, STORED / "checkpoint.pth", "--load_replay_buffer", STORED).status == 0
+    assert torch.load("exp/default/models/latest.pth", weights_only=True)["epoch"] == 2
+
+
+@pytest.mark.parametrize("command", ["replay info", "train --load_replay_buffer"])
+def test_a_newer_replay_format_is_refused_by_name(cli, command):
+    shutil.copytree(STORED / "replay_buffer", "newer")
+    with h5py.File(next(Path("newer").glob("shard-*")), "r+") as file:
+        file.attrs["format_version"] = np.int64(2)
+    ran = cli(command, "newer")
+    assert ran.status == 2 and "format version 2" in ran.err
+
+
+@pytest.mark.parametrize(("key", "value"), [("format_version", 2), ("architecture", "transformer-9")])
+def test_a_newer_checkpoint_is_refused_by_name(cli, key, value):
+    torch.save(torch.load(STORED / "checkpoint.pth", weights_only=True) | {key: value}, "newer.pth")
+    ran = cli("evaluate --load_checkpoint newer.pth")
+    assert ran.status == 2 and str(value) in ran.err and "Upgrade" in ran.err

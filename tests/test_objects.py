@@ -1,0 +1,149 @@
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+import pybullet_data
+import pytest
+import trimesh
+import vhacdx
+from grasp_envs.geometry.convex import all_vertices, ellipsoid
+from grasp_envs.geometry.transforms import apply, from_quaternion, pose
+from grasp_envs.objects.catalog import ObjectSet
+from grasp_envs.objects.folder import load_folder, load_object
+from grasp_envs.objects.solid import Solid
+from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.sim.scene import Scene, draw_scene
+from grasp_envs.sim.world import World
+from scipy.spatial.transform import Rotation
+from support.hands import link, save
+
+from grasping import InputError
+
+SIZE = np.array([0.06, 0.04, 0.03])
+
+
+def upright(solid):
+    """A pose that stands a squat, round solid on the table, heavy end down."""
+    points = all_vertices(solid.pieces)
+    axis = np.eye(3)[solid.gyration.argmax()]
+    axis = axis if (points @ axis).max() > -(points @ axis).min() else -axis
+    quaternion = Rotation.align_vectors([[0, 0, 1]], [axis])[0].as_quat()
+    return np.array([0, 0, -apply(pose(from_quaternion(quaternion)), points)[:, 2].min(), *quaternion])
+
+
+def test_a_cup_stays_hollow_and_its_decomposition_is_cached(bullet, gripper, monkeypatch):
+    profile = [(0, 0), (0.04, 0), (0.04, 0.05), (0.035, 0.05), (0.035, 0.005), (0, 0.005)]
+    trimesh.creation.revolve(profile, sections=32).export("cup.obj")
+    cup = load_object(Path("cup.obj"), "cup")
+    state = upright(cup)
+
+    scene = Scene((cup, Solid.of("ball", [ellipsoid([0.005] * 3)])))
+    world = World(bullet, scene, {0: state, 1: np.array([0.005, 0, 0.08, 0, 0, 0, 1])})
+    world.settle()
+    assert world.poses()[1][2] == pytest.approx(0.005 + 0.005, abs=0.004)
+
+    rim = gripper.grasp((0.0375, 0, 0.025), 0, 0.04)
+    assert run_job(bullet, Job(Scene((cup,)), {0: state}, 1, gripper, (rim,), False)).trials[0].outcome == "success"
+
+    monkeypatch.delattr(vhacdx, "compute_vhacd")
+    Path("cup.obj").rename("mug.obj")
+    np.testing.assert_array_equal(all_vertices(load_object(Path("mug.obj"), "mug").pieces), all_vertices(cup.pieces))
+
+
+@pytest.mark.parametrize("fault", ["none", "far from its origin", "a face missing", "inside out"])
+def test_a_box_rests_alike_whatever_its_files_faults(bullet, fault):
+    mesh = trimesh.creation.box(SIZE)
+    if fault == "far from its origin":
+        mesh.apply_translation((1, 0, 0.2))
+    if fault == "a face missing":
+        mesh.update_faces(mesh.face_normals[:, 2] < 0.5)
+    if fault == "inside out":
+        mesh.invert()
+    mesh.export("box.obj")
+    solid = load_object(Path("box.obj"), "box")
+    np.testing.assert_allclose(np.abs(all_vertices(solid.pieces)), np.tile(SIZE / 2, (8, 1)), atol=1e-4)
+    assert solid.mass == pytest.approx(500 * SIZE.prod(), rel=0.01)
+    np.testing.assert_allclose(solid.gyration, ((SIZE**2).sum() - SIZE**2) / 12, rtol=0.01)
+    world = World(bullet, Scene((solid,)), {0: np.array([0, 0, 0.03, 0, 0, 0, 1])})
+    world.settle()
+    assert world.poses()[0][2] == pytest.approx(0.015, abs=0.0003)
+
+
+def test_millimetres_are_refused_until_the_flag_says_so(cli):
+    Path("parts").mkdir()
+    trimesh.creation.box(SIZE * 1000).export("parts/box.stl")
+    ran = cli("objects check parts")
+    assert ran.status == 2 and "60 m long" in ran.err and "--object_units" in ran.err
+    (usable,) = cli("objects check parts --object_units mm --json result.json").json["usable"]
+    assert usable["size"] == pytest.approx(sorted(SIZE))
+
+
+@pytest.fixture
+def mixed_folder():
+    folder, mesh = Path("parts"), trimesh.creation.box(SIZE)
+    (folder / "ada").mkdir(parents=True)
+    for name in ("a b.obj", "R&D.ply", "<img src=x>.glb", "ada/obj_com_vhacd.obj", "ada/textured.obj"):
+        mesh.export(folder / name)
+    (folder / "кружка.stl").write_text(mesh.export(file_type="stl_ascii"))
+    (folder / "binary.STL").write_bytes(b"solid" + mesh.export(file_type="stl")[5:])
+    (folder / ".DS_Store").write_bytes(b"\0\1")
+    (folder / "empty.obj").touch()
+    (folder / "text.ply").write_text("not a mesh")
+    (folder / "nan.obj").write_bytes(Path(pybullet_data.getDataPath(), "random_urdfs/168/168.obj").read_bytes())
+    return folder
+
+
+def test_good_files_load_and_show_in_depth_and_bad_ones_are_listed(bullet, mixed_folder):
+    report = load_folder(mixed_folder)
+    assert {solid.name for solid in report.usable} == {"a b", "R&D", "<img src=x>", "ada", "кружка", "binary"}
+    assert set(report.rejected) == {"empty.obj", "text.ply", "nan.obj"}
+    assert "NaN" in report.rejected["nan.obj"] and "empty" in report.rejected["empty.obj"]
+    for solid in report.usable:
+        seen = run_job(bullet, Job(draw_scene([solid], 0, False, 2, "none", False, np.random.default_rng(0))))
+        assert np.abs(seen.observation.height.max() * 0.0005 - SIZE).min() < 0.002
+
+
+def test_bad_files_are_listed_before_a_run_and_names_stay_text_in_its_page(cli, mixed_folder):
+    ran = cli("evaluate --objects parts --policy random --n_test 1 --target_num 6 --num_envs 1 --save out")
+    assert ran.status == 0 and all(name in ran.err for name in ("empty.obj", "text.ply", "nan.obj"))
+    page = Path("out/index.html").read_text()
+    assert "<img src=x>" not in page and "R&D" not in page
+    assert "&lt;img src=x&gt;" in page or "R&amp;D" in page
+
+
+def test_a_urdf_keeps_its_mass_and_its_meshes_are_not_objects():
+    Path("parts").mkdir()
+    trimesh.creation.box(SIZE).export("parts/shape.obj")
+    save(link("body", '<mesh filename="shape.obj"/>'), "parts/thing.urdf")
+    (solid,) = load_folder(Path("parts")).usable
+    assert (solid.name, solid.mass) == ("thing", 0.1)
+
+
+def test_oversized_files_are_refused_before_they_are_parsed():
+    Path("dense.stl").write_bytes(bytes(80) + struct.pack("<I", 5_000_001))
+    os.truncate("dense.stl", 84 + 50 * 5_000_001)
+    with pytest.raises(InputError, match="5,000,001 triangles; the limit is 5,000,000"):
+        load_object(Path("dense.stl"), "dense")
+    os.truncate("dense.stl", 501_000_000)
+    with pytest.raises(InputError, match="the limit is 500 MB"):
+        load_object(Path("dense.stl"), "dense")
+    Path("dense.stl").unlink()
+
+
+def test_the_built_in_splits_share_no_object():
+    train, test = (
+        {s.name for s in ObjectSet(split).draw(120, np.random.default_rng(0))} for split in ("train", "test")
+    )
+    assert not train & test
+    assert {name.split("_")[0] for name in test} >= {
+        "box",
+        "can",
+        "ball",
+        "cup",
+        "bowl",
+        "bottle",
+        "tool",
+        "flat",
+        "blob",
+    }

@@ -1,0 +1,35 @@
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# A network with only loopback, and a process namespace that takes every Ray process with it when it ends.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+ISOLATED += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+
+
+def can_isolate():
+    return shutil.which("unshare") and subprocess.run([*ISOLATED, "true"], capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CI") and not (importlib.util.find_spec("ray") and can_isolate()),
+    reason="needs Ray, `ip`, and the right to make a network namespace",
+)
+def test_a_cluster_evaluates_like_pipes_and_training_survives_a_lost_node():
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    subprocess.run([*ISOLATED, sys.executable, "-m", "support.cluster"], env=environment, check=True, timeout=500)
+    results = json.loads(Path("cluster.json").read_text())
+    assert results["ray"] == results["pipes"] and results["ray"]["successes"] > 0
+    assert results["status"] == 0 and "Replacing it" in results["output"]
+
+
+def test_without_ray_the_flag_says_what_to_install(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    ran = cli("train --ray_address 127.0.0.1:6379")
+    assert ran.status == 2 and '".[ray]"' in ran.err

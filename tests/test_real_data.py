@@ -1,0 +1,68 @@
+"""Other people's files. They are skipped unless GRASPING_DATA names their folder; docs/benchmarks.md lists them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.contacts import find_contacts
+from support.attempts import stored
+
+from benchmarks.data import GRIPPERS
+
+
+@pytest.mark.parametrize(
+    ("name", "fingers", "stroke"),
+    [("robotiq", 2, 0.085), ("panda", 2, 0.08), ("wsg", 2, None), ("finray", 3, None), ("barrett", 3, None)],
+)
+def test_vendors_grippers_lift_a_cube_with_no_toml(cli, data, name, fingers, stroke):
+    result = cli("gripper check", data / GRIPPERS[name], "--json result.json").json
+    assert (result["fingers"], result["lifts_cube"]) == (fingers, True)
+    assert stroke is None or result["max_width"] == pytest.approx(stroke, abs=0.003)
+
+
+@pytest.mark.parametrize(("folder", "count"), [("ycb", 19), ("ycb_scans", 3)])
+def test_real_objects_are_usable(cli, data, folder, count):
+    result = cli("objects check", data / "objects" / folder, "--json result.json").json
+    assert (len(result["usable"]), result["rejected"]) == (count, [])
+
+
+def tote(data, *numbers):
+    words = ["predict --depth_scale 0.0001 --workspace 0.9745 0.1828 -0.183 --gripper parallel_80 --json result.json"]
+    for flag, name in (
+        ("depth", "input-{}.depth.png"),
+        ("intrinsics", "camera-{}.intrinsics.txt"),
+        ("pose", "camera-{}.pose.txt"),
+    ):
+        words += [f"--{flag}", *(data / "depth/arc_tote" / name.format(number) for number in numbers)]
+    return words
+
+
+def test_a_real_tote_gives_grasps_on_what_its_empty_picture_lacks(cli, data):
+    from grasp_envs.sensing.readers import read_image
+
+    folder = data / "depth/arc_tote"
+    full, empty = (read_image(folder / f"{name}-1.depth.png") * 1e-4 for name in ("input", "background"))
+    K, T = (np.loadtxt(folder / f"camera-1.{name}.txt") for name in ("intrinsics", "pose"))
+    v, u = np.nonzero((full > 0) & (empty - full > 0.015))
+    objects = (np.linalg.inv(K) @ [u, v, np.ones(len(u))] * full[v, u]).T @ T[:3, :3].T + T[:3, 3]
+    grasps = cli(*tote(data, 1), "--top_k 3").json["grasps"]
+    assert len(grasps) == 3
+    for grasp in grasps:
+        assert (np.linalg.norm(objects[:, :2] - grasp["position"][:2], axis=1) < 0.01).sum() > 20
+
+
+def test_the_totes_two_views_disagree(cli, data):
+    ran = cli(*tote(data, 0, 1))
+    assert ran.status == 2 and "disagree" in ran.err
+
+
+def test_adagrasps_own_successes_close_on_their_objects(cli, data):
+    assert cli("replay merge", data / "adagrasp_run", "--out new").status == 0
+    successes = [attempt for attempt in stored(Path("new")) if attempt.success]
+    assert len(successes) == 2
+    for attempt in successes:
+        position, yaw = attempt.position[None] - attempt.observation.center, np.array([attempt.yaw])
+        assert find_contacts(
+            Terrain(attempt.observation), attempt.opening, position[:, :2], position[:, 2], yaw
+        ).allowed
