@@ -81,7 +81,8 @@ def test_piles_selected_grippers_and_random_openings(cli):
 def test_the_page_shows_failures_first_and_replaces_nothing(cli):
     Path("out").mkdir()
     Path("out/index.html").write_text("mine")
-    assert cli(EVALUATE, "--policy random --n_test 2 --target_num 3 --save out").json["successes"] > 0
+    flags = "--gripper_types parallel_40 --policy geometric --n_test 1 --num_envs 1 --save out --json result.json"
+    assert 0 < cli("evaluate", flags).json["success_rate"] < 1
     assert Path("out/index.html").read_text() == "mine"
     page = Path("out/index_2.html").read_text()
     assert page.rindex('class="card"') < page.index('class="card success"') and "data:image/gif" in page

@@ -86,6 +86,14 @@ def test_sampling_is_balanced_and_favours_surprises():
     assert 0.61 < (ids < 150).mean() < 0.69
 
 
+@pytest.mark.parametrize(("numbers", "held"), [(range(160), 16), (range(8, 24), 8), (range(8), 0)])
+def test_held_out_scenes_are_never_sampled_and_never_all_there_is(numbers, held):
+    fill(Path("a"), numbers)
+    store = Store(Path("a"), hold_out=True)
+    assert len(store.held_out()) == held
+    assert set(store.sample(4000, np.random.default_rng(0))) == set(store.ids) - set(store.held_out())
+
+
 def test_disk_use_stays_bounded():
     store, sizes = Store(Path("a"), 500), []
     for start in range(0, 5000, 100):

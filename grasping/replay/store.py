@@ -22,7 +22,8 @@ SHARD_SIZE = 256
 """The most attempts in one shard."""
 _INDEX = "index.npz"
 _OPEN_FILES = 32
-_SUCCESS, _HELD_OUT, _LOST = 1, 2, 4
+_SUCCESS, _LOST, _FOLD_SHIFT = 1, 2, 4
+"""An attempt's flags. The upper four bits hold its episode's fold, 0 to 9."""
 _CANDIDATES = 4
 log = logging.getLogger("grasping")
 
@@ -41,7 +42,7 @@ class Store:
     """Attempts have ids that count up and stay valid while the store is open. Only `flush` changes the folder."""
 
     def __init__(self, path: Path, capacity: int | None = None, hold_out: bool = False) -> None:
-        """With `hold_out`, a tenth of the episodes is never sampled, and is listed by `held_out`."""
+        """With `hold_out`, one of ten folds of episodes is listed by `held_out`, and never sampled."""
         self.folder, self.damaged = Folder(path), list[str]()
         self._hold_out = hold_out
         self._entries: list[_Entry] = []
@@ -131,7 +132,7 @@ class Store:
         self._priorities[ids - self._starts[0]] = priorities
 
     def held_out(self) -> np.ndarray:
-        return self.ids[self._flags[self.ids - self._starts[0]] & _HELD_OUT > 0]
+        return self._held_out
 
     def read(self, ids: Sequence[int] | np.ndarray) -> dict[int, Attempt]:
         """By id. Those in a shard that proves damaged are left out, now and from now on."""
@@ -183,8 +184,12 @@ class Store:
         self._window = max(len(self._flags) - (self.capacity or len(self._flags)), 0)
         places = self._window + np.flatnonzero(self._flags[self._window :] & _LOST == 0)
         self.ids: np.ndarray = places + self._starts[0]
-        flags = self._flags[places] & (_SUCCESS | _HELD_OUT * self._hold_out)
-        self._groups = (self.ids[flags == _SUCCESS], self.ids[flags == 0])
+        flags = self._flags[places]
+        folds, succeeded = flags >> _FOLD_SHIFT, flags & _SUCCESS > 0
+        held = np.zeros(len(flags), bool)
+        if self._hold_out and len(flags) and np.ptp(folds):
+            held = folds == folds.min()
+        self._held_out, self._groups = self.ids[held], (self.ids[succeeded & ~held], self.ids[~succeeded & ~held])
 
     def _evict(self) -> None:
         count = bisect.bisect_right(self._starts, self._starts[0] + self._window) - 1
@@ -227,7 +232,7 @@ def saved_capacity(folder: Path) -> int | None:
 
 
 def _flags(successes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    return (successes * _SUCCESS + (episodes % 10 == 0) * _HELD_OUT).astype(np.uint8)
+    return successes.astype(np.uint8) * _SUCCESS | (episodes % 10).astype(np.uint8) << _FOLD_SHIFT
 
 
 def _scan(path: Path, size: int) -> tuple[_Entry, np.ndarray, np.ndarray]:

@@ -110,7 +110,7 @@ class Run:
                             self.history.append(row)
                 write_atomically(self._metrics, "".join(json.dumps(row) + "\n" for row in self.history).encode())
         with never_fatal("open the TensorBoard log"):
-            from tensorboardX import SummaryWriter
+            from tensorboardX import SummaryWriter  # It imports torch, which a refusal should not wait for.
 
             # Its file names have a resolution of one second.
             self._events = SummaryWriter(str(self.folder), purge_step=epoch + 1, filename_suffix=f".{os.getpid()}")
@@ -120,9 +120,13 @@ class Run:
         with never_fatal("write metrics.jsonl"), self._metrics.open("a") as file:
             file.write(json.dumps(row) + "\n")
         with never_fatal("write TensorBoard events"):
-            for key, tag in _TAGS.items():
-                if self._events and row.get(key) is not None:
-                    self._events.add_scalar(tag, row[key], row["epoch"])
+            if self._events:  # Not `add_scalar`, which would turn the tags' spaces into underscores.
+                from tensorboardX.proto.summary_pb2 import Summary
+
+                values = [
+                    {"tag": tag, "simple_value": row[key]} for key, tag in _TAGS.items() if row.get(key) is not None
+                ]
+                self._events.file_writer.add_summary(Summary(value=values), row["epoch"])
 
     def save_latest(self, checkpoint: bytes) -> None:
         """The one before stays, in case this one is damaged later."""
