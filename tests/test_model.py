@@ -115,6 +115,14 @@ def test_augmentation_mirrors_scene_and_gripper_together(observation, openings):
 def test_calibration_recovers_a_known_skew():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, 20_000)
-    assert Calibration.fit(logits, rng.random(len(logits)) < expit(0.5 * logits + 1)) == pytest.approx(
+    assert Calibration().refit(logits, rng.random(len(logits)) < expit(0.5 * logits + 1)) == pytest.approx(
         (0.5, 1), abs=0.05
     )
+
+
+def test_the_shipped_policys_gripper_encoder_is_alive(policy, observation, gripper):
+    """With the contact features held fixed, another gripper's picture must still move the scores."""
+    actions = allowed_actions(Terrain(observation), [gripper.opening(0.08)], YAWS)
+    other = Gripper.load("three_finger")
+    swapped = replace(actions, openings=[other.opening(other.max_width)])
+    assert np.abs(score_actions(policy._network, actions) - score_actions(policy._network, swapped)).mean() > 0.02

@@ -110,7 +110,10 @@ def test_ros_camera_info_is_read_and_checked_against_the_image(text):
         read_intrinsics(Path("camera.yaml"), (720, 1280))
 
 
-@pytest.mark.parametrize(("text", "cause"), [("", "empty"), ("1 2 3\n4 5\n", "differ in length"), ("a b\n", "line 1")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "empty"), ("1 2 3\n4 5\n", "differ in length"), ("a b\n", "line 1"), ("1,(2),3\n", "with its sign")],
+)
 def test_a_faulty_matrix_is_refused_by_name(cli, text, cause):
     Path("K.txt").write_text(text)
     ran = cli(PREDICT, "--depth mm.png")

@@ -170,7 +170,7 @@ def test_real_attempts_are_logged_and_can_be_learned_from(cli, gripper):
     info = cli("replay info robot --json result.json").json
     assert (len(ReplayBuffer.open("robot")), info["successes"], info["sources"]) == (4, 1, {"real": 4})
     np.testing.assert_array_equal(stored(Path("robot"))[-1].position, grasp.position)
-    ran = cli("train --learn_only --load_replay_buffer robot --load_checkpoint shipped --epoch 100000 --minutes 0.02")
+    ran = cli("train --learn_only --load_replay_buffer robot --load_checkpoint shipped --epoch 1 --iter_per_epoch 2")
     assert ran.status == 0, ran.err
 
     with pytest.raises(InputError, match="outside the workspace"):

@@ -16,14 +16,13 @@ class Calibration(NamedTuple):
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return expit(self.slope * np.asarray(logits, float) + self.offset)
 
-    @staticmethod
-    def fit(logits: np.ndarray, successes: np.ndarray) -> "Calibration":
-        """The logits must predate training on these attempts. With few of them the fit stays near no change."""
+    def refit(self, logits: np.ndarray, successes: np.ndarray) -> "Calibration":
+        """The logits must predate training on these attempts. With few of them the fit stays near this one."""
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            z, change = parameters[0] * logits + parameters[1], parameters - (1, 0)
+            z, change = parameters[0] * logits + parameters[1], parameters - self
             error = expit(z) - successes
             value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
             return value, np.array([error @ logits, error.sum()]) + 2 * change
 
-        return Calibration(*minimize(loss, (1.0, 0.0), jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())
+        return Calibration(*minimize(loss, self, jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())

@@ -18,10 +18,16 @@ _GRAZE_COST = 0.6
 
 
 def rank_actions(network: Network, actions: Actions) -> np.ndarray:
-    """The logits to act on. Of grasps that the network rates alike, the best is centred and has room to descend."""
-    travels = actions.fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
-    push = np.minimum(_PUSH_COST * np.ptp(travels, axis=1), _MOST_PUSH_COST)
-    return score_actions(network, actions) - push - _GRAZE_COST * actions.summary[:, TIGHT].clip(0)
+    """The logits to act on."""
+    return score_actions(network, actions) - caution(actions.fingers, actions.summary)
+
+
+def caution(fingers: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """A cost, so that of grasps that the network rates alike, the best is centred and has room to descend."""
+    travels = fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
+    return np.minimum(_PUSH_COST * np.ptp(travels, axis=-1), _MOST_PUSH_COST) + _GRAZE_COST * summary[..., TIGHT].clip(
+        0
+    )
 
 
 @torch.inference_mode()

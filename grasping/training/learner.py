@@ -14,6 +14,7 @@ from grasping.model.calibration import Calibration
 from grasping.model.checkpoint import Checkpoint
 from grasping.model.inputs import crop_batch
 from grasping.model.network import Network
+from grasping.model.scoring import caution
 from grasping.replay.store import Store
 from grasping.training.examples import Examples
 from grasping.training.settings import Settings
@@ -38,8 +39,8 @@ class Learner:
         self._trained = copy.deepcopy(self.network)
         self._optimizer = torch.optim.Adam(self._trained.parameters(), fused=True)
         # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
-        self._anchor = [weights.detach() * (start is not None) for weights in self.network.parameters()]
-        self.calibration = start.calibration if start else Calibration()
+        self._anchor = [weights.detach() * (start is not None) for weights in _decaying(self.network)]
+        self.calibration = self._first_calibration = start.calibration if start else Calibration()
         self._steps, self._recent = 0, np.zeros((0, 2))
         if start and start.training:
             self._trained.load_state_dict(start.training["weights"])
@@ -83,16 +84,17 @@ class Learner:
         self._optimizer.step()
         self._steps += 1
         with torch.no_grad():
-            trained, decay = list(self._trained.parameters()), min(_DECAY_ATTEMPTS / len(self._replay), _MOST_DECAY)
-            torch._foreach_lerp_(trained, self._anchor, self._settings.learning_rate * decay)
+            decay = min(_DECAY_ATTEMPTS / len(self._replay), _MOST_DECAY)
+            torch._foreach_lerp_(_decaying(self._trained), self._anchor, self._settings.learning_rate * decay)
             # The average spans the last eighth of the steps so far, and at most a thousand.
-            torch._foreach_lerp_(list(self.network.parameters()), trained, max(8 / (self._steps + 8), 0.001))
+            share = max(8 / (self._steps + 8), 0.001)
+            torch._foreach_lerp_(list(self.network.parameters()), list(self._trained.parameters()), share)
         return logits.detach().cpu().numpy()
 
     def calibrate(self, logits: np.ndarray, successes: np.ndarray) -> None:
         """Add attempts that were scored before they were trained on, and refit on the newer half."""
         self._recent = np.vstack([self._recent, np.column_stack([logits, successes])])[-_CALIBRATION_ATTEMPTS:]
-        self.calibration = Calibration.fit(*self._recent[len(self._recent) // 2 :].T)
+        self.calibration = self._first_calibration.refit(*self._recent[len(self._recent) // 2 :].T)
 
     @torch.inference_mode()
     def validate(self) -> float | None:
@@ -103,7 +105,9 @@ class Learner:
             return None
         batches = (crop_batch(examples[start : start + 128], self._device) for start in range(0, len(examples), 128))
         logits = np.concatenate([self.network(*batch).cpu().numpy() for batch in batches])
-        self.calibration = Calibration.fit(logits, labels)
+        self.calibration = self._first_calibration.refit(
+            logits - [caution(each.fingers, each.summary) for each in examples], labels
+        )
         return mean(cross_entropy(logits, labels))
 
     def checkpoint(self, epoch: int, progress: dict[str, Any]) -> Checkpoint:
@@ -116,6 +120,11 @@ class Learner:
             "progress": progress,
         }
         return Checkpoint(self.network, self.calibration, self._settings.grid, epoch, asdict(self._settings), training)
+
+
+def _decaying(network: Network) -> list[torch.Tensor]:
+    """Not the gripper encoder: its gradient is weak at first, and decay would switch it off for good."""
+    return [weights for name, weights in network.named_parameters() if not name.startswith("gripper_encoder")]
 
 
 def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

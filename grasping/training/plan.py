@@ -33,7 +33,8 @@ class Plan:
 
     @property
     def first_epoch(self) -> int:
-        return self.start.epoch if self.start and (self.continues or self.settings.load_replay_buffer) else 0
+        loads_both = self.settings.load_replay_buffer and self.settings.load_checkpoint != "shipped"
+        return self.start.epoch if self.start and (self.continues or loads_both) else 0
 
 
 def make_plan(settings: Settings, given: set[str]) -> Plan:

@@ -84,7 +84,7 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
         require(isinstance(table.get(key, ""), str), f"{key} must be text in quotes.")
     for key, high, units in (("force", 1000, "newtons"), ("max_width", 0.35, "metres")):
         value = table.get(key, high)
-        require(_is_number(value) and 0 < value <= high, f"{key} is {value!r}, not between 0 and {high} {units}.")
+        require(_is_number(value) and 0 < value <= high, f"{key} is {value!r}, not a number from 0 to {high} {units}.")
     require(isinstance(table.get("joints", {}), dict), "joints must be a table: [joints].")
     joints = {}
     for name, value in table.get("joints", {}).items():

@@ -58,7 +58,7 @@ def read_intrinsics(path: Path, image_shape: tuple[int, ...]) -> np.ndarray:
     if isinstance(content, dict):
         size = [content.get(f"image_{side}", content.get(side)) for side in ("height", "width")]
         require(
-            None in size or tuple(size) == tuple(side for side in image_shape if side > 4),
+            None in size or list(map(str, size)) == [str(side) for side in image_shape if side > 4],
             f"{path} holds intrinsics for a resolution of {size[1]} × {size[0]}, but the depth image has shape "
             f"{image_shape}. Use the calibration of the depth stream.",
         )
@@ -134,6 +134,10 @@ def _read_rows(path: Path, text: str) -> list[list[float]]:
         lines = [line.replace(",", ".") for line in lines]
     rows = []
     for number, line in enumerate(lines, 1):
+        require(
+            not re.search(r"\(\s*[\d.]+\s*\)", line),
+            f"{path}, line {number}: a lone number in brackets may mean a negative one. Write it with its sign.",
+        )
         try:
             row = [float(word) for word in re.split(r"""[\s,;|\[\]()"']+""", line) if word]
         except ValueError as error:
