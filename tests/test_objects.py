@@ -85,7 +85,7 @@ def mixed_folder():
     (folder / "ada").mkdir(parents=True)
     for name in ("a b.obj", "R&D.ply", "<img src=x>.glb", "ada/obj_com_vhacd.obj", "ada/textured.obj"):
         mesh.export(folder / name)
-    (folder / "кружка.stl").write_text(mesh.export(file_type="stl_ascii"))
+    (folder / "кружка.stl").write_text(mesh.export(file_type="stl_ascii").replace("\n", "\r"))
     (folder / "binary.STL").write_bytes(b"solid" + mesh.export(file_type="stl")[5:])
     (folder / ".DS_Store").write_bytes(b"\0\1")
     (folder / "empty.obj").touch()

@@ -53,6 +53,6 @@ def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str
 def _ticks(most: float) -> np.ndarray:
     """Round numbers from 0 to at least `most`."""
     most = most or 1.0
-    power = 10 ** np.floor(np.log10(most / 5))
-    step = next(factor * power for factor in (1, 2, 5, 10) if most / (factor * power) <= 5.0001)
+    power = 10 ** np.floor(np.log10(most / 6))
+    step = next(factor * power for factor in (1, 2, 5, 10) if most / (factor * power) <= 6)
     return np.arange(np.ceil(most / step - 1e-9) + 1) * step

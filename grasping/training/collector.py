@@ -85,6 +85,8 @@ class Collector:
             require(
                 choices, f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?"
             )
+        if self._settings.gui:
+            return
         # Drop the next scenes now, so that no decision has to wait for one.
         ending = sum(episode.step == episode.steps for episode in self._episodes)
         self._upcoming += [self._new_episode() for _ in range(ending + 1 - len(self._upcoming))]

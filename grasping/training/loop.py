@@ -61,19 +61,21 @@ class Trainer:
         cv2.setNumThreads(1)
         spare_cores = core_count() - (settings.workers if plan.stage and not settings.ray_address else 0)
         torch.set_num_threads(min(max(spare_cores, 1), 8))
-        self.learner = Learner(settings, self.replay, pick_device(settings.gpu), plan.start, plan.continues)
         self.progress = Progress(**plan.start.training["progress"]) if plan.start and plan.continues else Progress()
         # With other runs' attempts in the buffer, an equal seed must not bring their scenes round again.
         self.scene_rng, self.sample_rng = np.random.default_rng([settings.seed, self.epoch, stored]).spawn(2)
         for rng, state in zip((self.scene_rng, self.sample_rng), self.progress.random_states, strict=False):
             rng.bit_generator.state = state
+        # In this order, the workers drop their first scenes while torch sets up the optimizer.
+        self.collector = Collector(settings, plan.stage, pool, stop, self.scene_rng) if plan.stage and pool else None
+        self.learner = Learner(settings, self.replay, pick_device(settings.gpu), plan.start, plan.continues)
+
         self._zero = started - self.progress.seconds
         if plan.new_minutes or settings.minutes is None:
             self.progress.until_seconds = self.progress.seconds + 60 * (settings.minutes or math.inf)
         self._saved = self._flushed = self._epoch_seconds = 0.0
         self._first_epoch, self._snapshot_epoch = self.epoch, self.epoch
         self.run.rewind(self.epoch)
-        self.collector = Collector(settings, plan.stage, pool, stop, self.scene_rng) if plan.stage and pool else None
 
     def run_epochs(self, display: Display) -> None:
         self.save()

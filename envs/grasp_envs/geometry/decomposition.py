@@ -23,8 +23,9 @@ logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing m
 def parse(path: Path, data: bytes) -> trimesh.Trimesh:
     kind = path.suffix.lower()[1:]
     _check_triangles(path, _declared_triangles(kind, data))
-    if kind == "obj":  # Comments and names come in any encoding; the numbers are ASCII.
-        data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode()
+    if kind == "obj" or (kind == "stl" and b"endfacet" in data[:4096]):
+        # Comments and names come in any encoding; the numbers are ASCII.
+        data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode().replace(b"\r", b"\n")
     try:
         mesh = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True).to_mesh()
     except Exception as error:  # Each of trimesh's parsers fails in its own way.

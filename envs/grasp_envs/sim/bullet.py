@@ -74,7 +74,8 @@ class Bullet:
             self._client = pybullet.connect(pybullet.GUI if gui else pybullet.DIRECT)
         if gui:
             self.configureDebugVisualizer(self.COV_ENABLE_GUI, 0)
-            self.resetDebugVisualizerCamera(0.55, 35, -30, (0, 0, 0.08))
+            self.configureDebugVisualizer(self.COV_ENABLE_SHADOWS, 0)
+            self.resetDebugVisualizerCamera(0.4, 35, -30, (0, 0, 0.08))
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._api, name)
