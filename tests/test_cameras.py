@@ -157,7 +157,7 @@ def test_no_descent_hits_anything_observed(policy, boxes):
         policy.predict([DepthView(depth, K, POSE, obstacle_mask=mask)], Gripper.load(urdf), top_k=12)
         for mask in (None, label == 1)
     )
-    assert boxes[0].is_under(masked[0].position)
+    assert np.linalg.norm(masked[0].position[:2] - boxes[0].at) < 0.02
     for grasp in plain + masked:
         with placed(urdf, grasp) as hand:  # Boxes stand upright, so the end of the descent is its closest point.
             assert all(min(hand.distances(box.size, box.centre).values()) > -0.0005 for box in boxes)
