@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import tyro
+
 from grasp_envs.errors import InputError
 from grasp_envs.workers.pool import core_count
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from grasp_envs.sim.jobs import Job
-from grasp_envs.sim.scene import draw_scene
 
 from benchmarks.data import TWO_FINGER, gripper_files, ycb
 from benchmarks.jobs import next_job
 from benchmarks.quality import Rows
+from grasp_envs.sim.jobs import Job
+from grasp_envs.sim.scene import draw_scene
 from grasping import Policy
 from grasping.flags import WorldFlags
 from grasping.stage import Stage

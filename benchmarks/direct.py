@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import torch
-from grasp_envs.planning.actions import STRIDE, Actions
 from torch import Tensor
 
+from grasp_envs.planning.actions import STRIDE, Actions
 from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.model.network import CROP, ActionFeatures, Network
 

@@ -1,10 +1,10 @@
 """Scenes with the shipped policy's grasps, chosen as training chooses them."""
 
 import numpy as np
+
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.jobs import Job, Result
-
 from grasping import Gripper, Policy
 from grasping.model.scoring import rank_actions
 from grasping.selection import Scored, epsilon_greedy

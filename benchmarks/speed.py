@@ -7,6 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.commands import train
+from benchmarks.direct import CPU, cross_map, direct_scores, lattice_radius
+from benchmarks.jobs import next_job
+from benchmarks.quality import Rows
 from grasp_envs.geometry.raycast import cast
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
@@ -14,12 +20,6 @@ from grasp_envs.sensing.observation import SIZE
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.workers.pool import Pool
-from torch.utils.flop_counter import FlopCounterMode
-
-from benchmarks.commands import train
-from benchmarks.direct import CPU, cross_map, direct_scores, lattice_radius
-from benchmarks.jobs import next_job
-from benchmarks.quality import Rows
 from grasping import DepthView, Gripper, Policy
 from grasping.flags import WorldFlags
 from grasping.model.inputs import crop_batch

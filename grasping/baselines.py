@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening

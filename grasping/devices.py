@@ -1,6 +1,7 @@
 """Where torch runs."""
 
 import torch
+
 from grasp_envs.errors import require
 
 

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 import torch
+
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.opening import NOTHING, Opening
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import CELL, Kind, Observation
-
 from grasping.model.inputs import Example, crop_batch, scene_image
 from grasping.model.network import Network
 

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+from scipy.special import logit
+
 from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
@@ -14,8 +16,6 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Kind, Observation, Workspace
 from grasp_envs.sensing.views import DepthView
-from scipy.special import logit
-
 from grasping.model.calibration import Calibration
 from grasping.model.checkpoint import Checkpoint
 from grasping.model.network import Network

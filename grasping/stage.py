@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
+
 from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import GripperSet, Split
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import FolderReport, load_folder
 from grasp_envs.sim.scene import Noise, Scene, draw_scene
 from grasp_envs.workers.pool import Pool
-from rich.console import Console
-from rich.progress import track
-
 from grasping.flags import WorldFlags
 
 log = logging.getLogger("grasping")

@@ -8,11 +8,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import HIT, THICKNESS, TRAVEL_SCALE, find_contacts
 from support.attempts import stored
 from support.processes import contents
 from support.scenes import BOX
+
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.contacts import HIT, THICKNESS, TRAVEL_SCALE, find_contacts
 
 FOLDER = Path("old/replay_buffer")
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
+from support.hands import jaws, placed, save
+from support.scenes import BOX, POSE, Box, K, assert_across, camera, pixel_of, render, view
+
 from grasp_envs.geometry import convex, raycast
 from grasp_envs.geometry.transforms import pose
 from grasp_envs.sensing.cameras import corrupt
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Kind
-from support.hands import jaws, placed, save
-from support.scenes import BOX, POSE, Box, K, assert_across, camera, pixel_of, render, view
-
 from grasping import DepthView, Gripper, InputError, Workspace
 
 DEPTH = render()[0]

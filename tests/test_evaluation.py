@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.workers.pool import Pool
-
 from grasping import DepthView
 from grasping.evaluation.choosers import learned
 from grasping.evaluation.episodes import Protocol, plan_episode, play

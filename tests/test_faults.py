@@ -14,6 +14,9 @@ import psutil
 import pytest
 import torch
 import trimesh
+from support.attempts import stored
+from support.processes import SMALL, Trainer, contents, metrics
+
 from grasp_envs.grippers.catalog import GripperSet
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
@@ -21,9 +24,6 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.jobs import Job
 from grasp_envs.sim.scene import draw_scene
 from grasp_envs.workers.pool import Pool
-from support.attempts import stored
-from support.processes import SMALL, Trainer, contents, metrics
-
 from grasping.replay.datasets import describe
 
 REPLAY = Path("exp/run/replay_buffer")

@@ -1,10 +1,10 @@
 import gymnasium
 import numpy as np
 import pytest
-from grasp_envs.gym import DiscreteGrasps
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import FrameStackObservation
 
+from grasp_envs.gym import DiscreteGrasps
 from grasping import InputError
 
 NAME, SMALL = "grasp_envs/Grasp-v0", {"gripper_types": "parallel_80", "target_num": 2, "num_cam": 1}

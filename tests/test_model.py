@@ -3,16 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit
+from support.scenes import BOX, Box, view
+
+from benchmarks.direct import CPU, direct_scores
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts, mirror
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Observation
-from scipy.special import expit
-from support.scenes import BOX, Box, view
-
-from benchmarks.direct import CPU, direct_scores
 from grasping import Gripper, Workspace
 from grasping.model.calibration import Calibration
 from grasping.model.inputs import Example, crop_batch, scene_image

@@ -7,6 +7,9 @@ import pybullet_data
 import pytest
 import trimesh
 import vhacdx
+from scipy.spatial.transform import Rotation
+from support.hands import link, save
+
 from grasp_envs.geometry.convex import all_vertices, ellipsoid
 from grasp_envs.geometry.transforms import apply, from_quaternion, pose
 from grasp_envs.objects.catalog import ObjectSet
@@ -15,9 +18,6 @@ from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene, draw_scene
 from grasp_envs.sim.world import World
-from scipy.spatial.transform import Rotation
-from support.hands import link, save
-
 from grasping import InputError
 
 SIZE = np.array([0.06, 0.04, 0.03])

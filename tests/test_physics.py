@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+
 from grasp_envs.geometry.convex import box
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.cube import cube_job
@@ -11,7 +12,6 @@ from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene
 from grasp_envs.sim.trial import Attempt
 from grasp_envs.sim.world import World
-
 from grasping import Gripper
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from grasp_envs.sensing.readers import read_intrinsics, read_pose
 from PIL import Image
 from support.scenes import POSE, K, assert_across, render
 
+from grasp_envs.sensing.readers import read_intrinsics, read_pose
 from grasping import InputError
 
 DEPTH, LABEL = render()

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import find_contacts
 from support.attempts import stored
 
 from benchmarks.data import GRIPPERS
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.contacts import find_contacts
 
 
 @pytest.mark.parametrize(

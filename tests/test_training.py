@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from grasp_envs.planning.actions import allowed_actions
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.fusion import fuse
-from grasp_envs.workers import pipes
 from support.attempts import stored
 from support.processes import SMALL, Trainer, contents, metrics
 from support.scenes import view
 
+from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sensing.fusion import fuse
+from grasp_envs.workers import pipes
 from grasping import Workspace
 from grasping.replay.store import Store
 from grasping.selection import Scored, epsilon_greedy

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from tyro.conf import Positional
+
 from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.description import DEFAULT_FORCE, axis_text
@@ -14,8 +16,6 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.drawing import film
 from grasp_envs.sim.jobs import run_job
-from tyro.conf import Positional
-
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.reports import pictures

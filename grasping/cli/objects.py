@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from grasp_envs.errors import require
-from grasp_envs.geometry.convex import all_vertices
 from tyro.conf import Positional
 
+from grasp_envs.errors import require
+from grasp_envs.geometry.convex import all_vertices
 from grasping.cli.outputs import check_output, print_table, write_json
 from grasping.cli.parsing import parse
 from grasping.flags import Units

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from grasp_envs.errors import require
-from grasp_envs.files import write_atomically
 from PIL import Image, PngImagePlugin
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
+
+from grasp_envs.errors import require
+from grasp_envs.files import write_atomically
 
 _JSON_MARK = b'{\n  "written_by": "grasping"'
 _PNG_MARK = b"tEXtSoftware\0grasping"

@@ -12,7 +12,6 @@ from grasp_envs.sensing import readers
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import SIZE, Workspace
 from grasp_envs.sensing.views import MAX_VIEWS, DepthView
-
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.observing import as_grippers

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grasp_envs.errors import require
 from tyro.conf import Positional
 
+from grasp_envs.errors import require
 from grasping.cli.outputs import check_folder, check_output, write_json
 from grasping.cli.parsing import parse
 from grasping.replay import datasets

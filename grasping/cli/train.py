@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 
 from grasp_envs.workers.link import WorkerError
-
 from grasping.cli.parsing import flags_given, parse
 from grasping.training.launch import launch, resume_command
 from grasping.training.plan import make_plan

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import Observation
-
 from grasping.baselines import GEOMETRIC_GOOD_ENOUGH, geometric_score, random_grasp
 from grasping.selection import best_distinct, search
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.grid import ActionGrid
@@ -14,7 +15,6 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.sim.scene import Noise, Poses, Scene, episode_generators
 from grasp_envs.sim.trial import Trial
 from grasp_envs.workers.pool import Pool
-
 from grasping.evaluation.choosers import Chooser
 from grasping.stage import Stage
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 import cv2
+
 from grasp_envs.grasp import Outcome
 from grasp_envs.planning.grid import ActionGrid
-
 from grasping.display import Display
 from grasping.evaluation import choosers
 from grasping.evaluation.episodes import Episode, Protocol, Step, plan_episode, play

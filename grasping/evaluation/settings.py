@@ -6,7 +6,6 @@ from typing import Literal
 
 from grasp_envs.errors import require
 from grasp_envs.workers.pool import core_count
-
 from grasping.flags import WorldFlags
 
 

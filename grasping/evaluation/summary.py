@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from grasp_envs.grasp import Outcome
 
+from grasp_envs.grasp import Outcome
 from grasping.evaluation.episodes import Episode
 
 _Z = 1.959964

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
-
 from grasping.model.calibration import Calibration
 from grasping.model.network import ARCHITECTURE, Network
 

@@ -7,13 +7,13 @@ from functools import lru_cache
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
+
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.actions import STRIDE
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import FINGER_FEATURES, find_contacts, mirror
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
-from torch import Tensor
-
 from grasping.model.network import CROP, KERNEL, ActionFeatures
 
 PIXEL = 2 * CELL

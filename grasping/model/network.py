@@ -7,9 +7,10 @@ over the whole scene gives there.
 from typing import Literal, NamedTuple
 
 import torch
-from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
+
+from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
 
 ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
 ARCHITECTURE = "cross-convolution-1"

@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
+
 from grasp_envs.planning.actions import Actions, lattice_points
 from grasp_envs.planning.contacts import FREE_TRAVEL, TIGHT, TRAVEL_SCALE
-
 from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
 

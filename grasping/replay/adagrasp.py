@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.geometry.transforms import wrap_angle
@@ -16,7 +17,6 @@ from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING, PATH_KNOTS, Opening, grid_coordinates, quantize
 from grasp_envs.planning.clearance import Terrain, grown
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
-
 from grasping.replay.records import Attempt, episode_of
 
 _SCALARS = "scalar_data.pkl"

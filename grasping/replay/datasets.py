@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from grasp_envs.errors import require
 
+from grasp_envs.errors import require
 from grasping.replay import adagrasp
 from grasping.replay.folder import Folder, shard_hash
 from grasping.replay.records import Attempt, content_hash

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grasp_envs.files import write_atomically
-
 from grasping.replay.records import Attempt, content_hash
 from grasping.replay.shards import encode
 

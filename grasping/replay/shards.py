@@ -9,11 +9,11 @@ from typing import Any
 
 import h5py
 import numpy as np
+
 from grasp_envs.errors import InputError
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Observation
-
 from grasping.replay.records import Attempt
 
 FORMAT, FORMAT_VERSION = "grasping replay shard", 1

@@ -12,8 +12,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
-from grasp_envs.files import write_atomically
 
+from grasp_envs.files import write_atomically
 from grasping.replay.folder import Folder
 from grasping.replay.records import Attempt
 from grasping.replay.shards import DamagedShard, Shard

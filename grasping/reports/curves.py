@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from grasp_envs.files import write_atomically
 
+from grasp_envs.files import write_atomically
 from grasping.reports.html import render
 
 _WIDTH, _HEIGHT = 420, 200

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from grasp_envs.sim.drawing import film
-
 from grasping.evaluation.episodes import Episode, Step
 from grasping.reports import pictures
 from grasping.reports.html import render

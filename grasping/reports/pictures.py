@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+
 from grasp_envs.geometry.transforms import Z, pose, rotation_about
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper

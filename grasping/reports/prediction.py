@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.observation import Observation
-
 from grasping.explain import explain
 from grasping.policy import Policy
 from grasping.reports import pictures

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from grasp_envs.files import write_atomically
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.drawing import Camera, scene_picture
 from grasp_envs.workers.pool import Pool
-
 from grasping.evaluation.choosers import learned
 from grasping.evaluation.episodes import Episode, Protocol, plan_episode, play
 from grasping.model.scoring import rank_actions

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
 from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
@@ -17,7 +18,6 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.sim.scene import Scene
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
-
 from grasping.baselines import random_grasp
 from grasping.replay.records import Attempt
 from grasping.selection import Scored, epsilon_greedy

@@ -3,9 +3,9 @@
 from collections import OrderedDict
 
 import numpy as np
+
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import Observation
-
 from grasping.model.inputs import Example, scene_image
 from grasping.replay.store import Store
 

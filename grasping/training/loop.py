@@ -10,9 +10,9 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+
 from grasp_envs.errors import require
 from grasp_envs.workers.pool import Pool, core_count
-
 from grasping.baselines import geometric_score
 from grasping.devices import pick_device
 from grasping.display import Display, epoch_line

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from grasp_envs.errors import require
-
 from grasping.replay.datasets import check_source
 from grasping.replay.folder import Folder
 from grasping.runs import checkpoint_files, find_replay, read_checkpoint, run_folder, saved_checkpoints

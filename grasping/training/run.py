@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+
 from grasp_envs.errors import InputError
 from grasp_envs.files import read_text, remove_partial_files, write_atomically
-
 from grasping.training.settings import Settings
 
 KEPT_SNAPSHOTS = 5

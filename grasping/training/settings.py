@@ -8,7 +8,6 @@ from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import Noise
 from grasp_envs.workers.pool import core_count
-
 from grasping.flags import WorldFlags
 
 DEFAULT_MINUTES = 10.0

@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
+
 from grasp_envs.grasp import Outcome
 from grasp_envs.sensing.observation import Observation
-
 from grasping import Gripper
 from grasping.replay.records import Attempt
 from grasping.replay.store import Store

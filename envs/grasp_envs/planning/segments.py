@@ -33,11 +33,9 @@ class Segments(NamedTuple):
 
         rows, columns = np.tile(np.nonzero(solid), 2)
         members, volumes = labels[:, solid].ravel(), observation.height[rows, columns] * (HEIGHT_UNIT * CELL**2)
-        volume, x, y, square = (
-            np.bincount(members, volumes * factor, labels.max() + 1)
-            for factor in (1, columns, rows, columns**2 + rows**2)
-        )
-        x, y, square = (total / np.maximum(volume, 1e-12) for total in (x, y, square))
+        factors = (1, columns, rows, columns**2 + rows**2)
+        volume, *totals = (np.bincount(members, volumes * factor, labels.max() + 1) for factor in factors)
+        x, y, square = (total / np.maximum(volume, 1e-12) for total in totals)
         radius = np.sqrt(np.maximum(square - x**2 - y**2, 0)) * CELL
         return Segments(labels, np.column_stack([x, y, radius, np.cbrt(volume)]))
 
