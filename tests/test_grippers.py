@@ -12,6 +12,7 @@ from support.hands import FINGER, claw, jaws, joint, link, placed, save
 
 from grasp_envs.files import ASSETS
 from grasp_envs.grippers.catalog import GripperSet, built_in_names
+from grasp_envs.grippers.generator import Design, to_urdf
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.jobs import run_job
 from grasping import Gripper, InputError
@@ -120,6 +121,16 @@ def test_a_linkage_keeps_its_pads_upright_while_squeezing(bullet):
     for frame in trial.frames:
         assert max(abs(frame.joints[f"finger_{i}_pad_joint"] + frame.joints["finger_0_joint"]) for i in (0, 1)) < 0.02
     assert trial.outcome == "success"
+
+
+def test_a_curling_finger_bends_at_both_joints_and_lifts_a_cube(bullet):
+    design = Design("curling", 2, 0.1, 0.11, 0.02, 0.01, (0.1, 0.05, 0.05), bend=0.6, curl=0.5)
+    Path("curling.urdf").write_text(to_urdf("curling", design))
+    gripper = Gripper.load("curling.urdf")
+    assert gripper.max_width == pytest.approx(0.1, abs=0.005)
+    closed = gripper.joints_at(1.0)
+    assert closed["finger_1_pad_joint"] == pytest.approx(0.5 * closed["finger_0_joint"])
+    assert outcome(bullet, gripper) == "success"
 
 
 def test_a_mimic_cycle_is_an_error_naming_the_joints():

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
-Drive = Literal["sliding", "revolute", "linkage"]
-_DRIVES: tuple[Drive, ...] = ("sliding", "revolute", "linkage")
+Drive = Literal["sliding", "revolute", "linkage", "curling"]
+_DRIVES: tuple[Drive, ...] = ("sliding", "revolute", "linkage", "curling")
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,14 @@ class Design:
     """Fingers stand in two facing rows, this far apart within a row. With None they stand in a circle."""
     hinge: float = 0.5
     """Distance of a hinge from the centre, as a share of half the stroke."""
+    bend: float = 0.5
+    """Of a curling finger's outer link while its inner one is upright [rad]."""
+    curl: float = 0.4
+    """How much further that link bends for each radian that the inner one turns."""
 
 
 def random_design(rng: np.random.Generator, fingers: int) -> Design:
-    drive = _DRIVES[rng.choice(3, p=[0.45, 0.2, 0.35] if fingers == 2 else [0.25, 0.55, 0.2])]
+    drive = _DRIVES[rng.choice(4, p=[0.45, 0.15, 0.35, 0.05] if fingers == 2 else [0.15, 0.4, 0.15, 0.3])]
     stroke = rng.uniform(0.07, 0.14) if fingers == 2 else rng.uniform(0.08, 0.16)
     pad_width = rng.uniform(0.012, 0.03) if fingers == 2 else rng.uniform(0.01, 0.024)
     in_rows = fingers > 2 and rng.random() < 0.5
@@ -60,6 +64,8 @@ def random_design(rng: np.random.Generator, fingers: int) -> Design:
         knuckle=rng.choice([0.0, rng.uniform(0.003, 0.014)]),
         row_gap=row_gap if in_rows else None,
         hinge=rng.uniform(0.5, 0.9),
+        bend=rng.uniform(0.2, 0.75),
+        curl=rng.uniform(0.2, 0.7),
     )
 
 
@@ -94,26 +100,37 @@ def _finger(robot: Element, design: Design, number: int, angle: float, sideways:
     def attach(child: str, kind: str, radius: float, axis: Sequence[float], limits: tuple[float, float]) -> None:
         x = radius * math.cos(angle) - sideways * math.sin(angle)
         y = radius * math.sin(angle) + sideways * math.cos(angle)
-        _joint(robot, f"{name}_joint", kind, "palm", child, (x, y, 0), angle, axis, limits, leader, 1)
+        _joint(robot, f"{name}_joint", kind, "palm", child, (x, y, 0, 0, 0, angle), axis, limits, leader, 1)
 
     if design.drive == "sliding":
         _pad(_link(robot, name, 0.05), design, length)
         attach(name, "prismatic", half, (-1, 0, 0), (0, half))
         return
     hinge = half * design.hinge
-    arm = length if design.drive == "revolute" else max(0.6 * length, 1.25 * hinge)
-    limits = (-math.asin((half - hinge) / arm), math.asin(min(hinge / arm, 0.95)))
     if design.drive == "revolute":
         _pad(_link(robot, name, 0.05), design, length)
-        attach(name, "revolute", hinge, (0, -1, 0), limits)
+        attach(name, "revolute", hinge, (0, -1, 0), _swing(half, hinge, length))
         return
-    # A parallelogram: the pad turns back by the angle that its arm turns, and so stays upright.
+    arm = max(0.6 * length, 1.25 * hinge)
+    tip = max(length - arm, 0.03)
+    if design.drive == "linkage":  # A parallelogram: the pad turns back as far as its arm turns, and stays upright.
+        bend, curl, limits = 0.0, -1.0, _swing(half, hinge, arm)
+    else:
+        bend, curl, angles = design.bend, design.curl, np.linspace(-1, 0.8, 200)
+        inward = arm * np.sin(angles) + tip * np.sin(bend + (1 + curl) * angles) - hinge
+        limits = (float(np.interp(-half, inward, angles)), float(np.interp(0, inward, angles)))
     bar = (design.thickness + design.knuckle, design.pad_width, arm)
     _shape(_link(robot, f"{name}_arm", 0.05), "box", (bar[0] / 2, 0, arm / 2), size=bar)
-    _pad(_link(robot, name, 0.03), design, max(length - arm, 0.03))
+    _pad(_link(robot, name, 0.03), design, tip)
     attach(f"{name}_arm", "revolute", hinge, (0, -1, 0), limits)
-    back, follows = (-limits[1], -limits[0]), leader or f"{name}_joint"
-    _joint(robot, f"{name}_pad_joint", "revolute", f"{name}_arm", name, (0, 0, arm), 0, (0, -1, 0), back, follows, -1)
+    low, high = sorted(curl * limit for limit in limits)
+    origin, follows = (0, 0, arm, 0, -bend, 0), leader or f"{name}_joint"
+    _joint(robot, f"{name}_pad_joint", "revolute", f"{name}_arm", name, origin, (0, -1, 0), (low, high), follows, curl)
+
+
+def _swing(half_stroke: float, hinge: float, arm: float) -> tuple[float, float]:
+    """The angles at which an arm's end is half the stroke from the centre, and at the centre."""
+    return -math.asin((half_stroke - hinge) / arm), math.asin(min(hinge / arm, 0.95))
 
 
 def _pad(link: Element, design: Design, length: float) -> None:
@@ -152,18 +169,17 @@ def _joint(
     kind: str,
     parent: str,
     child: str,
-    place: Sequence[float],
-    yaw: float,
+    origin: Sequence[float],
     axis: Sequence[float],
     limits: tuple[float, float],
     leader: str | None,
-    multiplier: int,
+    multiplier: float,
 ) -> None:
     joint = SubElement(robot, "joint", name=name, type=kind)
     SubElement(joint, "parent", link=parent)
     SubElement(joint, "child", link=child)
-    SubElement(joint, "origin", xyz=_text(place), rpy=_text((0, 0, yaw)))
+    SubElement(joint, "origin", xyz=_text(origin[:3]), rpy=_text(origin[3:]))
     SubElement(joint, "axis", xyz=_text(axis))
     SubElement(joint, "limit", lower=_text(limits[:1]), upper=_text(limits[1:]), effort="20", velocity="2")
     if leader:
-        SubElement(joint, "mimic", joint=leader, multiplier=str(multiplier))
+        SubElement(joint, "mimic", joint=leader, multiplier=_text([multiplier]))
