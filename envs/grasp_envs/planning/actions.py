@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from grasp_envs.grasp import Grasp
@@ -71,12 +73,15 @@ def allowed_actions(terrain: Terrain, openings: Sequence[Opening], yaws: np.ndar
     rotation, index = (array[near_target[row, column] > 0] for array in (rotation, index))
     xy, yaw = points[rotation, index], yaws[rotation]
 
-    parts = []
-    for number, opening in enumerate(openings):
-        z = terrain.heights(opening, xy, yaw)
-        kept, fingers, summary = find_contacts(terrain, opening, xy, z, yaw)
+    def at_opening(number: int) -> tuple[np.ndarray, ...]:
+        z = terrain.heights(openings[number], xy, yaw)
+        kept, fingers, summary = find_contacts(terrain, openings[number], xy, z, yaw)
         position = np.column_stack([xy[kept], z[kept]])
-        parts.append((np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary))
+        return np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary
+
+    # One setting bounds all work on height maps. Training and evaluation lower it, to leave the cores to workers.
+    with ThreadPoolExecutor(max(cv2.getNumThreads(), 1)) as threads:
+        parts = list(threads.map(at_opening, range(len(openings))))
     return Actions(observation, openings, yaws, shift, *(np.concatenate(part) for part in zip(*parts, strict=True)))
 
 
