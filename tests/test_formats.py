@@ -12,6 +12,9 @@ from support.attempts import stored
 from support.scenes import view
 
 from grasping import Gripper, Policy
+from grasping.model.inputs import crop_batch
+from grasping.replay.store import Store
+from grasping.training.examples import Examples
 
 STORED = Path(__file__).parent / "stored" / "version_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -26,11 +29,16 @@ def test_the_replay_buffer_opens_whole(cli):
     assert attempts == EXPECTED["attempts"]
 
 
-def test_the_checkpoint_scores_as_it_did_with_the_gripper_description():
+def test_the_checkpoint_scores_the_attempts_as_it_did():
+    policy, replay = Policy.load(STORED / "checkpoint.pth"), Store(STORED / "replay_buffer")
+    logits = policy._network(*crop_batch(Examples(replay).get(replay.ids)[1], torch.device("cpu"))).detach()
+    assert policy._calibration.probability(logits.numpy()) == pytest.approx(EXPECTED["scores"], abs=1e-3)
+
+
+def test_the_gripper_description_opens_and_grasps():
     gripper = Gripper.load(STORED / "gripper.toml")
     assert (gripper.name, gripper.force, gripper.max_width) == ("old hand", 30, pytest.approx(0.06, abs=1e-4))
-    (grasp,) = Policy.load(STORED / "checkpoint.pth").predict([view()], gripper)
-    assert grasp.score == pytest.approx(EXPECTED["score"], abs=1e-3)
+    assert len(Policy.load(STORED / "checkpoint.pth").predict([view()], gripper)) == 1
 
 
 def test_training_goes_on_from_both(cli):

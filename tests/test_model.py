@@ -10,14 +10,15 @@ from benchmarks.direct import CPU, direct_scores
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import find_contacts, mirror
+from grasp_envs.planning.contacts import FREE_TRAVEL, TRAVEL_SCALE, find_contacts, mirror
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Observation
 from grasping import Gripper, Workspace
 from grasping.model.calibration import Calibration
 from grasping.model.inputs import Example, crop_batch, scene_image
 from grasping.model.network import Network
-from grasping.model.scoring import score_actions
+from grasping.model.scoring import caution, score_actions
 
 YAWS = np.arange(8) * np.pi / 4
 
@@ -126,3 +127,12 @@ def test_the_shipped_policys_gripper_encoder_is_alive(policy, observation, gripp
     other = Gripper.load("three_finger")
     swapped = replace(actions, openings=[other.opening(other.max_width)])
     assert np.abs(score_actions(policy._network, actions) - score_actions(policy._network, swapped)).mean() > 0.02
+
+
+def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_object():
+    openings = ActionGrid().openings(Gripper.load("parallel_80"))
+    actions = allowed_actions(Terrain(fuse([view()], Workspace())), openings, ActionGrid().yaws(openings))
+    travels = actions.fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
+    costs = caution(actions.fingers, actions.summary)
+    assert travels[costs.argmin()].min() >= 0.011 and np.ptp(travels[costs.argmin()]) < 0.003
+    assert costs[travels.min(axis=1) < 0.005].min() > costs.min() + 0.4

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from grasp_envs.planning.actions import Actions, lattice_points
-from grasp_envs.planning.contacts import FREE_TRAVEL, TIGHT, TRAVEL_SCALE
+from grasp_envs.planning.contacts import CROWDED, FREE_TRAVEL, TIGHT, TRAVEL_SCALE
 from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
 
@@ -13,8 +13,10 @@ _CELLS_AT_ONCE = {"cpu": 8_000, "cuda": 400_000}
 _ACTIONS_AT_ONCE = {"cpu": 1024, "cuda": 200_000}
 _PUSH_COST, _MOST_PUSH_COST = 20.0, 0.8
 """In logits: per metre that one finger travels further than another, and at most."""
-_GRAZE_COST = 0.6
-"""In logits, for a gripper that would have to stop higher if everything were 2 mm wider."""
+_SNUG_COST, _SNUG = 0.8, 0.012
+"""In logits, for a finger that comes down right beside its object; and the gap at which that has faded to 0 [m]."""
+_TIGHT_COST, _CROWDED_COST = 1.0, 0.3
+"""In logits, for a gripper that would have to stop higher if everything were 2 mm wider, and 6 mm."""
 
 
 def rank_actions(network: Network, actions: Actions) -> np.ndarray:
@@ -25,8 +27,11 @@ def rank_actions(network: Network, actions: Actions) -> np.ndarray:
 def caution(fingers: np.ndarray, summary: np.ndarray) -> np.ndarray:
     """A cost, so that of grasps that the network rates alike, the best is centred and has room to descend."""
     travels = fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
-    return np.minimum(_PUSH_COST * np.ptp(travels, axis=-1), _MOST_PUSH_COST) + _GRAZE_COST * summary[..., TIGHT].clip(
-        0
+    return (
+        np.minimum(_PUSH_COST * np.ptp(travels, axis=-1), _MOST_PUSH_COST)
+        + _SNUG_COST * (1 - travels.min(axis=-1) / _SNUG).clip(0)
+        + _TIGHT_COST * summary[..., TIGHT].clip(0)
+        + _CROWDED_COST * summary[..., CROWDED].clip(0)
     )
 
 
