@@ -13,12 +13,13 @@ from grasp_envs.workers.pool import core_count
 Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations"]
 
 
-def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000) -> None:
+def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None) -> None:
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
         parts: What to measure. All but speed, replay and ablations need GRASPING_DATA.
-        attempts: For each success rate.
+        attempts: For each success rate, at least.
+        runs: Keep the training runs in this folder, and use those that it already holds.
     """
     # They import torch, which the workers spawned from this module must not.
     from benchmarks.calibration import calibration
@@ -30,9 +31,11 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000) -> None:
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)
-    for part in parts:
-        with tempfile.TemporaryDirectory(prefix="grasping-benchmark-") as folder:
-            for name, value in measures[part](Path(folder), attempts):
+    with tempfile.TemporaryDirectory(prefix="grasping-benchmark-") as temporary:
+        folder = runs or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in parts:
+            for name, value in measures[part](folder, attempts):
                 results.setdefault(part, {})[name] = value
                 path.write_text(json.dumps(results, indent=2))
                 print(f"{part}: {name}: {json.dumps(value)[:200]}", flush=True)

@@ -20,15 +20,19 @@ def _check(process: psutil.Popen) -> None:
 
 
 def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
-    """The run's metrics, and the most memory that its processes held together."""
-    process, peak = _start(folder, ("train", "--exp", name, *flags)), 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            process.wait(5)
-    _check(process)
-    lines = (folder / "exp" / name / "metrics.jsonl").read_text().splitlines()
-    return {"peak_rss_bytes": peak, "epochs": [json.loads(line) for line in lines]}
+    """The run's metrics, and the most memory that its processes held together. A finished run is not repeated."""
+    record = folder / f"{name}.json"
+    if not record.exists():
+        process, peak = _start(folder, ("train", "--exp", name, *flags)), 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+                process.wait(5)
+        _check(process)
+        lines = (folder / "exp" / name / "metrics.jsonl").read_text().splitlines()
+        record.write_text(json.dumps({"peak_rss_bytes": peak, "epochs": [json.loads(line) for line in lines]}))
+    return json.loads(record.read_text())
 
 
 def evaluate(folder: Path, *flags: object) -> dict[str, Any]:

@@ -9,10 +9,12 @@ from benchmarks.commands import evaluate, train
 from benchmarks.data import TWO_FINGER, gripper_files, ycb
 
 Rows = Iterator[tuple[str, Any]]
+_FIRST_RUN = "10_minutes_seed_0"
 
 
 def _scenes(attempts: int, per_scene: int = 5) -> list[object]:
-    return ["--n_test", math.ceil(attempts / per_scene)]
+    """A few more than would do, since a scene ends early when its last targets are pushed out."""
+    return ["--n_test", math.ceil(1.02 * attempts / per_scene)]
 
 
 def _real(*grippers: str) -> list[object]:
@@ -22,7 +24,6 @@ def _real(*grippers: str) -> list[object]:
 def shipped(folder: Path, attempts: int) -> Rows:
     protocols = {
         "five objects": [*_real(), *_scenes(attempts)],
-        "five objects, sensor noise": [*_real(), *_scenes(attempts), "--noise", "sensor"],
         "pile": [*_real(), *_scenes(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
         "obstacles": [*_real(), *_scenes(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
         "barrett": [*_real("barrett"), *_scenes(attempts)],
@@ -31,6 +32,7 @@ def shipped(folder: Path, attempts: int) -> Rows:
     for name, flags in protocols.items():
         for policy in ("learned", "geometric", "random"):
             yield f"{name}, {policy}", evaluate(folder, "--policy", policy, *flags)
+    yield "five objects with sensor noise, learned", evaluate(folder, *protocols["five objects"], "--noise", "sensor")
 
 
 def scratch(folder: Path, attempts: int) -> Rows:
@@ -39,15 +41,15 @@ def scratch(folder: Path, attempts: int) -> Rows:
             name = f"{minutes}_minutes_seed_{seed}"
             yield f"{name}, training", train(folder, name, "--minutes", minutes, "--seed", seed)
             yield f"{name}, real", evaluate(folder, "--load_checkpoint", name, *_real(), *_scenes(attempts))
-    yield "generated, learned", evaluate(folder, "--load_checkpoint", "10_minutes_seed_0", *_scenes(attempts))
+    yield "generated, learned", evaluate(folder, "--load_checkpoint", _FIRST_RUN, *_scenes(attempts))
     yield "generated, random", evaluate(folder, "--policy", "random", *_scenes(attempts))
 
 
 def ablations(folder: Path, attempts: int) -> Rows:
     """The three model types learn from the same attempts."""
-    train(folder, "attempts", "--minutes", 10)
+    train(folder, _FIRST_RUN, "--minutes", 10, "--seed", 0)
     for kind in ("adagrasp", "adagrasp_init_only", "scene_only"):
-        train(folder, kind, "--learn_only", "--load_replay_buffer", "attempts", "--model_type", kind)
+        train(folder, kind, "--learn_only", "--load_replay_buffer", _FIRST_RUN, "--model_type", kind)
         yield kind, evaluate(folder, "--load_checkpoint", kind, *_scenes(attempts))
     for mode in ("fixed_gripper", "select_gripper"):
         yield mode, evaluate(folder, "--mode", mode, *_scenes(attempts))

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import shutil
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -26,9 +27,13 @@ def replay(folder: Path, _: int) -> Rows:
     source = folder / "exp/source/replay_buffer"
     yield "bytes_per_attempt", sum(path.stat().st_size for path in source.rglob("*") if path.is_file()) / attempts
 
+    with tempfile.TemporaryDirectory(dir=folder) as target:
+        yield from _grow(source, Path(target))
+
+
+def _grow(source: Path, target: Path) -> Rows:
     shards = itertools.cycle((path, len(Shard(path).rows)) for path in Folder(source).shards())
-    target, numbers, count = folder / "large", itertools.count(), 0
-    target.mkdir()
+    numbers, count = itertools.count(), 0
     for size in (100_000, 1_000_000):
         while count < size:
             path, rows = next(shards)

@@ -14,7 +14,7 @@ from benchmarks.direct import CPU, cross_map, direct_scores, lattice_radius
 from benchmarks.jobs import next_job
 from benchmarks.quality import Rows
 from grasp_envs.geometry.raycast import cast
-from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.actions import Actions, allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import SIZE
 from grasp_envs.sim.bullet import Bullet
@@ -23,6 +23,7 @@ from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Gripper, Policy
 from grasping.flags import WorldFlags
 from grasping.model.inputs import crop_batch
+from grasping.model.scoring import score_actions
 from grasping.observing import observe
 from grasping.replay.store import Store
 from grasping.stage import Stage
@@ -47,8 +48,7 @@ class _TimedBullet(Bullet):
 
 
 def speed(folder: Path, _: int) -> Rows:
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
+    _use_threads(1)
     policy = Policy.load()
     yield from _workers(policy, jobs := [])
     yield from _scaling(jobs)
@@ -83,34 +83,49 @@ def _workers(policy: Policy, jobs: list[Job]) -> Rows:
 
 
 def _scaling(jobs: list[Job]) -> Rows:
+    """The best of two rounds that take turns, since a shared machine's speed drifts."""
+
     def run(pool: Pool, batch: list[Job]) -> None:
         for future in [pool.submit(job) for job in batch]:
             future.result()
 
-    for count in (1, 2, 16):
+    attempts, rates = sum(len(job.grasps) for job in jobs), dict.fromkeys((1, 2, 16), 0.0)
+    for count in [*rates, *rates]:
         with Pool(count) as pool:
             run(pool, jobs[:1] * count)
-            yield (
-                f"{count} workers, attempts per second",
-                sum(len(job.grasps) for job in jobs) / seconds(run, pool, jobs),
-            )
+            rates[count] = max(rates[count], attempts / seconds(run, pool, jobs))
+    yield "attempts_per_second_by_workers", rates
 
 
 def _decision(policy: Policy, jobs: list[Job]) -> Rows:
-    torch.set_num_threads(2)
-    gripper = Gripper.load("parallel_80")
+    """Whole, and the network's part alone. The baseline shares the fusion and the search for allowed actions."""
+    _use_threads(2)
+    gripper, network, rows = Gripper.load("parallel_80"), policy._network, []
+    openings = policy._grid.openings(gripper)
 
-    def direct(view: DepthView) -> None:
-        terrain, yaws = Terrain(observe([view], [gripper], None)[0]), np.arange(16) * np.pi / 8
-        direct_scores(policy._network, allowed_actions(terrain, policy._grid.openings(gripper), yaws))
+    def prepare(view: DepthView, yaws: np.ndarray) -> Actions:
+        return allowed_actions(Terrain(observe([view], [gripper], None)[0]), openings, yaws)
 
-    views = []
-    for job in jobs:
+    for job in jobs * 3:
         T = job.scene.cameras[0][0]
-        views.append(DepthView(cast(job.scene.pieces(job.poses), _INTRINSICS, T, (480, 640)).depth, _INTRINSICS, T))
-    ours = np.median([seconds(policy.predict, [view], gripper) for view in views * 3])
-    yield "decision", {"seconds": ours, "direct_seconds": np.median([seconds(direct, view) for view in views])}
-    torch.set_num_threads(1)
+        view = DepthView(cast(job.scene.pieces(job.poses), _INTRINSICS, T, (480, 640)).depth, _INTRINSICS, T)
+        all_yaws = np.arange(16) * np.pi / 8
+        direct = seconds(direct_scores, network, prepare(view, all_yaws))
+        rows.append(
+            {
+                "seconds": seconds(policy.predict, [view], gripper),
+                "direct_seconds": seconds(prepare, view, all_yaws) + direct,
+                "network_seconds": seconds(score_actions, network, prepare(view, policy._grid.yaws(openings))),
+                "direct_network_seconds": direct,
+            }
+        )
+    yield "decision", {key: np.median([row[key] for row in rows]) for key in rows[0]}
+    _use_threads(1)
+
+
+def _use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    cv2.setNumThreads(count)
 
 
 def _learning(replay: Store) -> Rows:
