@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from grasp_envs.workers.ray_actors import emptiest_node
 
 # A network with only loopback, and a process namespace that takes every Ray process with it when it ends.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -26,7 +29,22 @@ def test_a_cluster_evaluates_like_pipes_and_training_survives_a_lost_node():
     subprocess.run([*ISOLATED, sys.executable, "-m", "support.cluster"], env=environment, check=True, timeout=500)
     results = json.loads(Path("cluster.json").read_text())
     assert results["ray"] == results["pipes"] and results["ray"]["successes"] > 0
+    assert results["nodes_with_actors"] == 2
     assert results["status"] == 0 and "Replacing it" in results["output"]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "expected"), [((0, 4, 8, 64), {"b": 2, "c": 4}), ((0, 0, 0, 64), {"a": 2, "b": 2, "c": 2})]
+)
+def test_workers_are_dealt_to_live_nodes_by_their_cpus(cpus, expected):
+    nodes = [
+        {"NodeID": name, "Alive": name != "d", "Resources": {"CPU": count} if count else {}}
+        for name, count in zip("abcd", cpus, strict=True)
+    ]
+    placed = Counter()
+    for _ in range(6):
+        placed[emptiest_node(nodes, placed)] += 1
+    assert placed == expected
 
 
 def test_without_ray_the_flag_says_what_to_install(cli, monkeypatch):

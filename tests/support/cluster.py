@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import trimesh
 
 from support.hands import jaws, save
-from support.processes import Trainer
+from support.processes import Trainer, wait_until
 
 WORLD = "--gripper_types files/hand.urdf --objects files/parts"
 
@@ -33,15 +34,18 @@ def main():
     Path("files/parts").mkdir()
     trimesh.creation.box((0.03, 0.04, 0.05)).export("files/parts/box.stl")
 
-    node = {"num_cpus": 0, "object_store_memory": 100 * 2**20, "node_ip_address": "127.0.0.1"}
+    node = {"num_cpus": 1, "object_store_memory": 100 * 2**20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
         second = cluster.add_node(**node)
         results = {"pipes": evaluate("--num_envs 1"), "ray": evaluate(f"--num_envs 2 --ray_address {cluster.address}")}
         with Trainer(f"{WORLD} --minutes 10 --ray_address {cluster.address}") as trainer:
             trainer.advance(2)
+            actors = [p for p in psutil.process_iter(["cmdline"]) if "ray::Simulator" in str(p.info["cmdline"])]
+            results["nodes_with_actors"] = len({actor.ppid() for actor in actors})
             shutil.rmtree("files")  # The workers that come now can have them only through Ray.
             cluster.remove_node(second, allow_graceful=False)
+            wait_until(lambda: "Replacing it" in trainer.output, "the lost actor is replaced")
             trainer.advance(6)
             Path("exp/run/stop").touch()
             results |= {"status": trainer.wait(), "output": trainer.output}

@@ -5,6 +5,7 @@ import math
 import os
 import queue
 import threading
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -44,7 +45,7 @@ class Pool:
         self._new_link: Callable[[], Link]
         if ray_address:
             ray_actors.connect(ray_address)
-            self._new_link = ray_actors.RayLink
+            self._new_link = partial(ray_actors.RayLink, Counter())
         else:
             # A step of niceness is worth a factor of 1.25. All workers together then weigh as much as the learner.
             self._new_link = partial(pipes.PipeLink, min(round(math.log(count, 1.25)), 19), gui)

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import socket
+from collections import Counter
 from typing import Any
 
 import cv2
@@ -52,13 +53,23 @@ class Simulator:
         return run_job(self._bullet, job)
 
 
-class RayLink:
-    def __init__(self) -> None:
-        import ray
+def emptiest_node(nodes: list[dict[str, Any]], placed: Counter[str]) -> str:
+    """The live node with the most CPUs for each worker. Ray's own SPREAD may put all CPU-less actors on one node."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
+    return max(cpus, key=lambda node: (cpus[node] / (placed[node] + 1), -placed[node]))
 
+
+class RayLink:
+    def __init__(self, placed: Counter[str]) -> None:
+        """`placed` counts the actors on each node, and is shared by a pool's links."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self._placed, self._node = placed, emptiest_node(ray.nodes(), placed)
+        placed[self._node] += 1
+        strategy = NodeAffinitySchedulingStrategy(self._node, soft=False)  # Soft affinity is ignored without CPUs.
         # No CPU is reserved, so that the nodes that remain can take over the workers of one that is lost.
-        options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        self._actor = ray.remote(Simulator).options(**options).remote()
+        self._actor = ray.remote(Simulator).options(num_cpus=0, scheduling_strategy=strategy).remote()
         self._extra_seconds = _START_SECONDS
 
     def run(self, job: Job, timeout: float) -> Result:
@@ -76,4 +87,5 @@ class RayLink:
     def kill(self) -> None:
         import ray
 
+        self._placed[self._node] -= 1
         ray.kill(self._actor)
