@@ -1,5 +1,6 @@
 """A run's front page: learning curves, and links to its snapshots."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str
     for key, label in series.items():
         points = np.array([(row[x], row[key]) for row in rows if row.get(key) is not None]).reshape(-1, 2)
         if points[:, 1].any():
-            curves[label] = np.array([part.mean(axis=0) for part in np.array_split(points, min(len(points), _POINTS))])
+            count = len(points) // math.ceil(len(points) / _POINTS)  # Equal parts, so that all are equally smooth.
+            curves[label] = np.array([part.mean(axis=0) for part in np.array_split(points, count)])
     if not curves:
         return None
     x_ticks, y_ticks = (_ticks(most) for most in np.vstack(list(curves.values())).max(axis=0))
