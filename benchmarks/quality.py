@@ -51,5 +51,7 @@ def ablations(folder: Path, attempts: int) -> Rows:
     for kind in ("adagrasp", "adagrasp_init_only", "scene_only"):
         train(folder, kind, "--learn_only", "--load_replay_buffer", _FIRST_RUN, "--model_type", kind)
         yield kind, evaluate(folder, "--load_checkpoint", kind, *_scenes(attempts))
+    train(folder, "untrained", "--epoch", 1, "--iter_per_epoch", 0, "--num_vis", 0)
+    yield "untrained", evaluate(folder, "--load_checkpoint", "untrained", *_scenes(attempts))
     for mode in ("fixed_gripper", "select_gripper"):
         yield mode, evaluate(folder, "--mode", mode, *_scenes(attempts))
