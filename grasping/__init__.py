@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from grasp_envs.errors import InputError
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.observation import Workspace
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Box, Workspace
 
 if TYPE_CHECKING:
     from grasping.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
 
-__all__ = ["DepthView", "Grasp", "Gripper", "InputError", "Policy", "ReplayBuffer", "Workspace"]
+__all__ = ["Box", "DepthView", "Grasp", "Gripper", "InputError", "Policy", "ReplayBuffer", "Workspace"]
 
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {"Policy": "grasping.policy", "ReplayBuffer": "grasping.replay.logbook"}

@@ -8,8 +8,9 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.clearance import apron_for
 from grasp_envs.sensing.checks import check_views
 from grasp_envs.sensing.fusion import APRON, fuse
-from grasp_envs.sensing.observation import BORDER, Observation, Workspace
+from grasp_envs.sensing.observation import BORDER, Observation
 from grasp_envs.sensing.views import MAX_VIEWS, DepthView
+from grasp_envs.sensing.workspace import Workspace
 
 
 def as_grippers(gripper: Gripper | Sequence[Gripper]) -> list[Gripper]:

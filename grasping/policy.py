@@ -14,8 +14,9 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.observation import Kind, Observation, Workspace
+from grasp_envs.sensing.observation import Kind, Observation
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace
 from grasping.model.calibration import Calibration
 from grasping.model.checkpoint import Checkpoint
 from grasping.model.network import Network

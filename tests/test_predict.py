@@ -37,7 +37,7 @@ def _files(_in_own_folder):
 def test_every_form_of_depth_gives_the_same_grasp(cli, gripper):
     forms = ["metres.npy", "channel.npy", "metres.tiff", "mm.png", "tenths.png --depth_scale 0.0001"]
     first, *others = (cli(PREDICT, "--depth", form).json["grasps"][0] for form in forms)
-    assert set(first) == {"position", "yaw", "width", "score", "gripper", "joints", "joints_closed", "T_world_base"}
+    assert set(first) >= {"position", "yaw", "width", "score", "gripper", "joints", "joints_closed", "T_world_base"}
     assert_across(gripper.grasp(first["position"], first["yaw"], first["width"]))
     for grasp in others:
         assert grasp["position"] == pytest.approx(first["position"], abs=0.0081)

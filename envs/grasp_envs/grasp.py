@@ -1,20 +1,25 @@
 """A grasp, and the ways it can end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
+from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, to_quaternion
+
+STANDOFF = 0.1
+"""How far back a grasp's straight move starts, unless its scene says otherwise [m]."""
+
 
 @dataclass(frozen=True, eq=False)
 class Grasp:
-    """A top-down grasp that an arm can run as it is. Metres and radians, in the world frame."""
+    """A grasp that an arm can run as it is. Metres and radians, in the world frame."""
 
     position: np.ndarray
     """The point between the fingertips, at their lowest point, while open."""
     yaw: float
-    """About world z, in [-π, π). At 0 the first finger closes along world +x."""
+    """The way that the first finger closes, seen along world z, in [-π, π). At 0 that is along world +x."""
     width: float
     """The gap between the pads before closing."""
     score: float
@@ -26,10 +31,33 @@ class Grasp:
     """Joint values to close towards."""
     T_world_base: np.ndarray
     """4 × 4 pose of the base link of the gripper's URDF."""
+    approach: np.ndarray = field(default_factory=DOWN.copy)
+    """The unit vector that the hand moves along."""
+    standoff: float = STANDOFF
+    """The length of that straight move."""
+    warnings: tuple[str, ...] = ()
+    """Where that move leaves the space that was seen to be free or was declared."""
+
+    @property
+    def T_world_grasp(self) -> np.ndarray:
+        """At `position`, with x the way that the first finger closes and z against `approach`."""
+        return pose(approach_rotation(self.approach, self.yaw), self.position)
+
+    @property
+    def T_world_pregrasp(self) -> np.ndarray:
+        """The pose of the base link where the straight move starts."""
+        return pose(translation=-self.standoff * self.approach) @ self.T_world_base
+
+    @property
+    def quaternion(self) -> np.ndarray:
+        """The rotation of the base link as x, y, z, w."""
+        return to_quaternion(self.T_world_base[:3, :3])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values, ready for JSON."""
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        values = vars(self) | {"T_world_pregrasp": self.T_world_pregrasp, "quaternion": self.quaternion}
+        values["warnings"] = list(self.warnings)
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
 class Outcome(StrEnum):

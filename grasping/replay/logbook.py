@@ -9,8 +9,8 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.observation import Workspace
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace
 from grasping.observing import as_grippers, observe
 from grasping.replay.folder import Folder
 from grasping.replay.records import Attempt, episode_of

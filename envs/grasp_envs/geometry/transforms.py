@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 X, Y, Z = _IDENTITY = np.eye(3)
+DOWN = np.array([0.0, 0.0, -1.0])
 
 
 def pose(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> np.ndarray:
@@ -51,6 +52,26 @@ def from_quaternion(xyzw: ArrayLike) -> np.ndarray:
     x, y, z, w = np.asarray(xyzw, float).tolist()
     cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
     return _IDENTITY + 2 / (x * x + y * y + z * z + w * w) * (w * cross + cross @ cross)
+
+
+def to_quaternion(R: np.ndarray) -> np.ndarray:
+    """As x, y, z, w, with w not negative."""
+    from scipy.spatial.transform import Rotation  # Workers never need it, and are lighter without SciPy.
+
+    return np.asarray(Rotation.from_matrix(R).as_quat(canonical=True))
+
+
+def approach_rotation(approach: np.ndarray, yaw: float) -> np.ndarray:
+    """The rotation whose z points against `approach`, which must not be level, and whose x has this `heading`."""
+    turn = rotation_about(Z, yaw)
+    z = -approach @ turn
+    x = unit(np.array([1.0, 0.0, -z[0] / z[2]]))
+    return turn @ np.column_stack([x, np.cross(z, x), z])
+
+
+def heading(R: np.ndarray) -> float:
+    """The direction of a rotation's x axis, seen along z."""
+    return math.atan2(R[1, 0], R[0, 0])
 
 
 def wrap_angle(angle: float) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.convex import Convex
-from grasp_envs.geometry.transforms import Z, pose, rotation_about, wrap_angle
+from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.mechanism import Mechanism
 from grasp_envs.grippers.opening import Opening, observe_opening
@@ -72,11 +72,16 @@ class Gripper:
     def max_width(self) -> float:
         return float(self.stroke.width[0])
 
-    def grasp(self, position: ArrayLike, yaw: float, width: float, score: float = float("nan")) -> Grasp:
+    def grasp(
+        self, position: ArrayLike, yaw: float, width: float, score: float = float("nan"), *, approach: ArrayLike = DOWN
+    ) -> Grasp:
         """The grasp at this pose and opening, with its joint values and base pose filled in."""
-        point = np.array(position, float)
+        point, direction = np.array(position, float), np.array(approach, float)
         finite = point.shape == (3,) and np.isfinite([*point, yaw]).all()
         require(finite, f"a grasp needs a finite x, y, z and yaw, not {point.tolist()} and {yaw}.")
+        is_usable = direction.shape == (3,) and np.isfinite(direction).all() and abs(unit(direction)[2]) > 1e-6
+        require(is_usable, f"approach must be a direction in x, y and z that is not level, not {direction.tolist()}.")
+        direction = unit(direction)
         closure = self.closure(width)
         return Grasp(
             position=point,
@@ -86,7 +91,8 @@ class Gripper:
             gripper=self.name,
             joints=self.joints_at(closure),
             joints_closed=self.joints_at(1.0),
-            T_world_base=pose(rotation_about(Z, yaw), point) @ self.T_grasp_base(closure),
+            T_world_base=pose(approach_rotation(direction, yaw), point) @ self.T_grasp_base(closure),
+            approach=direction,
         )
 
     def closure(self, width: float) -> float:
@@ -123,7 +129,7 @@ class Gripper:
 
     @cached_property
     def document(self) -> bytes:
-        """Geometry, kinematics and force as JSON, which replay buffers keep beside their attempts."""
+        """Geometry, kinematics, grasp frame and force as JSON, which replay buffers keep beside their attempts."""
         bodies = [
             {
                 "name": body.name,
@@ -136,5 +142,8 @@ class Gripper:
             for body in self.mechanism.bodies
         ]
         keys = ("name", "force", "finger_bodies", "motion", "T_hand_base")
-        document = {key: getattr(self, key) for key in keys} | {"bodies": bodies}
+        document = {key: getattr(self, key) for key in keys} | {
+            "bodies": bodies,
+            "T_grasp_base": self.T_grasp_base(0.0),
+        }
         return json.dumps(document, default=lambda array: (array.round(9) + 0.0).tolist()).encode()

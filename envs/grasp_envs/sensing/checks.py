@@ -6,9 +6,9 @@ import numpy as np
 
 from grasp_envs.errors import InputError
 from grasp_envs.geometry.transforms import apply, inverse
-from grasp_envs.sensing.observation import Workspace
 from grasp_envs.sensing.table import Table, fit_table, sample_points
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace
 
 # Of the fitted table from the stated one, in metres and degrees.
 _WARN_HEIGHT, _WARN_TILT = 0.01, 2.5

@@ -8,9 +8,10 @@ import numpy as np
 
 from grasp_envs.geometry.raycast import pixel_rays
 from grasp_envs.geometry.transforms import pose
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation, Workspace
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasp_envs.sensing.table import Table, fit_table, sample_points
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace
 
 APRON = 0.13
 """How far beyond the workspace things are noted, since a gripper's body can reach out there [m]."""
@@ -45,7 +46,7 @@ class _Image:
 
 def fuse(views: Sequence[DepthView], workspace: Workspace, apron: float = APRON) -> Observation:
     images, table_height = _level(views, workspace)
-    columns, rows = np.round(workspace._sides / CELL).astype(int)
+    columns, rows = np.round(workspace.sides / CELL).astype(int)
     observation = Observation(np.add(workspace.center, [0, 0, table_height]), np.zeros((3, rows, columns), np.int16))
     cells = observation.position(*np.indices((rows, columns))).astype(np.float32)
     floor = np.max([cells @ image.table.plane[:2] + image.table.plane[2] for image in images], axis=0)

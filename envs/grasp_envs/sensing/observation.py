@@ -1,12 +1,12 @@
-"""The workspace, and what the policy sees of it."""
+"""What the policy sees: a height map, looking along one direction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
-from grasp_envs.errors import InputError, require
+from grasp_envs.geometry.transforms import pose
 
 CELL = 0.002
 HEIGHT_UNIT = 0.0005
@@ -15,32 +15,6 @@ SIZE = 0.384
 BORDER = 0.032
 """Grasps stay this far inside the observed area [m]."""
 REACH = SIZE / 2 - BORDER
-SIZE_LIMITS = (0.1, 1.2)
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The part of the table to look at, with sides along the world's x and y. Grasps stay 32 mm inside it."""
-
-    center: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """The centre of the table surface in the world frame [m]."""
-    size: float | tuple[float, float] = SIZE
-    """The side of a square, or the sides along x and y [m]."""
-
-    def __post_init__(self) -> None:
-        try:
-            center, size = np.array(self.center, float), np.broadcast_to(np.array(self.size, float), 2)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"a workspace needs a centre of 3 numbers and a size of 1 or 2, not {self}.") from error
-        require(center.shape == (3,) and np.isfinite(center).all(), f"the workspace centre {center} is not x, y, z.")
-        low, high = SIZE_LIMITS
-        require(((low <= size) & (size <= high)).all(), f"workspace sides must be {low} to {high} m, not {self.size}.")
-        object.__setattr__(self, "center", tuple(center.tolist()))
-
-    @property
-    def _sides(self) -> np.ndarray:
-        """Along x and y, rounded to an even number of cells."""
-        return np.round(np.broadcast_to(self.size, 2) / (2 * CELL)) * 2 * CELL
 
 
 class Kind(IntEnum):
@@ -61,6 +35,12 @@ class Observation:
     maps: np.ndarray
     """(3, H, W) int16: the highest surface seen, in `HEIGHT_UNIT`s above the table; the depth of unseen space above
     that; and the `Kind`."""
+    rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
+    """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
+
+    @property
+    def T_world_grid(self) -> np.ndarray:
+        return pose(self.rotation, self.center)
 
     @property
     def height(self) -> np.ndarray:
@@ -88,4 +68,4 @@ class Observation:
         return (np.stack([columns, rows], axis=-1) + 0.5) * CELL - self.half_size
 
     def __getstate__(self) -> dict[str, np.ndarray]:
-        return {"center": self.center, "maps": self.maps}
+        return {"center": self.center, "maps": self.maps, "rotation": self.rotation}

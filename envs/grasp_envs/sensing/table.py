@@ -7,7 +7,7 @@ import numpy as np
 
 from grasp_envs.geometry.raycast import pixel_rays
 from grasp_envs.geometry.transforms import apply
-from grasp_envs.sensing.observation import Workspace
+from grasp_envs.sensing.workspace import Workspace
 
 _SAMPLES = 3000
 _GUESSES = 200
@@ -43,7 +43,7 @@ def sample_points(depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
 def fit_table(points_camera: np.ndarray, T_world_camera: np.ndarray, workspace: Workspace) -> Table | None:
     """The roughly level plane in the workspace that has most points on it and few beneath it."""
     points = apply(T_world_camera, points_camera) - workspace.center
-    points = points[(np.abs(points[:, :2]) < workspace._sides / 2).all(axis=1)]
+    points = points[(np.abs(points[:, :2]) < workspace.sides / 2).all(axis=1)]
     if len(points) < 20:
         return None
     system, z = np.column_stack([points[:, :2], np.ones(len(points))]), points[:, 2]

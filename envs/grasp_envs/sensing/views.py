@@ -20,11 +20,12 @@ class DepthView:
         self,
         depth: ArrayLike,
         intrinsics: ArrayLike,
-        T_world_camera: ArrayLike,
+        T_world_camera: ArrayLike | None = None,
         depth_scale: float | None = None,
         *,
         target_mask: ArrayLike | None = None,
         obstacle_mask: ArrayLike | None = None,
+        fit_scale: bool = False,
     ) -> None:
         image = _depth_image(depth)
         if depth_scale is None:
@@ -42,7 +43,10 @@ class DepthView:
         """In metres, and 0 where unknown."""
         self.depth_scale = float(depth_scale)
         self.intrinsics = _intrinsics(intrinsics)
-        self.T_world_camera = _pose(T_world_camera)
+        self.is_posed = T_world_camera is not None
+        """Without a pose, the camera's own frame stands for the world, and the table may lie any way in it."""
+        self.T_world_camera = np.eye(4) if T_world_camera is None else _pose(T_world_camera)
+        self.fit_scale = bool(fit_scale)
         self.target_mask = _mask("target_mask", target_mask, image.shape)
         self.obstacle_mask = _mask("obstacle_mask", obstacle_mask, image.shape)
 

@@ -11,8 +11,9 @@ from grasp_envs.geometry.transforms import from_quaternion, pose
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sensing.cameras import MAX_CAMERAS, capture, miscalibrated, place_cameras
 from grasp_envs.sensing.fusion import fuse
-from grasp_envs.sensing.observation import Observation, Workspace
+from grasp_envs.sensing.observation import Observation
 from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
 
 MAX_SCENE_OBJECTS = 40
