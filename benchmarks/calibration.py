@@ -1,37 +1,37 @@
 """Does a score of 0.9 mean 90%?"""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.data import TWO_FINGER, gripper_files, ycb
-from benchmarks.jobs import next_job
+from benchmarks.data import TWO_FINGER, gripper_files, objects
+from benchmarks.jobs import ATTEMPTS_PER_SCENE, next_job
 from benchmarks.quality import Rows
-from grasp_envs.sim.jobs import Job
-from grasp_envs.sim.scene import draw_scene
+from grasp_envs.sim.scene import SceneSettings
 from grasping import Policy
 from grasping.flags import WorldFlags
-from grasping.stage import Stage
+from grasping.stage import load_stage, start_pool
 
 
 def calibration(_: Path, attempts: int) -> Rows:
     """Half of the grasps are the best distinct ones and half explore. Every fourth scene is a pile."""
     torch.set_num_threads(1)
-    stage = Stage.of(WorldFlags(num_envs=2, gripper_types=gripper_files(*TWO_FINGER), objects=ycb()), "test")
-    policy, rng = Policy.load(), np.random.default_rng(0)
-    piles = [number % 4 == 3 for number in range(-(-attempts // 8))]
-    drops = [
-        Job(draw_scene(stage.objects.draw(15 if pile else 5, rng), 0, pile, None, "none", False, rng)) for pile in piles
-    ]
-    with stage.pool() as pool:
-        tried = [
-            (job, pool.submit(job))
-            for number, (drop, future) in enumerate([(drop, pool.submit(drop)) for drop in drops])
-            if (job := next_job(policy, drop, future.result(), stage.grippers.pick(number, rng), 0.5, rng))
-        ]
-        successes = np.array([trial.outcome == "success" for _, future in tried for trial in future.result().trials])
-    scores = np.array([grasp.score for job, _ in tried for grasp in job.grasps])
+    flags = WorldFlags(num_envs=2, gripper_types=gripper_files(*TWO_FINGER), objects=objects("ycb"))
+    spread = load_stage(flags, SceneSettings(), "test")
+    piled, policy = replace(spread, settings=SceneSettings(targets=15, pile=True)), Policy.load()
+    count = math.ceil(attempts / ATTEMPTS_PER_SCENE)
+    episodes = [(piled if number % 4 == 3 else spread).episode(0, number) for number in range(count)]
+    with start_pool(flags) as pool:
+        running = {}
+        for episode, dropped in [(episode, pool.submit(episode.first_job())) for episode in episodes]:
+            episode.record(dropped.result())
+            if job := next_job(policy, episode, epsilon=0.5):
+                running[episode] = pool.submit(job)
+        tried = [attempt for episode, future in running.items() for attempt in episode.record(future.result())]
+    scores, successes = np.array([(attempt.score, attempt.success) for attempt in tried]).T
     bins = np.minimum(scores * 10, 9).astype(int)
     yield "attempts", len(scores)
     yield "success_rate", successes.mean()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,9 @@ import psutil
 
 
 def _start(folder: Path, words: tuple[object, ...]) -> psutil.Popen:
-    return psutil.Popen([sys.executable, "-m", "grasping", *map(str, words)], cwd=folder, stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "grasping", *map(str, words)]
+    finds_ablations = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    return psutil.Popen(command, cwd=folder, env=finds_ablations, stdout=subprocess.DEVNULL)
 
 
 def _check(process: psutil.Popen) -> None:
@@ -37,5 +40,8 @@ def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
 
 def evaluate(folder: Path, *flags: object) -> dict[str, Any]:
     _check(_start(folder, ("evaluate", "--json", "result.json", *flags)))
-    result = json.loads((folder / "result.json").read_text())
+    return json.loads((folder / "result.json").read_text(), object_hook=_without_details)
+
+
+def _without_details(result: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in result.items() if key not in ("records", "by_object")}

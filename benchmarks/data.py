@@ -24,5 +24,5 @@ def gripper_files(*names: str) -> tuple[str, ...]:
     return tuple(str(_folder() / GRIPPERS[name]) for name in names)
 
 
-def ycb() -> str:
-    return str(_folder() / "objects/ycb")
+def objects(name: str) -> str:
+    return str(_folder() / "objects" / name)

@@ -1,40 +1,32 @@
-"""The network run the plain way: whole scenes and direct convolution. It is a baseline, and the tests' oracle."""
+"""The network run the plain way, as a competent user of torch would. It is a baseline, and the tests' oracle.
+
+The whole scene is encoded once for each rotation, and all openings' kernels slide over it in one grouped convolution.
+"""
 
 import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from grasp_envs.planning.actions import STRIDE, Actions
-from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
-from grasping.model.network import CROP, ActionFeatures, Network
-
-CPU = torch.device("cpu")
-
-
-def cross_map(network: Network, image: np.ndarray, gripper: Tensor, yaw: float, radius: int) -> Tensor:
-    """(C, 2 radius + 1, 2 radius + 1) for one opening and one rotation."""
-    side = CROP + 4 * radius
-    scene = network.encode_scene(turned_windows(image[None], np.zeros((1, 2)), np.array([yaw]), (side, side), CPU))
-    kernel = network.encode_gripper(gripper)[0, :, None]
-    return torch.nn.functional.conv2d(scene, kernel, groups=len(kernel))[0]
-
-
-def lattice_radius(half_size: np.ndarray) -> int:
-    return math.ceil(np.linalg.norm(half_size - 0.032) / STRIDE)
+from grasp_envs.sensing.observation import BORDER
+from grasping.models.cross_convolution.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
+from grasping.models.cross_convolution.network import CROP, KERNEL, ActionFeatures, Network
+from grasping.models.devices import CPU
 
 
 @torch.inference_mode()
-def direct_scores(network: Network, actions: Actions) -> np.ndarray:
-    logits = np.zeros(len(actions), np.float32)
-    image, radius = scene_image(actions.observation), lattice_radius(actions.observation.half_size)
-    for number, opening in enumerate(actions.openings):
-        for rotation, yaw in enumerate(actions.yaws):
-            maps = cross_map(network, image, gripper_tensor([gripper_image(opening)], CPU), yaw, radius)
-            own = (actions.opening == number) & (actions.rotation == rotation)
-            x, y = actions.cell[own].T + radius
-            fingers, summary = torch.from_numpy(actions.fingers[own]), torch.from_numpy(actions.summary[own])
-            features = ActionFeatures(fingers, None, summary, torch.full((len(x),), opening.scale))
-            logits[own] = network.score(maps[:, y, x].T, features).numpy()
-    return logits
+def direct_logits(network: Network, actions: Actions) -> np.ndarray:
+    radius = math.ceil(np.linalg.norm(actions.observation.half_size - BORDER) / STRIDE)
+    side, middles = CROP + 4 * radius, np.zeros((len(actions.yaws), 2))
+    image = scene_image(actions.observation)[None]
+    scenes = network.encode_scene(turned_windows(image, middles, actions.yaws, (side, side), CPU))
+    kernels = network.encode_gripper(gripper_tensor([gripper_image(opening) for opening in actions.openings], CPU))
+    openings, channels = kernels.shape[:2]
+    weights = kernels.transpose(0, 1).reshape(-1, 1, KERNEL, KERNEL)
+    maps = torch.nn.functional.conv2d(scenes, weights, groups=channels).unflatten(1, (channels, openings))
+
+    x, y = actions.cell.T + radius
+    scales = torch.tensor([opening.scale for opening in actions.openings])[actions.opening]
+    features = ActionFeatures(torch.from_numpy(actions.fingers), None, torch.from_numpy(actions.summary), scales)
+    return network.head_logits(maps[actions.rotation, :, actions.opening, y, x], features).numpy()

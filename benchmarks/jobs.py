@@ -1,24 +1,16 @@
-"""Scenes with the shipped policy's grasps, chosen as training chooses them."""
+"""Scenes with a policy's grasps, chosen as training chooses them."""
 
-import numpy as np
+from grasp_envs.sim.episode import Episode
+from grasp_envs.sim.jobs import Job
+from grasping import Policy
+from grasping.training.exploration import choose_grasps
 
-from grasp_envs.planning.actions import allowed_actions
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sim.jobs import Job, Result
-from grasping import Gripper, Policy
-from grasping.model.scoring import rank_actions
-from grasping.selection import Scored, epsilon_greedy
+ATTEMPTS_PER_SCENE = 8
 
 
-def next_job(
-    policy: Policy, job: Job, result: Result, gripper: Gripper, epsilon: float, rng: np.random.Generator
-) -> Job | None:
-    """Eight attempts on what `job` left, if it left a target."""
-    if result.observation is None:
+def next_job(policy: Policy, episode: Episode, epsilon: float) -> Job | None:
+    if episode.is_over:
         return None
-    openings = policy._grid.openings(gripper)
-    actions = allowed_actions(Terrain(result.observation), openings, policy._grid.yaws(openings))
-    logits = rank_actions(policy._network, actions)
-    chosen = epsilon_greedy(Scored(gripper, actions, logits), 8, epsilon, rng)
-    grasps = tuple(actions.grasp(i, gripper, policy._calibration.probability(logits[i]).item()) for i, _ in chosen)
-    return Job(job.scene, result.poses, job.step + 1, gripper, grasps) if grasps else None
+    (gripper,) = episode.grippers
+    grasps, explored = choose_grasps(policy, episode.capture, gripper, ATTEMPTS_PER_SCENE, epsilon, episode.rng)
+    return episode.try_grasps(gripper, grasps, explored) if grasps else None

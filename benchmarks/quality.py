@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.commands import evaluate, train
-from benchmarks.data import TWO_FINGER, gripper_files, ycb
+from benchmarks.data import TWO_FINGER, gripper_files, objects
 
 Rows = Iterator[tuple[str, Any]]
 _FIRST_RUN = "10_minutes_seed_0"
@@ -17,21 +17,23 @@ def _scenes(attempts: int, per_scene: int = 5) -> list[object]:
     return ["--n_test", math.ceil(1.02 * attempts / per_scene)]
 
 
-def _real(*grippers: str) -> list[object]:
-    return ["--objects", ycb(), "--gripper_types", *gripper_files(*grippers or TWO_FINGER)]
+def _real(*grippers: str, folder: str = "ycb") -> list[object]:
+    return ["--objects", objects(folder), "--gripper_types", *gripper_files(*grippers or TWO_FINGER)]
 
 
 def shipped(folder: Path, attempts: int) -> Rows:
     protocols = {
         "five objects": [*_real(), *_scenes(attempts)],
+        "wide": [*_real(folder="ycb_large"), *_scenes(attempts)],
         "pile": [*_real(), *_scenes(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
         "obstacles": [*_real(), *_scenes(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
         "barrett": [*_real("barrett"), *_scenes(attempts)],
         "finray": [*_real("finray"), *_scenes(attempts)],
     }
     for name, flags in protocols.items():
-        for policy in ("learned", "geometric", "random"):
-            yield f"{name}, {policy}", evaluate(folder, "--policy", policy, *flags)
+        yield name, evaluate(folder, *flags, "--compare", "geometric")
+    for name in ("five objects", "wide"):
+        yield f"{name}, random", evaluate(folder, *protocols[name], "--policy", "random")
     yield "five objects with sensor noise, learned", evaluate(folder, *protocols["five objects"], "--noise", "sensor")
 
 
@@ -46,12 +48,11 @@ def scratch(folder: Path, attempts: int) -> Rows:
 
 
 def ablations(folder: Path, attempts: int) -> Rows:
-    """The three model types learn from the same attempts."""
+    """Each differs from the whole network in one part, learns from the same attempts, and plays the same scenes."""
     train(folder, _FIRST_RUN, "--minutes", 10, "--seed", 0)
-    for kind in ("adagrasp", "adagrasp_init_only", "scene_only"):
-        train(folder, kind, "--learn_only", "--load_replay_buffer", _FIRST_RUN, "--model_type", kind)
-        yield kind, evaluate(folder, "--load_checkpoint", kind, *_scenes(attempts))
-    train(folder, "untrained", "--epoch", 1, "--iter_per_epoch", 0, "--num_vis", 0)
-    yield "untrained", evaluate(folder, "--load_checkpoint", "untrained", *_scenes(attempts))
-    for mode in ("fixed_gripper", "select_gripper"):
-        yield mode, evaluate(folder, "--mode", mode, *_scenes(attempts))
+    learn = ("--learn_only", "--load_replay_buffer", _FIRST_RUN)
+    train(folder, "whole", *learn)
+    for name in ("WithoutCrossConvolution", "WithoutFingerFeatures", "WithoutGripperImage"):
+        model = ("--model", f"benchmarks.ablations:{name}")
+        train(folder, name, *learn, *model)
+        yield name, evaluate(folder, "--load_checkpoint", name, *model, "--compare", "whole", *_scenes(attempts))

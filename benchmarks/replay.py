@@ -15,8 +15,8 @@ import torch
 from benchmarks.commands import train
 from benchmarks.quality import Rows
 from benchmarks.speed import seconds
-from grasping.replay.folder import Folder, shard_hash
-from grasping.replay.shards import Shard
+from grasping.replay.folder import Folder
+from grasping.replay.shards import Shard, shard_hash
 from grasping.replay.store import Store
 from grasping.training.learner import Learner
 from grasping.training.settings import Settings
@@ -51,7 +51,7 @@ def _measure(path: Path) -> dict[str, float]:
     store = Store(path)
     opening = time.perf_counter() - start
     batch = np.median([seconds(lambda: store.read(store.sample(64, rng))) for _ in range(15)])
-    Learner(Settings(), store, torch.device("cpu"), None, False).fit(5, rng, lambda: None)
+    Learner(Settings(iter_per_epoch=5, gpu=-1), store, rng).fit()
     return {
         "open_seconds": opening,
         "batch_from_disk_seconds": batch,

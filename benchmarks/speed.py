@@ -10,23 +10,22 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.commands import train
-from benchmarks.direct import CPU, cross_map, direct_scores, lattice_radius
+from benchmarks.direct import direct_logits
 from benchmarks.jobs import next_job
 from benchmarks.quality import Rows
 from grasp_envs.geometry.raycast import cast
-from grasp_envs.planning.actions import Actions, allowed_actions
+from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import SIZE
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.sim.scene import SceneSettings
 from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Gripper, Policy
 from grasping.flags import WorldFlags
-from grasping.model.inputs import crop_batch
-from grasping.model.scoring import score_actions
+from grasping.models.cross_convolution.dense import dense_logits
 from grasping.observing import observe
 from grasping.replay.store import Store
-from grasping.stage import Stage
+from grasping.stage import load_stage
 from grasping.training.examples import Examples
 from grasping.training.learner import Learner
 from grasping.training.settings import Settings
@@ -66,15 +65,17 @@ def speed(folder: Path, _: int) -> Rows:
 
 def _workers(policy: Policy, jobs: list[Job]) -> Rows:
     """Six whole scenes on one core. The jobs are added to `jobs`."""
-    stage, rng, bullet, total = Stage.of(WorldFlags(), "test"), np.random.default_rng(0), _TimedBullet(), 0.0
+    stage, bullet, total = load_stage(WorldFlags(), SceneSettings(), "test"), _TimedBullet(), 0.0
     for number in range(6):
-        job, gripper = Job(stage.scene("none", False, rng)), stage.grippers.pick(number, rng)
-        while job and job.step <= 5:
+        episode = stage.episode(0, number)
+        job = episode.first_job()
+        while job:
             jobs.append(job)
             start = time.perf_counter()
             result = run_job(bullet, job)
             total += time.perf_counter() - start
-            job = next_job(policy, job, result, gripper, 0.0, rng)
+            episode.record(result)
+            job = next_job(policy, episode, epsilon=0.0)
     attempts = sum(len(job.grasps) for job in jobs)
     yield (
         "workers",
@@ -98,25 +99,19 @@ def _scaling(jobs: list[Job]) -> Rows:
 
 
 def _decision(policy: Policy, jobs: list[Job]) -> Rows:
-    """Whole, and the network's part alone. The baseline shares the fusion and the search for allowed actions."""
+    """Whole, and the network's part alone beside the plain way to run it on the same actions."""
     _use_threads(2)
-    gripper, network, rows = Gripper.load("parallel_80"), policy._network, []
-    openings = policy._grid.openings(gripper)
-
-    def prepare(view: DepthView, yaws: np.ndarray) -> Actions:
-        return allowed_actions(Terrain(observe([view], [gripper], None)[0]), openings, yaws)
-
+    gripper, network, rows = Gripper.load("parallel_80"), policy.scorer, []
+    openings = policy.grid.openings(gripper)
     for job in jobs * 3:
         T = job.scene.cameras[0][0]
         view = DepthView(cast(job.scene.pieces(job.poses), _INTRINSICS, T, (480, 640)).depth, _INTRINSICS, T)
-        all_yaws = np.arange(16) * np.pi / 8
-        direct = seconds(direct_scores, network, prepare(view, all_yaws))
+        actions = allowed_actions(Terrain(observe([view], [gripper], None)[0]), openings, policy.grid.yaws(openings))
         rows.append(
             {
                 "seconds": seconds(policy.predict, [view], gripper),
-                "direct_seconds": seconds(prepare, view, all_yaws) + direct,
-                "network_seconds": seconds(score_actions, network, prepare(view, policy._grid.yaws(openings))),
-                "direct_network_seconds": direct,
+                "network_seconds": seconds(dense_logits, network, actions),
+                "direct_network_seconds": seconds(direct_logits, network, actions),
             }
         )
     yield "decision", {key: np.median([row[key] for row in rows]) for key in rows[0]}
@@ -129,25 +124,15 @@ def _use_threads(count: int) -> None:
 
 
 def _learning(replay: Store) -> Rows:
-    learner, rng, steps = Learner(Settings(), replay, CPU, None, False), np.random.default_rng(0), 160
-    rate = steps * Settings.batch_size / seconds(learner.fit, steps, rng, lambda: None)  # 16 samples an attempt.
-
-    network, examples = learner.network, Examples(replay).get(replay.ids[:16])[1]
+    learner = Learner(Settings(iter_per_epoch=160, gpu=-1), replay, np.random.default_rng(0))  # 16 samples an attempt.
+    losses = learner.fit()
+    rate, examples = (
+        losses.samples / losses.train_seconds,
+        Examples(replay, learner.model).get(replay.ids[:16]).examples,
+    )
     with FlopCounterMode(display=False) as counter:
-        network(*crop_batch(examples, CPU)).sum().backward()
+        learner.model.forward(examples).sum().backward()
     matrix = torch.randn(1024, 1024)
     peak = 2 * 1024**3 / min(seconds(torch.mm, matrix, matrix) for _ in range(5))
-
-    def dense() -> None:
-        radius = lattice_radius(np.full(2, SIZE / 2))
-        for example in examples:
-            _, hand, features = crop_batch([example], CPU)
-            cross = cross_map(network, example.scene, hand, example.yaw, radius)
-            network.score(cross[None, :, radius, radius], features).sum().backward()
-
     share = rate * counter.get_total_flops() / len(examples) / peak
-    dense_rate = len(examples) / min(seconds(dense) for _ in range(2))
-    yield (
-        "learning",
-        {"samples_per_second": rate, "share_of_matmul_peak": share, "dense_samples_per_second": dense_rate},
-    )
+    yield "learning", {"samples_per_second": rate, "share_of_matmul_peak": share}

@@ -10,13 +10,13 @@ from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Box, Workspace
 
 if TYPE_CHECKING:
-    from grasping.policy import Policy
+    from grasping.inference.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
 
 __all__ = ["Box", "DepthView", "Grasp", "Gripper", "InputError", "Policy", "ReplayBuffer", "Workspace"]
 
 # Every spawned worker imports this module again, and must not pay for torch.
-_LAZY = {"Policy": "grasping.policy", "ReplayBuffer": "grasping.replay.logbook"}
+_LAZY = {"Policy": "grasping.inference.policy", "ReplayBuffer": "grasping.replay.logbook"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grasp_envs.errors import require
-from grasp_envs.sim.scene import check_contents
+from grasp_envs.sim.scene import Noise, SceneSettings
 from grasp_envs.workers.pool import check_workers
 
 Units = Literal["m", "cm", "mm"]
@@ -23,6 +23,8 @@ class WorldFlags:
     """Seconds after which a silent simulator is replaced. By default it follows the size of the job."""
     gpu: int | None = None
     """GPU number, or -1 for the CPU. By default a GPU if there is one."""
+    model: str | None = None
+    """A Model of your own, as package.module:Class. It must be named whenever its checkpoints are loaded."""
     seed: int = 0
     gripper_types: tuple[str, ...] = ("generated",)
     """Built-in names, families of generated grippers, or .urdf, .xacro and .toml files."""
@@ -49,8 +51,18 @@ class WorldFlags:
     def workers(self) -> int:
         return 1 if self.gui else self.num_envs
 
+    def scene_settings(self, noise: Noise = "none") -> SceneSettings:
+        return SceneSettings(
+            targets=self.targets,
+            obstacles=self.obstacle_num or 0,
+            pile=self.pile,
+            steps=self.seq_len,
+            cameras=self.num_cam,
+            noise=noise,
+        )
+
     def check(self) -> None:
         require(0 <= self.seed < 2**63, f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
         require(self.gpu is None or self.gpu >= -1, f"--gpu must be a GPU's number, or -1 for the CPU, not {self.gpu}.")
-        check_contents(self.targets, self.obstacle_num or 0, self.num_cam, self.seq_len)
+        self.scene_settings()
         check_workers(self.num_envs, self.gui, self.ray_address, self.worker_timeout)

@@ -1,18 +1,12 @@
 """Finding runs, checkpoints and replay buffers by name."""
 
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import ASSETS
 
-if TYPE_CHECKING:
-    from grasping.model.checkpoint import Checkpoint
-
 EXP = Path("exp")
-SHIPPED = ASSETS / "policy.pth"
-log = logging.getLogger("grasping")
+SHIPPED, SHIPPED_NAME = ASSETS / "policy.pth", "shipped"
 
 
 def run_folder(name: str) -> Path:
@@ -44,8 +38,8 @@ def find_replay(name: str) -> Path:
 
 
 def checkpoint_files(name: str) -> list[Path]:
-    """The file named, or a run's checkpoints from the newest back."""
-    if name == "shipped" and not (EXP / name).exists():
+    """The file named, or a run's checkpoints from the newest back. A run named `shipped` goes by its path."""
+    if name == SHIPPED_NAME:
         return [SHIPPED]
     path = _find(name, "checkpoint")
     if path.is_file():
@@ -59,16 +53,3 @@ def saved_checkpoints(models: Path) -> list[Path]:
     snapshots = sorted(models.glob("epoch_*.pth"), reverse=True)
     paths = [models / "latest.pth", models / "previous.pth", *snapshots, models / "best.pth"]
     return [path for path in paths if path.is_file()]
-
-
-def read_checkpoint(name: str) -> "Checkpoint":
-    """Of a run, the newest that is whole."""
-    from grasping.model.checkpoint import Checkpoint, DamagedCheckpoint
-
-    *newer, oldest = checkpoint_files(name)
-    for path in newer:
-        try:
-            return Checkpoint.read(path)
-        except DamagedCheckpoint as error:
-            log.warning("%s Using the one before it.", error)
-    return Checkpoint.read(oldest)

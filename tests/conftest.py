@@ -84,3 +84,14 @@ def finished_run(tmp_path_factory):
     assert trainer.wait() == 0, trainer.output
     (folder / "output.txt").write_text(trainer.output)
     return folder / "exp" / "run"
+
+
+@pytest.fixture(scope="session")
+def random_attempts(tmp_path_factory):
+    """A replay folder of 400 allowed grasps, drawn at random. Tests only read it."""
+    from support.processes import Trainer
+
+    folder = tmp_path_factory.mktemp("random")
+    trainer = Trainer("--collect_only --warmup_policy random --epoch 25 --attempts_per_scene 8 --noise none", folder)
+    assert trainer.wait() == 0, trainer.output
+    return folder / "exp/run/replay_buffer"

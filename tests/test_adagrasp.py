@@ -64,8 +64,8 @@ def test_an_imported_grasp_lies_across_its_object_and_clipped_ones_are_counted(c
     (attempt,) = stored(Path("exp/new/replay_buffer"))
     assert (attempt.source, attempt.success, attempt.opening.width) == ("imported", True, pytest.approx(0.08))
     assert attempt.position[:2] == pytest.approx(BOX.at)
-    position = attempt.position[None] - attempt.observation.center
-    terrain, yaw = Terrain(attempt.observation), np.array([attempt.yaw])
+    position = attempt.position[None] - attempt.capture.top.center
+    terrain, yaw = Terrain(attempt.capture.top), np.array([attempt.yaw])
     (fingers,) = find_contacts(terrain, attempt.opening, position[:, :2], position[:, 2], yaw).fingers
     assert fingers[:, HIT].all()
     assert fingers[:, THICKNESS] * TRAVEL_SCALE == pytest.approx([0.015, 0.015], abs=0.003)

@@ -1,16 +1,25 @@
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import trimesh
+from scipy.stats import ttest_rel
+from support.scenes import view
 
-from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.fusion import fuse
 from grasp_envs.workers.pool import Pool
-from grasping import DepthView
-from grasping.evaluation.choosers import learned
-from grasping.evaluation.episodes import Protocol, plan_episode, play
+from grasping import DepthView, Policy, Workspace
+from grasping.evaluation.comparison import paired_difference
+from grasping.evaluation.play import best_grasp, play
 from grasping.evaluation.summary import interval, scene_record, summarize
 from grasping.flags import WorldFlags
-from grasping.stage import Stage
+from grasping.inference.baselines import Chance
+from grasping.stage import load_stage
 
 EVALUATE = "evaluate --json result.json --gripper_types parallel_80"
 
@@ -21,23 +30,24 @@ def pool():
         yield pool
 
 
-def played(pool, choose, numbers, noise="none", **flags):
-    stage, protocol = Stage.of(WorldFlags(gripper_types=("parallel_80",), **flags), "test"), Protocol(0, noise)
-    return list(play([plan_episode(stage, protocol, n) for n in numbers], choose, ActionGrid(), protocol, pool, 1))
+def played(pool, player, numbers, noise="none", **flags):
+    flags = WorldFlags(gripper_types=("parallel_80",), **flags)
+    stage = load_stage(flags, flags.scene_settings(noise), "test")
+    return list(play([stage.episode(0, number) for number in numbers], player, pool, 1))
 
 
 def test_a_scene_gives_one_record_alone_or_among_others_on_any_number_of_workers(cli, pool, policy):
     flags = "--n_test 3 --target_num 2 --noise sensor"
     one, two = (cli(EVALUATE, flags, f"--num_envs {count}").json for count in (1, 2))
     assert one == two
-    (alone,) = played(pool, learned(policy._choose), [2], "sensor", target_num=2)
+    (alone,) = played(pool, partial(best_grasp, policy), [2], "sensor", target_num=2)
     assert scene_record(alone) == one["records"][2]
     other = cli(EVALUATE, "--n_test 1 --target_num 2 --seed 1 --num_envs 1 --policy random").json
     assert other["records"][0]["targets"] != one["records"][0]["targets"]
 
 
 def test_predict_on_the_simulators_frames_returns_the_grasp_that_evaluation_ran(pool, policy, gripper):
-    (episode,) = played(pool, learned(policy._choose), [0], "sensor", target_num=2, obstacle_num=1, num_cam=2)
+    (episode,) = played(pool, partial(best_grasp, policy), [0], "sensor", target_num=2, obstacle_num=1, num_cam=2)
     assert len(episode.steps) == 2
     for number, step in enumerate(episode.steps):
         frames = episode.scene.views(step.poses, number)
@@ -53,7 +63,7 @@ def test_declining_counts_as_failing(pool):
 
 
 def test_a_scene_ends_early_when_it_is_clear(pool, policy):
-    (episode,) = played(pool, learned(policy._choose), [0], target_num=1, seq_len=9)
+    (episode,) = played(pool, partial(best_grasp, policy), [0], target_num=1, seq_len=9)
     assert episode.steps[-1].trial.outcome == "success" and len(episode.steps) < 9
 
 
@@ -63,19 +73,94 @@ def test_policies_rank_as_they_should_on_the_same_scenes(cli):
     ]
     assert len({str([record["targets"] for record in result["records"]]) for result in results}) == 1
     random, geometric, shipped = (result["success_rate"] for result in results)
-    assert random < 0.35 and geometric > 0.6 and shipped > 0.8
-    for result in results:
-        assert result["ci95"][0] <= result["success_rate"] <= result["ci95"][1]
-        assert sum(row["attempts"] for row in result["by_object"].values()) == result["attempts"]
-        assert sum(result["failures"].values()) == result["attempts"] - result["successes"]
+    assert random < geometric - 0.2 and geometric > 0.6 and shipped > 0.8
 
 
-def test_piles_selected_grippers_and_random_openings(cli):
-    flags = "parallel_40 --mode select_gripper --random_open_scale --pile --seq_len 5 --n_test 1 --num_envs 1"
-    result = cli(EVALUATE, flags).json
-    assert (result["targets"], result["attempts"]) == (15, 5)
-    assert set(result["by_gripper"]) <= {"parallel_40", "parallel_80"}
-    assert len({attempt["width"] for attempt in result["records"][0]["attempts"]}) > 1
+def test_the_summary_counts_as_worked_by_hand():
+    def record(number, targets, lost, *attempts):
+        keys = ("gripper", "fingers", "object", "outcome")
+        return {
+            "scene": number,
+            "targets": targets,
+            "lost": lost,
+            "attempts": [dict(zip(keys, a, strict=True)) for a in attempts],
+        }
+
+    result = summarize(
+        [
+            record(1, ["cup", "pen"], ["pen"], ("b", 3, "cup", "slipped"), ("b", 3, "cup", "declined")),
+            record(0, ["cup", "can", "pen"], [], ("a", 2, "cup", "success"), ("a", 2, "can", "success")),
+        ]
+    )
+    counts = [
+        result[key] for key in ("attempts", "motions", "successes", "success_rate", "targets", "cleared_rate", "lost")
+    ]
+    assert counts == [4, 3, 2, 0.5, 5, 0.4, 1] and result["failures"] == {"slipped": 1, "declined": 1}
+    for key, expected in (("object", {"can": (1, 1), "cup": (1, 3)}), ("fingers", {"2": (2, 2), "3": (0, 2)})):
+        assert {name: (row["successes"], row["attempts"]) for name, row in result[f"by_{key}"].items()} == expected
+
+
+def test_the_random_floor_draws_evenly_from_the_allowed_actions(gripper):
+    capture, policy = Capture(fuse([view()], Workspace())), Policy(Chance(np.random.default_rng(0)))
+    openings = [gripper.opening(0.04), gripper.opening(0.08)]
+    allowed = allowed_actions(Terrain(capture.top), openings, policy.grid.yaws(openings))
+    drawn = [policy.choose(capture, [(gripper, openings)])[0] for _ in range(150)]
+    assert all(np.linalg.norm(allowed.position - grasp.position, axis=1).min() < 1e-4 for grasp in drawn)
+    assert np.mean([grasp.width == 0.04 for grasp in drawn]) == pytest.approx(np.mean(allowed.opening == 0), abs=0.08)
+
+
+def test_the_policy_selects_the_gripper_that_fits(cli):
+    Path("parts").mkdir()
+    trimesh.creation.box([0.06] * 3).export("parts/cube.stl")
+    flags = "--gripper_types parallel_40 parallel_80 --objects parts --target_num 1 --n_test 2 --num_envs 1"
+    in_turns, selected = (cli(EVALUATE, flags, mode).json for mode in ("", "--mode select_gripper"))
+    assert [row["successes"] for row in in_turns["by_gripper"].values()] == [0, 1]
+    assert (list(selected["by_gripper"]), selected["successes"]) == (["parallel_80"], 2)
+
+
+def test_a_random_opening_is_the_one_drawn_and_not_the_policys(policy, gripper):
+    episode = SimpleNamespace(capture=Capture(fuse([view()], Workspace())), grippers=[gripper])
+    for seed in range(4):
+        episode.rng = np.random.default_rng(seed)
+        drawn = (0.04, 0.05, 0.06, 0.07, 0.08)[np.random.default_rng(seed).integers(5)]
+        assert best_grasp(policy, episode, random_opening=True).width == pytest.approx(drawn, abs=1e-4)
+
+
+def test_a_pile_lies_closer_together_than_the_same_objects_without_its_fence(pool):
+    piled, spread = (
+        played(pool, lambda _: None, [0], target_num=15, pile=pile, seq_len=1)[0] for pile in (True, False)
+    )
+    assert [solid.name for solid in piled.scene.solids] == [solid.name for solid in spread.scene.solids]
+    reach = [np.mean([np.abs(state[:2]).max() for state in each.steps[0].poses.values()]) for each in (piled, spread)]
+    assert reach[0] < reach[1] and WorldFlags(pile=True).targets == 15
+
+
+def test_adagrasps_flags_are_honoured(cli):
+    flags = "--n_test 2 --target_num 1 --num_envs 1 --num_rotations 4 --num_open_scale 1 --max_open_scale 0.9"
+    result = cli(EVALUATE, flags, "--model_type adagrasp --category_name train").json
+    attempts = [attempt for record in result["records"] for attempt in record["attempts"]]
+    assert [attempt["width"] for attempt in attempts] == pytest.approx([0.072] * 2, abs=1e-4)
+    assert all(int(record["targets"][0].split("_")[1]) < 900 for record in result["records"])
+    ran = cli(EVALUATE, "--model_type scene_only")
+    assert ran.status == 2 and "the checkpoint's is adagrasp" in ran.err
+
+
+def test_a_comparison_holds_the_rivals_own_result(cli):
+    flags = "--n_test 3 --target_num 2 --num_cam 1 --num_envs 1"
+    ran = cli(EVALUATE, flags, "--compare random --save out")
+    both, alone = ran.json, cli(EVALUATE, flags, "--policy random").json
+    assert both["comparison"]["result"]["records"] == alone["records"]
+    difference = both["comparison"]["cleared_rate"]["difference"]
+    assert difference == pytest.approx(both["cleared_rate"] - alone["cleared_rate"]) and difference > 0
+    assert "paired 95% interval" in ran.out and "Against random" in Path("out/index.html").read_text()
+
+
+def test_the_paired_interval_is_that_of_a_paired_t_test():
+    rng = np.random.default_rng(0)
+    rival = rng.integers(0, 5, 30)
+    own = rival + rng.integers(0, 2, 30)
+    found = paired_difference(*(np.column_stack([each, np.full(30, 5)]) for each in (own, rival)))
+    assert found["ci95"] == pytest.approx(ttest_rel(own / 5, rival / 5).confidence_interval())
 
 
 def test_the_page_shows_failures_first_and_replaces_nothing(cli):

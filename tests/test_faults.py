@@ -22,7 +22,7 @@ from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.jobs import Job
-from grasp_envs.sim.scene import draw_scene
+from grasp_envs.sim.scene import SceneSettings, draw_scene
 from grasp_envs.workers.pool import Pool
 from grasping.replay.datasets import describe
 
@@ -31,14 +31,14 @@ LEARN_ON = "train --exp run --resume --learn_only --epoch 4"
 RAISE_ON_REQUEST = """
 import os
 from grasp_envs.sim import trial
-def run(self, run=trial.Attempt.run):
+def run(self, run=trial.Execution.run):
     if os.path.exists("raise_once"):
         os.remove("raise_once")
         raise ZeroDivisionError("once")
     if os.path.exists("raise_always"):
         raise ZeroDivisionError("always")
     return run(self)
-trial.Attempt.run = run
+trial.Execution.run = run
 """
 
 
@@ -50,8 +50,8 @@ def assert_scenes_match_their_grasps():
     """A grasp's height follows from its own scene, so a grasp stored with another scene shows."""
     assert not describe(REPLAY, verify=True)["damaged"]
     for attempt in stored(REPLAY):
-        x, y, z = attempt.position - attempt.observation.center
-        height = Terrain(attempt.observation).heights(attempt.opening, np.array([[x, y]]), np.array([attempt.yaw]))
+        x, y, z = attempt.position - attempt.capture.top.center
+        height = Terrain(attempt.capture.top).heights(attempt.opening, np.array([[x, y]]), np.array([attempt.yaw]))
         assert height == pytest.approx(z, abs=0.001)
 
 
@@ -190,7 +190,7 @@ def test_worker_memory_does_not_grow_with_resets(first, last):
             c for c in psutil.Process().children() if c not in others and "spawn_main" in " ".join(c.cmdline())
         )
         for number in range(last):
-            scene, hand = draw_scene(objects.draw(3, rng), 0, False, 1, "none", True, rng), hands[number % 10]
+            scene, hand = draw_scene(objects.draw(3, rng), SceneSettings(cameras=1, vary=True), rng), hands[number % 10]
             pool.submit(Job(scene, None, 1, hand, (hand.grasp((0, 0, 0.2), 0, 0.01),))).result()
             levels.append(worker.memory_info().rss)
     assert levels[-1] < 1.1 * levels[first - 1]

@@ -12,7 +12,6 @@ from support.attempts import stored
 from support.scenes import view
 
 from grasping import Gripper, Policy
-from grasping.model.inputs import crop_batch
 from grasping.replay.store import Store
 from grasping.training.examples import Examples
 
@@ -23,7 +22,7 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 def test_the_replay_buffer_opens_whole(cli):
     assert cli("replay verify", STORED).status == 0
     attempts = [
-        [*a.position, a.yaw, a.opening.width, a.outcome, int(a.observation.maps.sum()), int(a.opening.undersides.sum())]
+        [*a.position, a.yaw, a.opening.width, a.outcome, int(a.capture.top.maps.sum()), int(a.opening.undersides.sum())]
         for a in stored(STORED / "replay_buffer")
     ]
     assert attempts == EXPECTED["attempts"]
@@ -31,8 +30,8 @@ def test_the_replay_buffer_opens_whole(cli):
 
 def test_the_checkpoint_scores_the_attempts_as_it_did():
     policy, replay = Policy.load(STORED / "checkpoint.pth"), Store(STORED / "replay_buffer")
-    logits = policy._network(*crop_batch(Examples(replay).get(replay.ids)[1], torch.device("cpu"))).detach()
-    assert policy._calibration.probability(logits.numpy()) == pytest.approx(EXPECTED["scores"], abs=1e-3)
+    logits = policy.scorer(Examples(replay, policy.scorer).get(replay.ids).examples).detach()
+    assert policy.calibration.probability(logits.numpy()) == pytest.approx(EXPECTED["scores"], abs=1e-3)
 
 
 def test_the_gripper_description_opens_and_grasps():
@@ -51,9 +50,9 @@ def test_training_goes_on_from_both(cli):
 def test_a_newer_replay_format_is_refused_by_name(cli, command):
     shutil.copytree(STORED / "replay_buffer", "newer")
     with h5py.File(next(Path("newer").glob("shard-*")), "r+") as file:
-        file.attrs["format_version"] = np.int64(2)
+        file.attrs["format_version"] = np.int64(3)
     ran = cli(command, "newer")
-    assert ran.status == 2 and "format version 2" in ran.err
+    assert ran.status == 2 and "format version 3" in ran.err
 
 
 @pytest.mark.parametrize(("key", "value"), [("format_version", 2), ("architecture", "transformer-9")])

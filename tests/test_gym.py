@@ -13,6 +13,7 @@ NAME, SMALL = "grasp_envs/Grasp-v0", {"gripper_types": "parallel_80", "target_nu
 def test_it_passes_gymnasiums_checker_and_renders():
     with gymnasium.make(NAME, render_mode="rgb_array", **SMALL) as env:
         check_env(env.unwrapped)
+        check_env(DiscreteGrasps(env))
         env.reset(seed=0)
         assert env.render().shape == (240, 320, 3) and env.render().std() > 5
         with pytest.raises(InputError, match="from -1 to 1"):

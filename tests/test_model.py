@@ -1,4 +1,7 @@
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,19 +9,19 @@ import torch
 from scipy.special import expit
 from support.scenes import BOX, Box, view
 
-from benchmarks.direct import CPU, direct_scores
+from benchmarks.direct import direct_logits
 from grasp_envs.grippers.opening import NOTHING
-from grasp_envs.planning.actions import allowed_actions
+from grasp_envs.planning.actions import Placement, allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import FREE_TRAVEL, TRAVEL_SCALE, find_contacts, mirror
-from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.contacts import find_contacts, mirror
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Observation
-from grasping import Gripper, Workspace
-from grasping.model.calibration import Calibration
-from grasping.model.inputs import Example, crop_batch, scene_image
-from grasping.model.network import Network
-from grasping.model.scoring import caution, score_actions
+from grasping import Gripper, Policy, Workspace
+from grasping.models.calibration import Calibration
+from grasping.models.cross_convolution.dense import dense_logits
+from grasping.models.cross_convolution.inputs import crop_batch, make_examples
+from grasping.models.cross_convolution.model import CrossConvolution
+from grasping.models.devices import CPU, has_fast_bfloat16
 
 YAWS = np.arange(8) * np.pi / 4
 
@@ -36,28 +39,24 @@ def openings():
 
 def network(model_type="adagrasp"):
     torch.manual_seed(0)
-    return Network(model_type)
+    return CrossConvolution(model_type)
 
 
 def examples(actions, chosen):
-    terrain, image = Terrain(actions.observation), scene_image(actions.observation)
-    return [
-        Example.of(terrain, image, actions.openings[actions.opening[i]], actions.position[i], actions.yaw[i])
-        for i in chosen
-    ]
+    return make_examples(Terrain(actions.observation), [actions.placement(i) for i in chosen])
 
 
 @pytest.mark.parametrize("model_type", ["adagrasp", "adagrasp_init_only", "scene_only"])
 def test_crops_give_the_dense_networks_values(observation, openings, model_type):
     net, actions = network(model_type), allowed_actions(Terrain(observation), openings, YAWS + 0.1, shift=0.002)
-    dense, chosen = score_actions(net, actions), np.linspace(0, len(actions) - 1, 40).astype(int)
+    dense, chosen = dense_logits(net, actions), np.linspace(0, len(actions) - 1, 40).astype(int)
     assert dense.std() > 0.003
-    np.testing.assert_allclose(net(*crop_batch(examples(actions, chosen), CPU)).detach(), dense[chosen], atol=1e-4)
+    np.testing.assert_allclose(net(examples(actions, chosen)).detach(), dense[chosen], atol=1e-4)
 
 
 def test_fast_inference_equals_direct_convolution(observation, openings):
     net, actions = network(), allowed_actions(Terrain(observation), openings, YAWS)
-    np.testing.assert_allclose(score_actions(net, actions), direct_scores(net, actions), atol=1e-4)
+    np.testing.assert_allclose(dense_logits(net, actions), direct_logits(net, actions), atol=1e-4)
 
 
 def test_turning_the_scene_by_90_degrees_turns_the_scores(observation, openings):
@@ -67,7 +66,7 @@ def test_turning_the_scene_by_90_degrees_turns_the_scores(observation, openings)
         # Off the cells' borders, where rounding could go either way.
         actions = allowed_actions(Terrain(seen), openings, YAWS + 0.1, shift=0.0007)
         keys = zip(actions.opening, (actions.rotation - back) % 8, *actions.cell.T, strict=True)
-        scores.append(dict(zip(keys, score_actions(network(), actions), strict=True)))
+        scores.append(dict(zip(keys, dense_logits(network(), actions), strict=True)))
     shared = scores[0].keys() & scores[1].keys()
     assert len(shared) > 0.99 * max(map(len, scores)) > 100
     assert np.mean([abs(scores[0][key] - scores[1][key]) < 1e-3 for key in shared]) > 0.97
@@ -78,14 +77,12 @@ def test_turning_the_scene_by_90_degrees_turns_the_scores(observation, openings)
     [("adagrasp", True, True), ("adagrasp_init_only", True, False), ("scene_only", False, False)],
 )
 def test_each_model_type_sees_what_it_should_of_the_gripper(observation, gripper, model_type, sees_open, sees_closed):
-    terrain, image, net = Terrain(observation), scene_image(observation), network(model_type)
+    terrain, net = Terrain(observation), network(model_type)
     own, other = gripper.opening(gripper.max_width), Gripper.load("angular_100")
     blind = replace(own, undersides=np.stack([own.undersides[0], np.full_like(own.undersides[1], NOTHING)]))
-    batch = [
-        Example.of(terrain, image, opening, np.array([*BOX.at, 0.01]), 0.5)
-        for opening in (own, other.opening(other.max_width), blind)
-    ]
-    base, *changed = net(*crop_batch(batch, CPU)).tolist()
+    openings = (own, other.opening(other.max_width), blind)
+    batch = make_examples(terrain, [Placement(opening, np.array([*BOX.at, 0.01]), 0.5) for opening in openings])
+    base, *changed = net(batch).tolist()
     assert [abs(logit - base) > 1e-5 for logit in changed] == [sees_open, sees_closed]
 
 
@@ -101,9 +98,7 @@ def test_mirrored_features_are_those_of_the_mirrored_scene(observation, gripper)
 
 
 def test_augmentation_mirrors_scene_and_gripper_together(observation, openings):
-    example = Example.of(
-        Terrain(observation), scene_image(observation), openings[1], np.array([0.03, -0.01, 0.01]), 0.0
-    )
+    (example,) = make_examples(Terrain(observation), [Placement(openings[1], np.array([0.03, -0.01, 0.01]), 0.0)])
     (crop,), (hand,), _ = crop_batch([example], CPU)
     crops, hands, _ = crop_batch([example] * 32, CPU, np.random.default_rng(0))
     flips, seen = [(), (-1,), (-2,), (-1, -2)], set()
@@ -126,13 +121,38 @@ def test_the_shipped_policys_gripper_encoder_is_alive(policy, observation, gripp
     actions = allowed_actions(Terrain(observation), [gripper.opening(0.08)], YAWS)
     other = Gripper.load("three_finger")
     swapped = replace(actions, openings=[other.opening(other.max_width)])
-    assert np.abs(score_actions(policy._network, actions) - score_actions(policy._network, swapped)).mean() > 0.02
+    assert np.abs(dense_logits(policy.scorer, actions) - dense_logits(policy.scorer, swapped)).mean() > 0.02
 
 
-def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_object():
-    openings = ActionGrid().openings(Gripper.load("parallel_80"))
-    actions = allowed_actions(Terrain(fuse([view()], Workspace())), openings, ActionGrid().yaws(openings))
-    travels = actions.fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
-    costs = caution(actions.fingers, actions.summary)
-    assert travels[costs.argmin()].min() >= 0.011 and np.ptp(travels[costs.argmin()]) < 0.003
-    assert costs[travels.min(axis=1) < 0.005].min() > costs.min() + 0.4
+def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_object(gripper):
+    """Measured on the box itself. A network that rates all grasps alike leaves the choice to its fixed costs."""
+    indifferent = network()
+    indifferent.head[-1].weight.data.zero_()
+    for box in (BOX, Box((0.04, 0.04, 0.03), (-0.07, 0.013), 0)):
+        (grasp,) = Policy(indifferent).predict([view([box])], gripper)
+        closing = np.array([np.cos(grasp.yaw), np.sin(grasp.yaw), 0]) @ box.rotation
+        line = box.local(grasp.position) + np.linspace(-0.5, 0.5, 201)[:, None] * grasp.width * closing
+        inside = np.flatnonzero((np.abs(line[:, :2]) < np.array(box.size[:2]) / 2).all(axis=1))
+        gaps = np.array([inside[0], 200 - inside[-1]]) * grasp.width / 200
+        assert gaps.min() > 0.011 and np.ptp(gaps) < 0.005
+
+
+@pytest.mark.parametrize(("capability", "is_used"), [((7, 5), False), ((8, 0), True), ((9, 0), True)])
+def test_bfloat16_is_used_only_where_it_is_not_emulated(monkeypatch, capability, is_used):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert (has_fast_bfloat16(torch.device("cuda:0")), has_fast_bfloat16(CPU)) == (is_used, False)
+
+
+def test_predict_works_in_a_forked_child_after_the_parent_has_predicted():
+    script = """
+import multiprocessing, torch
+from support.scenes import view
+from grasping import Gripper, Policy
+torch.set_num_threads(2)
+policy, gripper = Policy.load(), Gripper.load("parallel_80")
+def best(): return policy.predict([view()], gripper)[0].position.round(4).tolist()
+own = best()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(best).get(60) == own
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)

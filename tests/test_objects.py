@@ -16,7 +16,7 @@ from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder, load_object
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.jobs import Job, run_job
-from grasp_envs.sim.scene import Scene, draw_scene
+from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
 from grasp_envs.sim.world import World
 from grasping import InputError
 
@@ -100,8 +100,8 @@ def test_good_files_load_and_show_in_depth_and_bad_ones_are_listed(bullet, mixed
     assert set(report.rejected) == {"empty.obj", "text.ply", "nan.obj"}
     assert "NaN" in report.rejected["nan.obj"] and "empty" in report.rejected["empty.obj"]
     for solid in report.usable:
-        seen = run_job(bullet, Job(draw_scene([solid], 0, False, 2, "none", False, np.random.default_rng(0))))
-        assert np.abs(seen.observation.height.max() * 0.0005 - SIZE).min() < 0.002
+        seen = run_job(bullet, Job(draw_scene([solid], SceneSettings(cameras=2), np.random.default_rng(0))))
+        assert np.abs(seen.capture.top.height.max() * 0.0005 - SIZE).min() < 0.002
 
 
 def test_bad_files_are_listed_before_a_run_and_names_stay_text_in_its_page(cli, mixed_folder):

@@ -62,7 +62,7 @@ def test_adagrasps_own_successes_close_on_their_objects(cli, data):
     successes = [attempt for attempt in stored(Path("new")) if attempt.success]
     assert len(successes) == 2
     for attempt in successes:
-        position, yaw = attempt.position[None] - attempt.observation.center, np.array([attempt.yaw])
+        position, yaw = attempt.position[None] - attempt.capture.top.center, np.array([attempt.yaw])
         assert find_contacts(
-            Terrain(attempt.observation), attempt.opening, position[:, :2], position[:, 2], yaw
+            Terrain(attempt.capture.top), attempt.opening, position[:, :2], position[:, 2], yaw
         ).allowed

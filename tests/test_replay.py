@@ -2,7 +2,10 @@ import gzip
 import json
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -12,10 +15,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from support.attempts import fill, number_of, numbered, stored
+from support.hands import jaws, save
 from support.processes import contents
-from support.scenes import BOX, view
 
-from grasping import Gripper, InputError, ReplayBuffer, Workspace
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.observation import Observation
+from grasping import Box, Gripper
+from grasping.replay.folder import Folder
 from grasping.replay.store import Store
 
 
@@ -69,7 +75,7 @@ TestStoreAgainstList.settings = settings(max_examples=20, stateful_step_count=12
 def test_an_attempt_comes_back_as_it_was_stored(gripper):
     fill(Path("a"), [3])
     before, (after,) = numbered(3), stored(Path("a"))
-    np.testing.assert_allclose(after.observation.center, before.observation.center)
+    np.testing.assert_allclose(after.capture.top.center, before.capture.top.center)
     np.testing.assert_array_equal(after.opening.undersides, before.opening.undersides)
     np.testing.assert_array_equal(after.opening.fingers, before.opening.fingers)
     assert (after.yaw, after.opening.width, after.outcome, after.source) == (0.25, 0.06, "success", "simulation")
@@ -163,17 +169,78 @@ def test_shards_are_copied_where_they_cannot_be_linked(cli, monkeypatch):
     assert cli("replay verify b --json result.json").json["attempts"] == 8
 
 
-def test_real_attempts_are_logged_and_can_be_learned_from(cli, gripper):
-    for number in range(4):
-        grasp = gripper.grasp((*BOX.at, 0.005), 0.5 + number, 0.07)
-        ReplayBuffer.open("robot").add([view()], gripper, grasp, success=number == 0, workspace=Workspace())
-    info = cli("replay info robot --json result.json").json
-    assert (len(ReplayBuffer.open("robot")), info["successes"], info["sources"]) == (4, 1, {"real": 4})
-    np.testing.assert_array_equal(stored(Path("robot"))[-1].position, grasp.position)
-    ran = cli("train --learn_only --load_replay_buffer robot --load_checkpoint shipped --epoch 1 --iter_per_epoch 2")
-    assert ran.status == 0, ran.err
+def test_everything_that_format_2_has_room_for_comes_back():
+    turned = Observation(np.array([0.1, 0.2, 0.3]), np.ones((3, 4, 6), np.int16), np.eye(3)[[1, 2, 0]])
+    capture, mask = Capture(turned, (Box((0, 0.1, 0.2), (0.3, 0.2, 0.1), 0.5),)), np.arange(24).reshape(4, 6)
+    fields = {"approach": np.array([0.6, 0, -0.8]), "displacement": np.array([0.1, 0, 0]), "step": 3, "score": 0.25}
+    fields |= {"explored": True, "moved": np.array([0.5, 0], np.float32)}
+    labels = {"mask": mask, "lever": np.array(0.04)}
+    push = replace(numbered(1), capture=capture, next_capture=numbered(5).capture, labels=labels, **fields)
+    Folder(Path("a")).write([replace(numbered(0), moved=np.ones(3), labels={"mask": mask}), push, numbered(5)])
+    first, after, last = stored(Path("a"))
+    for name in (*fields, "id"):
+        np.testing.assert_array_equal(getattr(after, name), getattr(push, name))
+    np.testing.assert_equal(vars(after.capture.top), vars(turned))
+    np.testing.assert_equal((dict(first.labels), dict(after.labels)), ({"mask": mask}, labels))
+    assert after.capture.fixtures == capture.fixtures and after.next_capture is last.capture
+    assert (last.displacement, last.moved, last.next_capture, last.labels) == (None, None, None, {})
 
-    with pytest.raises(InputError, match="outside the workspace"):
-        ReplayBuffer.open("robot").add([view()], gripper, gripper.grasp((1, 0, 0), 0, 0.07), success=True)
-    with pytest.raises(InputError, match="not parallel_40"):
-        ReplayBuffer.open("robot").add([view()], Gripper.load("parallel_40"), grasp, success=True)
+
+def test_a_shard_in_other_units_is_converted():
+    """Cells of 4 mm and heights in whole millimetres: a block 16 by 8 mm and 30 mm tall, in a corner."""
+    fill(Path("a"), [0])
+    with h5py.File(Folder(Path("a")).shards()[0], "r+") as file:
+        for name in ("scenes", "grippers"):
+            table = file[name][()]
+            table["cell_size"], table["height_unit"] = 0.004, 0.001
+            file[name][...] = table
+        file["maps/0"][...] = 0
+        file["maps/0"][0, :2, :4] = 30
+        undersides = file["undersides/0"][()]
+    (attempt,) = stored(Path("a"))
+    expected = np.zeros((8, 12))
+    expected[:4, :8] = 0.03
+    np.testing.assert_allclose(attempt.height_map, expected)
+    np.testing.assert_allclose(attempt.capture.top.center, (0.5, 0, 0.1))
+    doubled = np.where(undersides == 32767, 32767, 2 * undersides).repeat(2, axis=1).repeat(2, axis=2)
+    np.testing.assert_array_equal(attempt.opening.undersides, doubled)
+
+
+def test_any_flipped_bit_in_the_index_costs_only_the_priorities():
+    fill(Path("a"), range(12))
+    whole = Path("a/index.npz").read_bytes()
+    for place in range(len(whole)):
+        Path("a/index.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        store = Store(Path("a"))
+        assert (len(store), store.successes) == (12, 4)
+
+
+def test_descriptions_that_differ_only_in_their_grasp_point_are_stored_apart():
+    save(jaws())
+    documents = []
+    for z in (0.06, 0.05):
+        Path("hand.toml").write_text(f'urdf = "hand.urdf"\ngrasp_point = [0, 0, {z}]')
+        documents.append(json.loads(Gripper.load("hand.toml").document))
+    assert [document["T_grasp_base"][2][3] for document in documents] == pytest.approx([0.06, 0.05])
+
+
+def test_a_gripper_file_that_unpacks_without_end_is_refused_by_its_limit(cli):
+    fill(Path("a"), [0])
+    next(Path("a/grippers").iterdir()).write_bytes(gzip.compress(bytes(10**7)) * 400)
+    ran = cli("replay verify a")
+    assert ran.status == 1 and "the limit of 50 MB" in ran.out
+
+
+@pytest.mark.parametrize("command", ["merge", "split"])
+@pytest.mark.parametrize("dies_in", ["grasping.replay.datasets.describe", "grasping.replay.scratch.sync_folder"])
+def test_a_killed_merge_or_split_can_be_given_again(cli, command, dies_in):
+    fill(Path("a"), range(40))
+    script = f"import os, unittest.mock as m\nm.patch('{dies_in}', lambda *_: os._exit(9)).start()\n"
+    script += f"from grasping.cli import main\nmain('replay {command} a --out b'.split())"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    Path("b/mine.txt").write_text("mine")
+    assert "not empty" in cli(f"replay {command} a --out b").err
+    Path("b/mine.txt").unlink()
+    assert cli(f"replay {command} a --out b").status == 0
+    parts = ["b"] if command == "merge" else ["b/train", "b/validation"]
+    assert sorted(number_of(attempt) for part in parts for attempt in stored(Path(part))) == list(range(40))

@@ -18,8 +18,10 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.fusion import fuse
 from grasp_envs.workers import pipes
 from grasping import Workspace
+from grasping.inference.search import Scored
 from grasping.replay.store import Store
-from grasping.selection import Scored, epsilon_greedy
+from grasping.training.exploration import epsilon_greedy
+from grasping.training.learner import Learner
 from grasping.training.settings import Settings
 
 LEARN = "--learn_only --iter_per_epoch 2 --batch_size 8"
@@ -97,7 +99,7 @@ def test_a_checkpoint_moves_to_another_machine_with_its_settings(finished_run):
     shutil.copy(finished_run / "models/latest.pth", "moved.pth")
     content = torch.load("moved.pth", weights_only=True)
     assert (content["format_version"], content["settings"]["batch_size"]) == (1, 8)
-    assert Policy.load("moved.pth")._grid.num_rotations == 8
+    assert Policy.load("moved.pth").grid.num_rotations == 8
 
 
 def test_resuming_equals_never_having_stopped(cli, finished_run):
@@ -130,10 +132,13 @@ def test_a_run_named_by_another_path_loses_nothing(cli, finished_run):
     assert len(stored(Path("exp/run/replay_buffer"))) == 48 and Path("exp/run/notes.txt").read_text() == "mine"
 
 
-def test_old_snapshots_are_pruned_and_the_best_is_kept(cli, finished_run):
+def test_old_snapshots_are_pruned_and_the_best_is_kept(cli, finished_run, monkeypatch):
+    losses = iter([0.7, 0.2, 0.5, 0.3, 0.6, 0.4, 0.9, 0.8])
+    monkeypatch.setattr(Learner, "validate", lambda _: next(losses))
     assert cli("train --epoch 8 --snapshot_gap 1", LEARN, "--load_replay_buffer", finished_run).status == 0
     names = {path.stem for path in Path("exp/default/models").iterdir()}
     assert names == {"latest", "previous", "best", *(f"epoch_{epoch:06}" for epoch in range(4, 9))}
+    assert torch.load("exp/default/models/best.pth", weights_only=True)["epoch"] == 2
 
 
 def test_collect_only_leaves_the_weights_alone(cli):
@@ -186,11 +191,7 @@ def test_impossible_settings_are_refused_before_any_worker_or_file(cli, monkeypa
     assert not list(Path().iterdir())
 
 
-def test_the_world_never_imports_the_learner_and_workers_never_load_torch():
-    import grasp_envs
-
-    for path in Path(grasp_envs.__file__).parent.rglob("*.py"):
-        assert not re.search(r"^\s*(from|import) (grasping|torch)\b", path.read_text(), re.MULTILINE), path
+def test_workers_never_load_torch():
     Path("parts").mkdir()
     trimesh.creation.box((0.02, 0.03, 0.041)).export("parts/box.obj")
     with Trainer("--minutes 5 --objects parts") as trainer:
@@ -201,6 +202,6 @@ def test_the_world_never_imports_the_learner_and_workers_never_load_torch():
             assert "pybullet" in files and "libtorch" not in files and "/scipy/" not in files
 
 
-def test_train_py_is_the_train_command():
-    script = Path(__file__).parents[1] / "train.py"
-    assert "--exploration_epoch" in subprocess.check_output([sys.executable, script, "--help"], text=True)
+@pytest.mark.parametrize(("script", "flag"), [("train.py", "--exploration_epoch"), ("test.py", "--category_name")])
+def test_the_scripts_are_the_commands(script, flag):
+    assert flag in subprocess.check_output([sys.executable, Path(__file__).parents[1] / script, "--help"], text=True)

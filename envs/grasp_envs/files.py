@@ -1,6 +1,7 @@
 """Where our own files are, and how files are read and written safely."""
 
 import codecs
+import contextlib
 import os
 import uuid
 from pathlib import Path
@@ -42,7 +43,7 @@ def read_text(path: Path, limit_mb: float) -> str:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """After a kill or a full disk, `path` holds either what it held before or all of `data`."""
+    """After a kill or a full disk, `path` holds what it held before or all of `data`. On return that is on disk."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with temporary.open("wb") as file:
@@ -50,10 +51,29 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """A new name in a folder survives a power cut only once the folder itself is synced."""
+    with contextlib.suppress(OSError):  # Windows and some network file systems have no such thing.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """With its parents, and so that it survives a power cut."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in missing:
+        sync_folder(path.parent)
 
 
 def remove_partial_files(folder: Path) -> None:

@@ -17,11 +17,12 @@ from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind, Observation
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.drawing import Camera, scene_picture
-from grasp_envs.sim.jobs import Job, Result, run_job
-from grasp_envs.sim.scene import check_contents, draw_scene, episode_generators
+from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.sim.scene import SceneSettings
+from grasp_envs.sim.stage import Stage
 
 __all__ = ["DiscreteGrasps", "GraspEnv"]
 
@@ -51,16 +52,17 @@ class GraspEnv(gymnasium.Env):
         num_cam: int | None = None,
         noise: Literal["none", "sensor"] = "none",
     ) -> None:
-        check_contents(target_num, obstacle_num, num_cam, seq_len)
+        settings = SceneSettings(
+            targets=target_num, obstacles=obstacle_num, pile=pile, steps=seq_len, cameras=num_cam, noise=noise
+        )
         require(render_mode in (None, "rgb_array"), f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
         require(split in ("train", "test"), f"split must be 'train' or 'test', not {split!r}.")
         require(noise in ("none", "sensor"), f"noise must be 'none' or 'sensor', not {noise!r}.")
         self.render_mode = render_mode
-        self._grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
+        grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
         own = load_folder(Path(objects), object_units).usable if objects else []
         require(own or not objects, f"no object in {objects} is usable. `grasping objects check` says why.")
-        self._objects, self._count = ObjectSet(split, own), target_num + obstacle_num
-        self._contents, self._steps = (obstacle_num, pile, num_cam, noise), seq_len or target_num
+        self._stage = Stage(grippers, ObjectSet(split, own), settings)
         self._bullet: Bullet | None = None
         self._seed: int | None = None
         self._number = 0
@@ -77,11 +79,10 @@ class GraspEnv(gymnasium.Env):
         super().reset(seed=seed)
         if seed is not None or self._seed is None:
             self._seed, self._number = int(self.np_random.integers(2**63)) if seed is None else seed, 0
-        scene_rng, gripper_rng, _ = episode_generators(self._seed, self._number)
-        self._scene = draw_scene(self._objects.draw(self._count, scene_rng), *self._contents, False, scene_rng)
-        self._gripper = self._grippers.pick(self._number, gripper_rng)
-        self._number, self._step = self._number + 1, 0
-        self._run(Job(self._scene))
+        self._episode = self._stage.episode(self._seed, self._number)
+        (self._gripper,) = self._episode.grippers
+        self._number += 1
+        self._run(self._episode.first_job())
         return self._observe(), self._info()
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
@@ -91,37 +92,38 @@ class GraspEnv(gymnasium.Env):
         xy, yaw = values[None, :2] * REACH, values[2:3] * math.pi
         share = float(np.interp(values[3], (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
         opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.stroke.width[-1]))
-        position = self._observation.center + np.append(xy, Terrain(self._observation).heights(opening, xy, yaw))
+        seen = self._observation
+        position = seen.center + np.append(xy, Terrain(seen).heights(opening, xy, yaw))
         grasp = self._gripper.grasp(position, float(yaw[0]), opening.width)
-        self._step += 1
-        outcome = self._run(Job(self._scene, self._poses, self._step, self._gripper, (grasp,))).trials[0].outcome
-        is_clear = not self._scene.targets(self._poses)
+        self._run(self._episode.try_grasps(self._gripper, [grasp]))
+        outcome, is_clear = self._episode.steps[-1].trial.outcome, not self._episode.targets_left
         info = self._info() | {"outcome": outcome.value, "position": grasp.position}
-        is_over = self._step >= self._steps and not is_clear
+        is_over = self._episode.is_over and not is_clear
         return self._observe(), float(outcome == Outcome.SUCCESS), is_clear, is_over, info
 
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        return scene_picture(Camera((0, 0, 0.02), 0.38, 0.7, -math.pi / 2, (240, 320)), self._scene, self._poses)
+        camera = Camera((0, 0, 0.02), 0.38, 0.7, -math.pi / 2, (240, 320))
+        return scene_picture(camera, self._episode.scene, self._episode.poses)
 
     def close(self) -> None:
         if self._bullet is not None:
             self._bullet.close()
             self._bullet = None
 
-    def _run(self, job: Job) -> Result:
-        self._bullet = self._bullet or Bullet()
-        result = run_job(self._bullet, job)
-        self._poses = result.poses
-        self._observation = result.observation or self._scene.observe(result.poses, job.step)
-        return result
+    def _run(self, job: Job) -> None:
+        self._bullet, episode = self._bullet or Bullet(), self._episode
+        episode.record(run_job(self._bullet, job))
+        # Gymnasium wants an observation even of a table that holds no target.
+        episode.capture = episode.capture or episode.scene.look(episode.poses, job.step)
+        self._observation = episode.capture.top
 
     def _info(self) -> dict[str, Any]:
-        return {"gripper": self._gripper.name, "targets_left": len(self._scene.targets(self._poses))}
+        return {"gripper": self._gripper.name, "targets_left": self._episode.targets_left}
 
     def _observe(self) -> dict[str, np.ndarray]:
-        seen: Observation = self._observation
+        seen = self._observation
         kinds = [seen.kind == kind for kind in (Kind.TARGET, Kind.OBSTACLE, Kind.UNKNOWN)]
         scene = np.stack([np.minimum(seen.ceiling * HEIGHT_UNIT / _TOP, 1), *kinds])
         undersides = self._gripper.opening(self._gripper.max_width).window(_GRIPPER_CELLS)
@@ -129,11 +131,13 @@ class GraspEnv(gymnasium.Env):
         return {"scene": scene.astype(np.float32), "gripper": gripper.astype(np.float32)}
 
 
-class DiscreteGrasps(gymnasium.ActionWrapper):
+class DiscreteGrasps(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorArgs):
     """One whole number for each opening, rotation, row and column, in that order of significance."""
 
     def __init__(self, env: gymnasium.Env, cells: int = 40, rotations: int = 16, openings: int = 5) -> None:
-        super().__init__(env)
+        # Recorded, so that Gymnasium can make the wrapped environment again from its spec.
+        gymnasium.utils.RecordConstructorArgs.__init__(self, cells=cells, rotations=rotations, openings=openings)
+        gymnasium.ActionWrapper.__init__(self, env)
         require(min(cells, rotations, openings) >= 1, "cells, rotations and openings must each be at least 1.")
         self.shape = (openings, rotations, cells, cells)
         self.action_space = spaces.Discrete(math.prod(self.shape))

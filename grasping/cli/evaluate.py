@@ -28,10 +28,21 @@ def evaluate(arguments: Sequence[str]) -> None:
     print(f"Success: {_rate(result)} of {result['attempts']} attempts in {result['scenes']} scenes")
     print(f"Cleared: {result['cleared_rate']:.1%} of {result['targets']} targets; {result['lost']} left the workspace")
     print("Failures:", ", ".join(f"{count} {reason}" for reason, count in result["failures"].items()) or "none")
+    if flags.compare:
+        _show_comparison(result["comparison"])
     if flags.save:
         from grasping.reports.evaluation import write_evaluation
 
         print("Page:", write_evaluation(flags.save, result, filmed))
+
+
+def _show_comparison(comparison: dict[str, Any]) -> None:
+    for label, key in (("Success", "success_rate"), ("Cleared", "cleared_rate")):
+        points, low, high = (100 * value for value in (comparison[key]["difference"], *comparison[key]["ci95"]))
+        print(
+            f"{label} against the {comparison['result'][key]:.1%} of {comparison['policy']}: {points:+.1f} points "
+            f"(paired 95% interval {low:+.1f} to {high:+.1f})" + ", which may be chance" * (low <= 0 <= high)
+        )
 
 
 def _rate(row: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from grasp_envs.errors import InputError
 from grasp_envs.grippers.gripper import Gripper
@@ -12,8 +13,9 @@ from grasp_envs.sensing.fusion import fuse
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
+from grasping.inference.policy import Policy
+from grasping.models.model import Model
 from grasping.observing import as_grippers
-from grasping.policy import Policy
 from grasping.reports.prediction import SIDE, explanation_picture, prediction_picture, stacked
 
 log = logging.getLogger("grasping")
@@ -28,6 +30,8 @@ class Predict(Inputs):
     top_k: int = 1
     load_checkpoint: str | None = None
     """A run or a .pth file. By default the shipped policy."""
+    model: str | None = None
+    """The package.module:Class of a checkpoint that was trained with --model."""
     image: Path | None = None
     """Draw the height map, the unknown cells and the grasps to this PNG, also when the input is refused."""
     explain: bool = False
@@ -46,7 +50,7 @@ def predict(arguments: Sequence[str]) -> None:
     for gripper in grippers.values():
         for warning in gripper.warnings:
             log.warning("%s: %s", gripper.name, warning)
-    policy = Policy.load(flags.load_checkpoint)
+    policy = Policy.load(flags.load_checkpoint, model=flags.model)
     try:
         grasps = policy.predict(views, list(grippers.values()), workspace, flags.top_k)
     except InputError as error:
@@ -79,7 +83,9 @@ def predict(arguments: Sequence[str]) -> None:
         parts = [prediction_picture(observation, grasps, grippers, [*grasps.warnings, grasps.reason or ""])]
         if flags.explain and grasps:
             parts.append(
-                explanation_picture(policy, observation, grippers[grasps[0].gripper], grasps[0], 2 * SIDE // 3)
+                explanation_picture(
+                    cast(Model, policy.scorer), observation, grippers[grasps[0].gripper], grasps[0], 2 * SIDE // 3
+                )
             )
         write_png(image, stacked(parts))
         print(f"Picture: {image}")

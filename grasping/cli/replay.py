@@ -1,9 +1,7 @@
 """`grasping replay info | verify | merge | split`"""
 
-import contextlib
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,8 @@ from tyro.conf import Positional
 from grasp_envs.errors import require
 from grasping.cli.outputs import check_folder, check_output, write_json
 from grasping.cli.parsing import parse
-from grasping.replay import datasets
+from grasping.replay import datasets, merging
+from grasping.replay.scratch import filling
 from grasping.runs import find_replay
 
 
@@ -83,7 +82,7 @@ def merge(arguments: Sequence[str]) -> None:
     require(flags.names, "name at least one replay buffer to merge.")
     sources = [find_replay(name) for name in flags.names]
     with _new_folder(flags, sources) as folder:
-        datasets.merge(sources, folder)
+        merging.merge(sources, folder)
         result = datasets.describe(folder)
     write_json(flags.json, result)
     _show(flags.out, result)
@@ -103,21 +102,14 @@ def split(arguments: Sequence[str]) -> None:
         _show(flags.out / name, result)
 
 
-@contextlib.contextmanager
-def _new_folder(flags: Merge | Split, sources: Sequence[Path]) -> Iterator[Path]:
-    """A scratch folder whose content moves to --out once it is complete."""
+def _new_folder(flags: Merge | Split, sources: Sequence[Path]) -> AbstractContextManager[Path]:
     out = flags.out.resolve()
     check_output(flags.json, "--json")
     check_folder(out, "--out")
-    require(not out.exists() or not any(out.iterdir()), f"--out {flags.out} is not empty. Name a new folder.")
     for source in sources:
         require(source.resolve() not in out.parents, f"--out {flags.out} lies inside {source}, which must not change.")
         datasets.check_source(source)
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as scratch:
-        yield Path(scratch)
-        for path in sorted(Path(scratch).iterdir()):
-            shutil.move(path, out)
+    return filling(out, f"--out {flags.out} is not empty. Name a new folder.")
 
 
 def _show(path: Path, result: dict[str, Any]) -> None:

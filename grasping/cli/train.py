@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from grasp_envs.workers.link import WorkerError
 from grasping.cli.parsing import flags_given, parse
+from grasping.display import say
 from grasping.training.launch import launch, resume_command
 from grasping.training.plan import make_plan
 from grasping.training.settings import Settings
@@ -16,9 +17,9 @@ def train(arguments: Sequence[str]) -> int:
     started = time.monotonic()
     plan = make_plan(parse(Settings, "train", arguments), flags_given(arguments))
     try:
-        launch(plan, started)
+        say(launch(plan, started))
     except (Diverged, WorkerError, OSError) as error:
-        resume = resume_command(plan.settings.exp)
+        resume = resume_command(plan.settings)
         print(f"error: {error}. The last good state is kept. Resume with: {resume}", file=sys.stderr)
         return 1
     return 0

@@ -1,62 +1,66 @@
 """One evaluation, from flags to figures."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
 
 from grasp_envs.grasp import Outcome
-from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sim.episode import Episode, Step
+from grasp_envs.sim.stage import Stage
+from grasp_envs.workers.pool import Pool
 from grasping.display import Display
-from grasping.evaluation import choosers
-from grasping.evaluation.episodes import Episode, Protocol, Step, plan_episode, play
+from grasping.evaluation.comparison import compare
+from grasping.evaluation.play import Player, play
+from grasping.evaluation.players import players
 from grasping.evaluation.settings import Evaluate
 from grasping.evaluation.summary import scene_record, summarize
-from grasping.stage import Stage
+from grasping.stage import load_stage, start_pool
 
-_FILMED = {False: 32, True: 8}
-"""How many failures and successes are kept for the page."""
+Filmed = list[tuple[Episode, Step]]
+_FAILURES_PER_SUCCESS = 4
+"""On the page."""
 _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
-    "num_cam", "noise", "random_open_scale", "n_test", "seed",
+    "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
+    "num_open_scale", "min_open_scale", "max_open_scale",
 )  # fmt: skip
 
 
-def evaluate(flags: Evaluate) -> tuple[dict[str, Any], list[tuple[Episode, Step]]]:
+def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     """The figures, and with `flags.save` the first failures and successes, in that order."""
     flags.check()
-    stage = Stage.of(flags, "test")
-    choose, grid = _chooser(flags)
-    protocol = Protocol(
-        flags.seed, flags.noise, flags.mode == "select_gripper", flags.random_open_scale, bool(flags.save)
-    )
-    episodes = (plan_episode(stage, protocol, number) for number in range(flags.n_test))
-    records: list[dict[str, Any]] = []
-    filmed: dict[bool, list[tuple[Episode, Step]]] = {False: [], True: []}
+    stage = load_stage(flags.with_category_folder(), flags.scene_settings(flags.noise), flags.category_name or "test")
+    player, *rivals = players(flags)
     cv2.setNumThreads(1)
-    with stage.pool() as pool, Display() as display:
-        for episode in play(episodes, choose, grid, protocol, pool, 1 if flags.gui else 2 * flags.workers + 1):
+    result: dict[str, Any] = {"settings": {name: getattr(flags, name) for name in _REPORTED}}
+    records: list[dict[str, Any]] = []
+    filmed: Filmed = []
+    with start_pool(flags) as pool:
+        for episode in _played(flags, stage, player, pool, film=bool(flags.save)):
             records.append(scene_record(episode))
-            display.show(f"scene {len(records)} of {flags.n_test}", len(records) / flags.n_test)
-            for success, kept in filmed.items() if flags.save else ():
-                kept += [
-                    (episode, step) for step in episode.steps if (step.trial.outcome == Outcome.SUCCESS) == success
-                ]
-                kept[:] = sorted(kept, key=lambda pair: pair[0].number)[: _FILMED[success]]
-    settings = {name: getattr(flags, name) for name in _REPORTED}
-    return {"settings": settings} | summarize(records), filmed[False] + filmed[True]
+            if flags.save:
+                filmed = _first_few([*filmed, *((episode, step) for step in episode.steps)], flags.n_vis_stored)
+        result |= summarize(records)
+        for rival in rivals:
+            theirs = summarize([scene_record(episode) for episode in _played(flags, stage, rival, pool, film=False)])
+            differences = compare(result["records"], theirs["records"])
+            result["comparison"] = {"policy": flags.compare, **differences, "result": theirs}
+    return result, filmed
 
 
-def _chooser(flags: Evaluate) -> tuple[choosers.Chooser, ActionGrid]:
-    if flags.policy != "learned":
-        grid = ActionGrid()
-        return (choosers.geometric if flags.policy == "geometric" else choosers.random)(grid), grid
-    import torch
+def _played(flags: Evaluate, stage: Stage, player: Player, pool: Pool, film: bool) -> Iterator[Episode]:
+    selects = flags.mode == "select_gripper"
+    episodes = (stage.episode(flags.seed, number, selects, film) for number in range(flags.n_test))
+    with Display() as display:
+        for count, episode in enumerate(play(episodes, player, pool, 1 if flags.gui else 2 * flags.workers + 1), 1):
+            display.show(f"scene {count} of {flags.n_test}", count / flags.n_test)
+            yield episode
 
-    from grasping.devices import pick_device
-    from grasping.policy import Policy
 
-    torch.set_num_threads(1)  # Sums then come out the same however many cores there are.
-    device = pick_device(flags.gpu)
-    policy = Policy.load(flags.load_checkpoint)
-    policy._network.to(device)
-    return choosers.learned(policy._choose), policy._grid
+def _first_few(filmed: Filmed, most: int) -> Filmed:
+    ordered = sorted(filmed, key=lambda pair: pair[0].number)
+    successes = [pair for pair in ordered if pair[1].trial.outcome == Outcome.SUCCESS]
+    failures = [pair for pair in ordered if pair[1].trial.outcome != Outcome.SUCCESS]
+    most_successes = most // (_FAILURES_PER_SUCCESS + 1)
+    return failures[: most - most_successes] + successes[:most_successes]

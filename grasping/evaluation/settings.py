@@ -1,10 +1,11 @@
 """Evaluation flags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from grasp_envs.errors import require
+from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.workers.pool import core_count
 from grasping.flags import WorldFlags
 
@@ -18,6 +19,17 @@ class Evaluate(WorldFlags):
     load_checkpoint: str | None = None
     """A run or a .pth file. By default the shipped policy."""
     policy: Literal["learned", "geometric", "random"] = "learned"
+    compare: str | None = None
+    """Also play the scenes with this policy, and report the paired difference: geometric, random, shipped, or a run."""
+    model_type: Literal["adagrasp", "adagrasp_init_only", "scene_only"] | None = None
+    """Refuse a checkpoint of another type. By default its own."""
+    category_name: Literal["train", "test"] | None = None
+    """The split of built-in objects and generated grippers, by default test; and that folder of --objects, if any."""
+    num_rotations: int | None = None
+    """This and the next three set the actions to choose from. By default they are the checkpoint's."""
+    num_open_scale: int | None = None
+    min_open_scale: float | None = None
+    max_open_scale: float | None = None
     mode: Literal["fixed_gripper", "select_gripper"] = "fixed_gripper"
     """The grippers take turns by scene, or the policy picks one of them for each grasp."""
     n_test: int = 100
@@ -27,11 +39,24 @@ class Evaluate(WorldFlags):
     noise: Literal["none", "sensor"] = "none"
     save: Path | None = None
     """Add a page with animations of attempts, failures first, to this folder."""
+    n_vis_stored: int = 40
+    """The most attempts on that page. A fifth of the places are for successes."""
     json: Path | None = None
     """Write the result to this file."""
 
+    def grid(self, own: ActionGrid | None = None) -> ActionGrid:
+        """A policy's own action grid, but for the flags that are given."""
+        values = {field.name: getattr(self, field.name) for field in fields(ActionGrid)}
+        return (own or ActionGrid()).overridden({name: value for name, value in values.items() if value is not None})
+
+    def with_category_folder(self) -> "Evaluate":
+        folder = Path(self.objects or "", self.category_name or "").expanduser()
+        return replace(self, objects=str(folder)) if self.objects and folder.is_dir() else self
+
     def check(self) -> None:
         super().check()
+        self.grid()
+        require(0 <= self.n_vis_stored <= 1000, f"--n_vis_stored must be 0 to 1,000, not {self.n_vis_stored}.")
         require(1 <= self.n_test <= 100_000, f"--n_test must be 1 to 100,000 scenes, not {self.n_test}.")
         require(
             self.policy == "learned" or self.load_checkpoint is None,

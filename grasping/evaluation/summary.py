@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.grasp import Outcome
-from grasping.evaluation.episodes import Episode
+from grasp_envs.sim.episode import Episode
 
 _Z = 1.959964
 
@@ -82,6 +82,7 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     targets = sum(len(record["targets"]) for record in records)
     failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] != Outcome.SUCCESS)
     return overall | {
+        "motions": overall["attempts"] - failures[Outcome.DECLINED],
         "scenes": len(records),
         "targets": targets,
         "cleared_rate": overall["successes"] / max(targets, 1),

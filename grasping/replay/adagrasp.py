@@ -10,16 +10,18 @@ from typing import Any
 import h5py
 import numpy as np
 
+from grasp_envs.attempt import Attempt, content_hash, episode_of
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.geometry.transforms import wrap_angle
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING, PATH_KNOTS, Opening, grid_coordinates, quantize
 from grasp_envs.planning.clearance import Terrain, grown
+from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
-from grasping.replay.records import Attempt, episode_of
 
 _SCALARS = "scalar_data.pkl"
+_MAX_SCALARS_MB = 500
 _FIELDS = ("grasp_pixel", "grasp_angle", "reward", "open_scale_idx", "gripper_type", "vis_pts")
 _SHAPES = {"scene_tsdf": (192, 192, 64), "obstacle_vol": (192, 192, 64), "gripper_close_tsdf": (64, 64, 32)}
 _GRIPPER_VOXEL = 0.004
@@ -48,9 +50,14 @@ def is_adagrasp(folder: Path) -> bool:
     return (folder / _SCALARS).exists()
 
 
+def state_hash(folder: Path) -> str:
+    """It changes whenever the run adds an attempt."""
+    return content_hash(read_bytes(folder / _SCALARS, _MAX_SCALARS_MB))
+
+
 def read_scalars(folder: Path) -> dict[str, Any]:
     path = folder / _SCALARS
-    data = read_bytes(path, 500)
+    data = read_bytes(path, _MAX_SCALARS_MB)
     try:
         scalars = _NumpyOnly(io.BytesIO(data)).load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
@@ -79,7 +86,7 @@ def read_attempts(folder: Path) -> Iterator[list[Attempt]]:
                 clipped += 1
                 continue
             with h5py.File(path, "r", locking=False) as file:
-                batch.append(_attempt(file, record, xy))
+                batch.append(_attempt(file, record, xy, int(slot)))
         except (OSError, KeyError, ValueError, IndexError, TypeError) as error:
             unreadable += 1
             log.warning("%s cannot be read, and is left out: %s", path, error)
@@ -98,13 +105,26 @@ def _volume(file: h5py.File, name: str) -> np.ndarray:
     return file[name][()]
 
 
-def _attempt(file: h5py.File, record: dict[str, Any], xy: np.ndarray) -> Attempt:
+def _attempt(file: h5py.File, record: dict[str, Any], xy: np.ndarray, slot: int) -> Attempt:
     observation, opening = _observation(file), _opening(file, record)
     offset, yaw = xy - observation.center[:2], wrap_angle(float(record["grasp_angle"]))
     surface = observation.height[tuple(record["grasp_pixel"])] * HEIGHT_UNIT
     z = max(surface - _DEPTH, Terrain(observation).heights(opening, offset[None], np.array([yaw]))[0])
     outcome = Outcome.SUCCESS if record["reward"] > 0 else Outcome.FAILED
-    return Attempt(observation, episode_of(observation), opening, np.array([*xy, z]), yaw, outcome, "imported")
+    capture, position = Capture(observation), np.array([*xy, z])
+    episode = episode_of(capture)
+    # The same whenever it is imported, so that it is never loaded twice.
+    digest = content_hash(f"{episode} {slot} {position} {yaw} {opening.gripper} {opening.width} {outcome}".encode())
+    return Attempt(
+        capture=capture,
+        opening=opening,
+        position=position,
+        yaw=yaw,
+        outcome=outcome,
+        source="imported",
+        episode=episode,
+        id=int(digest, 16),
+    )
 
 
 def _observation(file: h5py.File) -> Observation:

@@ -1,4 +1,4 @@
-"""Replay buffers as data sets: describe, verify, merge and split. Sources are only ever read."""
+"""Replay buffers as data sets: describe, verify and split. Sources are only ever read."""
 
 import contextlib
 import logging
@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from grasp_envs.attempt import Attempt, content_hash
 from grasp_envs.errors import require
 from grasping.replay import adagrasp
-from grasping.replay.folder import Folder, shard_hash
-from grasping.replay.records import Attempt, content_hash
-from grasping.replay.shards import FORMAT_VERSION, DamagedShard, Shard
-from grasping.replay.store import SHARD_SIZE, saved_capacity
+from grasping.replay.folder import Folder
+from grasping.replay.index import INDEX, read_index
+from grasping.replay.shards import DamagedShard, Shard, shard_hash
+from grasping.replay.store import SHARD_SIZE
+from grasping.replay.tables import FORMAT_VERSION
 
 log = logging.getLogger("grasping")
 
@@ -31,12 +33,12 @@ def check_source(path: Path) -> None:
             Shard(shard).close()
 
 
-def _live_rows(path: Path, damaged: list[str]) -> Iterator[tuple[Shard, np.ndarray]]:
+def live_rows(path: Path, damaged: list[str]) -> Iterator[tuple[Shard, np.ndarray]]:
     """Each readable shard, newest first, with those of its rows that the buffer's capacity has not dropped."""
     require(not adagrasp.is_adagrasp(path), f"{path} is AdaGrasp's. Convert it first with `grasping replay merge`.")
     folder = Folder(path)
-    require(folder.shards() or (path / "index.npz").exists(), f"{path} holds no replay shards.")
-    room = saved_capacity(path) or np.inf
+    require(folder.shards() or (path / INDEX).exists(), f"{path} holds no replay shards.")
+    room = read_index(path)[1] or np.inf
     for file in reversed(folder.shards()):
         try:
             shard = Shard(file)
@@ -55,8 +57,8 @@ def describe(path: Path, verify: bool = False) -> dict[str, Any]:
     """With `verify`, every byte is checked against its hash and every attempt is read."""
     counts: dict[str, Counter[str]] = {"outcomes": Counter(), "sources": Counter(), "grippers": Counter()}
     damaged: list[str] = []
-    geometry, scenes, shards, size = set(), 0, 0, 0
-    for shard, rows in _live_rows(path, damaged):
+    geometry, versions, scenes, shards, size = set(), set(), 0, 0, 0
+    for shard, rows in live_rows(path, damaged):
         try:
             if verify and content_hash(shard.path.read_bytes()) != shard_hash(shard.path):
                 raise DamagedShard(shard.path, "its content does not match the hash in its name")
@@ -69,53 +71,22 @@ def describe(path: Path, verify: bool = False) -> dict[str, Any]:
             damaged.append(str(error))
             continue
         live = shard.rows[rows]
+        versions.add(shard.version)
         columns = (live["outcome"], live["source"], shard.grippers["name"][live["gripper"]])
         for counter, column in zip(counts.values(), columns, strict=True):
             counter.update(value.decode(errors="ignore") for value in column)
         geometry |= {digest.decode() for digest in shard.grippers["geometry"][live["gripper"]] if digest}
         scenes, shards = scenes + len(set(live["scene"].tolist())), shards + 1
     if verify:
-        folder = Folder(path)
-        damaged += [
-            f"{folder.geometry(each)} is missing or damaged" for each in geometry if not folder.has_geometry(each)
-        ]
+        damaged += filter(None, map(Folder(path).geometry_fault, sorted(geometry)))
     totals = {"attempts": counts["outcomes"].total(), "successes": counts["outcomes"]["success"], "scenes": scenes}
-    files = {"shards": shards, "bytes": size, "format_version": FORMAT_VERSION, "damaged": damaged}
+    files = {
+        "shards": shards,
+        "bytes": size,
+        "format_version": max(versions, default=FORMAT_VERSION),
+        "damaged": damaged,
+    }
     return totals | files | {name: dict(counter.most_common()) for name, counter in counts.items()}
-
-
-def merge(sources: Sequence[Path], target: Path) -> None:
-    """Add the sources' attempts to `target`. A shard that is there already is not added again."""
-    folder = Folder(target)
-    have = {shard_hash(path) for path in folder.shards()}
-    for source in sources:
-        if source.resolve() == target.resolve():
-            continue
-        if adagrasp.is_adagrasp(source):
-            for batch in adagrasp.read_attempts(source):
-                folder.write(batch, repeatable=True)
-            continue
-        damaged: list[str] = []
-        for path, rows, is_whole, geometry in reversed(
-            [
-                (shard.path, rows, len(rows) == len(shard.rows), {each.decode() for each in shard.grippers["geometry"]})
-                for shard, rows in _live_rows(source, damaged)
-                if len(rows) and shard_hash(shard.path) not in have
-            ]
-        ):
-            have.add(shard_hash(path))
-            folder.adopt_geometry(Folder(source), geometry)
-            try:
-                if is_whole:
-                    folder.adopt_shard(path)
-                else:
-                    with contextlib.closing(Shard(path)) as shard:
-                        folder.write(shard.attempts(rows), repeatable=True)
-            except FileNotFoundError:  # A running trainer has just dropped it.
-                continue
-            except DamagedShard as error:
-                damaged.append(str(error))
-        _warn(damaged)
 
 
 def split(source: Path, train: Path, validation: Path, validation_share: float, fraction: float, seed: int) -> None:
@@ -123,7 +94,7 @@ def split(source: Path, train: Path, validation: Path, validation_share: float, 
     damaged: list[str] = []
     listed = [
         (shard.path, rows, shard.scenes["episode"][shard.rows["scene"][rows]])
-        for shard, rows in _live_rows(source, damaged)
+        for shard, rows in live_rows(source, damaged)
     ]
     episodes = np.random.default_rng(seed).permutation(np.unique(np.concatenate([own for *_, own in listed] or [[]])))
     kept = episodes[: max(round(fraction * len(episodes)), 1)]
@@ -141,9 +112,9 @@ def split(source: Path, train: Path, validation: Path, validation_share: float, 
                 folder.adopt_geometry(Folder(source), {attempt.geometry for attempt in waiting})
                 folder.write(waiting)
                 waiting = []
-    _warn(damaged)
+    warn_of(damaged)
 
 
-def _warn(damaged: Sequence[str]) -> None:
+def warn_of(damaged: Sequence[str]) -> None:
     for message in dict.fromkeys(damaged):
         log.warning("%s. Going on without it; the file is left in place.", message)

@@ -1,7 +1,6 @@
-"""One immutable HDF5 file of attempts. docs/formats.md describes the layout, which is a promise."""
+"""Reading one immutable HDF5 file of attempts, of any format version."""
 
 import contextlib
-import io
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,26 +9,17 @@ from typing import Any
 import h5py
 import numpy as np
 
+from grasp_envs.attempt import Attempt
 from grasp_envs.errors import InputError
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Observation
-from grasping.replay.records import Attempt
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.observation import Observation
+from grasp_envs.sensing.workspace import Box
+from grasping.replay import tables, units
+from grasping.replay.tables import FORMAT, FORMAT_VERSION, NONE
 
-FORMAT, FORMAT_VERSION = "grasping replay shard", 1
-_ATTEMPT = np.dtype(
-    [
-        ("scene", "<u4"), ("gripper", "<u4"), ("position", "<f8", 3), ("yaw", "<f8"), ("width", "<f8"),
-        ("success", "u1"), ("outcome", "S16"), ("source", "S16"),
-    ]
-)  # fmt: skip
-_SCENE = np.dtype([("origin", "<f8", 3), ("cell_size", "<f8"), ("height_unit", "<f8"), ("episode", "<u8")])
-_GRIPPER = np.dtype(
-    [
-        ("name", "S256"), ("geometry", "S16"), ("width", "<f8"), ("scale", "<f8"), ("dip", "<f8"), ("cell_size", "<f8"),
-        ("height_unit", "<f8"), ("finger_count", "u1"), ("fingers", "<f4", (5, 12)),
-    ]
-)  # fmt: skip
+_MAX_ARRAY_MB = 64
 
 
 class DamagedShard(Exception):
@@ -37,32 +27,8 @@ class DamagedShard(Exception):
         super().__init__(f"{path} is damaged ({str(cause)[:120]})")
 
 
-def encode(attempts: Sequence[Attempt], nonce: str) -> bytes:
-    """A shard's name ends in the hash of these bytes. The nonce keeps equal attempts from two occasions apart."""
-    scenes: dict[Observation, tuple[int, int]] = {}
-    grippers: dict[Opening, tuple[int, str]] = {}
-    rows = []
-    for attempt in attempts:
-        scene, _ = scenes.setdefault(attempt.observation, (len(scenes), attempt.episode))
-        gripper, _ = grippers.setdefault(attempt.opening, (len(grippers), attempt.geometry))
-        action = (attempt.position, attempt.yaw, attempt.opening.width)
-        rows.append((scene, gripper, *action, attempt.success, attempt.outcome.value, attempt.source))
-    scene_rows = [(o.center - [*o.half_size, 0], CELL, HEIGHT_UNIT, episode) for o, (_, episode) in scenes.items()]
-    gripper_rows = [
-        (o.gripper.encode(errors="replace"), geometry, o.width, o.scale, o.dip, CELL, HEIGHT_UNIT, len(o.fingers),
-         np.pad(o.fingers, ((0, 5 - len(o.fingers)), (0, 0))))
-        for o, (_, geometry) in grippers.items()
-    ]  # fmt: skip
-    arrays = {"attempts": np.array(rows, _ATTEMPT), "scenes": np.array(scene_rows, _SCENE)}
-    arrays["grippers"] = np.array(gripper_rows, _GRIPPER)
-    arrays |= {f"maps/{number}": observation.maps for number, observation in enumerate(scenes)}
-    arrays |= {f"undersides/{number}": opening.undersides for number, opening in enumerate(grippers)}
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
-        file.attrs.update(format=np.bytes_(FORMAT), format_version=FORMAT_VERSION, nonce=np.bytes_(nonce))
-        for name, array in arrays.items():
-            file.create_dataset(name, data=array, chunks=array.shape, compression="gzip", shuffle=True, fletcher32=True)
-    return buffer.getvalue()
+def shard_hash(path: Path) -> str:
+    return path.stem[-16:]
 
 
 class Shard:
@@ -72,57 +38,104 @@ class Shard:
         self.path = path
         with self._reading():
             self._file = h5py.File(path, "r", rdcc_nbytes=0, locking=False)
-            kind, version = self._file.attrs["format"], self._file.attrs["format_version"]
-            if version != FORMAT_VERSION or kind != FORMAT.encode():
-                self.close()
-                raise InputError(
-                    f"{path} has replay format version {version}, but this release reads version {FORMAT_VERSION}. "
-                    "Upgrade grasping."
-                )
-            self.rows: np.ndarray = self._file["attempts"][()]
+            kind, self.version = self._file.attrs["format"], int(self._file.attrs["format_version"])
+        if not 1 <= self.version <= FORMAT_VERSION or kind != FORMAT.encode():
+            self.close()
+            raise InputError(
+                f"{path} has replay format version {self.version}, but this release reads up to version "
+                f"{FORMAT_VERSION}. Upgrade grasping."
+            )
+        self.rows = self._array("attempts")
+        """As the newest format has them."""
+        if self.version == 1:
+            with self._reading():
+                self.rows = tables.attempts_of_format_1(self.rows, shard_hash(path))
 
     def close(self) -> None:
         self._file.close()
 
     @cached_property
     def scenes(self) -> np.ndarray:
-        with self._reading():
-            return self._file["scenes"][()]
+        return self._array("scenes")
 
     @cached_property
     def grippers(self) -> np.ndarray:
-        with self._reading():
-            return self._file["grippers"][()]
+        return self._array("grippers")
+
+    @cached_property
+    def _fixtures(self) -> np.ndarray:
+        return self._array("fixtures") if self.version > 1 else np.zeros(0, tables.FIXTURE)
+
+    @cached_property
+    def _moved(self) -> np.ndarray:
+        return self._array("moved")
 
     def attempts(self, rows: Sequence[int] | np.ndarray) -> list[Attempt]:
-        """Attempts with one scene share its `Observation`."""
-        chosen = self.rows[np.asarray(rows, int)]
+        """Attempts with one scene share its `Capture`."""
+        numbers = np.asarray(rows, int)
+        chosen = self.rows[numbers]
         with self._reading():
-            observations = {number: self._observation(number) for number in set(chosen["scene"].tolist())}
+            scenes = {*chosen["scene"].tolist(), *chosen["next_scene"].tolist()} - {NONE}
+            captures = {number: self._capture(number) for number in scenes}
             openings = {number: self._opening(number) for number in set(chosen["gripper"].tolist())}
-            return [self._attempt(row, observations[row["scene"]], openings[row["gripper"]]) for row in chosen]
+            return [self._attempt(number, captures, openings) for number in numbers]
 
-    def _attempt(self, row: Any, observation: Observation, opening: Opening) -> Attempt:
-        episode, geometry = int(self.scenes["episode"][row["scene"]]), self.grippers["geometry"][row["gripper"]]
-        outcome, source = Outcome(row["outcome"].decode()), row["source"].decode()
-        position = row["position"].copy()
-        return Attempt(observation, episode, opening, position, float(row["yaw"]), outcome, source, geometry.decode())
+    def _attempt(self, number: int, captures: dict[int, Capture], openings: dict[int, Opening]) -> Attempt:
+        row = self.rows[number]
+        return Attempt(
+            capture=captures[row["scene"]],
+            opening=openings[row["gripper"]],
+            position=row["position"].copy(),
+            yaw=float(row["yaw"]),
+            approach=row["approach"].copy(),
+            displacement=row["displacement"].copy() if row["kind"] == b"push" else None,
+            outcome=Outcome(row["outcome"].decode()),
+            source=row["source"].decode(),
+            episode=int(self.scenes["episode"][row["scene"]]),
+            step=int(row["step"]),
+            score=float(row["score"]),
+            explored=bool(row["explored"]),
+            moved=None if row["moved_count"] == NONE else self._moved[row["moved_start"] :][: row["moved_count"]],
+            next_capture=captures.get(row["next_scene"]),
+            labels={name: self._array(f"labels/{number}/{name}") for name in self._label_names.get(str(number), ())},
+            id=int(row["id"]),
+            geometry=self.grippers["geometry"][row["gripper"]].decode(),
+        )
 
-    def _observation(self, number: int) -> Observation:
-        maps, row = self._file[f"maps/{number}"][()], self.scenes[number]
-        return Observation(row["origin"] + np.array([*maps.shape[:0:-1], 0]) * row["cell_size"] / 2, maps)
+    @cached_property
+    def _label_names(self) -> dict[str, list[str]]:
+        return {number: list(group) for number, group in self._file.get("labels", {}).items()}
+
+    def _capture(self, number: int) -> Capture:
+        stored, row = self._array(f"maps/{number}"), self.scenes[number]
+        maps = units.scene_maps(stored, float(row["cell_size"]), float(row["height_unit"]))
+        if self.version == 1:
+            return Capture(Observation(tables.center_of_format_1(row, stored.shape), maps))
+        own = self._fixtures[self._fixtures["scene"] == number]
+        fixtures = tuple(Box(box["center"], box["size"], box["yaw"]) for box in own)
+        return Capture(Observation(row["center"].copy(), maps, row["rotation"].copy()), fixtures)
 
     def _opening(self, number: int) -> Opening:
-        row = self.grippers[number]
-        sizes = (float(row[key]) for key in ("width", "scale", "dip"))
-        undersides, fingers = self._file[f"undersides/{number}"][()], row["fingers"][: row["finger_count"]].copy()
-        return Opening(row["name"].decode(errors="ignore"), next(sizes), next(sizes), next(sizes), undersides, fingers)
+        row, stored = self.grippers[number], self._array(f"undersides/{number}")
+        return Opening(
+            gripper=row["name"].decode(errors="ignore"),
+            width=float(row["width"]),
+            scale=float(row["scale"]),
+            dip=float(row["dip"]),
+            undersides=units.undersides(stored, float(row["cell_size"]), float(row["height_unit"])),
+            fingers=row["fingers"][: row["finger_count"]].copy(),
+        )
+
+    def _array(self, name: str) -> Any:
+        with self._reading():
+            stored = self._file[name]
+            if stored.nbytes > _MAX_ARRAY_MB * 1e6:
+                raise ValueError(f"{name} unpacks to {stored.nbytes / 1e6:.0f} MB; the limit is {_MAX_ARRAY_MB} MB")
+            return np.asarray(stored[()])
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except InputError:
-            raise
         except (OSError, KeyError, ValueError, IndexError, RuntimeError, TypeError) as error:
             raise DamagedShard(self.path, error) from error

@@ -1,41 +1,24 @@
 """The replay buffer: a window on the newest attempts, with a small index in memory and the rest on disk."""
 
 import bisect
-import io
-import json
 import logging
-import zipfile
-import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from grasp_envs.files import write_atomically
+from grasp_envs.attempt import Attempt
+from grasp_envs.files import make_folder
 from grasping.replay.folder import Folder
-from grasping.replay.records import Attempt
+from grasping.replay.index import FOLD_SHIFT, LOST, SUCCESS, Entry, flags_of, read_index, summarize, write_index
 from grasping.replay.shards import DamagedShard, Shard
 
 SHARD_SIZE = 256
 """The most attempts in one shard."""
-_INDEX = "index.npz"
 _OPEN_FILES = 32
-_SUCCESS, _LOST, _FOLD_SHIFT = 1, 2, 4
-"""An attempt's flags. The upper four bits hold its episode's fold, 0 to 9."""
 _CANDIDATES = 4
 log = logging.getLogger("grasping")
-
-
-@dataclass(frozen=True)
-class _Entry:
-    name: str
-    size: int
-    """In bytes. If the file's differs, the index is out of date."""
-    count: int
-    geometry: str
-    """The hashes that it names, joined by spaces."""
 
 
 class Store:
@@ -45,24 +28,24 @@ class Store:
         """With `hold_out`, one of ten folds of episodes is listed by `held_out`, and never sampled."""
         self.folder, self.damaged = Folder(path), list[str]()
         self._hold_out = hold_out
-        self._entries: list[_Entry] = []
+        self.entries: list[Entry] = []
         self._starts = [0]  # The first id of each shard, and of the pending attempts.
         self._pending: list[Attempt] = []
         self._open: OrderedDict[str, Shard] = OrderedDict()
-        known, self.capacity = _read_index(path)
+        known, self.capacity = read_index(path)
         self.capacity = capacity or self.capacity
         flags, priorities = [np.zeros(0, np.uint8)], [np.zeros(0, np.float32)]
         for shard in self.folder.shards():
             try:
                 size = shard.stat().st_size
-                is_known = shard.name in known and known[shard.name][0].size == size
-                entry, own_flags, own_priorities = known[shard.name] if is_known else _scan(shard, size)
+                is_known = shard.name in known and known[shard.name].entry.size == size
+                entry, own_flags, own_priorities = known[shard.name] if is_known else summarize(shard, size)
             except FileNotFoundError:  # A running trainer has just dropped it.
                 continue
             except DamagedShard as error:
                 self._report(error)
                 continue
-            self._entries.append(entry)
+            self.entries.append(entry)
             self._starts.append(self._starts[-1] + entry.count)
             flags.append(own_flags)
             priorities.append(own_priorities)
@@ -74,7 +57,7 @@ class Store:
 
     @property
     def successes(self) -> int:
-        return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & _SUCCESS))
+        return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & SUCCESS))
 
     @property
     def stored(self) -> int:
@@ -88,27 +71,23 @@ class Store:
     def extend(self, attempts: Sequence[Attempt]) -> None:
         """They can be sampled at once, and are on disk after the next `flush`."""
         self._pending += attempts
-        flags = _flags(np.array([a.success for a in attempts]), np.array([a.episode for a in attempts], np.uint64))
+        flags = flags_of(np.array([a.success for a in attempts]), np.array([a.episode for a in attempts], np.uint64))
         self._flags = np.concatenate([self._flags, flags])
         self._priorities = np.concatenate([self._priorities, np.ones(len(attempts), np.float32)])
         self._regroup()
 
     def flush(self) -> None:
         """Write what is pending, drop shards that have left the window, and save the priorities."""
-        self.folder.path.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder.path)
         size = min(SHARD_SIZE, max(self.capacity // 8, 1)) if self.capacity else SHARD_SIZE
         while batch := self._pending[:size]:
             path = self.folder.write(batch)
             geometry = " ".join(sorted({attempt.geometry for attempt in batch}))
-            self._entries.append(_Entry(path.name, path.stat().st_size, len(batch), geometry))
+            self.entries.append(Entry(path.name, path.stat().st_size, len(batch), geometry))
             self._starts.append(self._starts[-1] + len(batch))
             del self._pending[:size]
         self._evict()
-        header = json.dumps({"capacity": self.capacity, "shards": [astuple(entry) for entry in self._entries]})
-        buffer = io.BytesIO()
-        header_bytes = np.frombuffer(header.encode(), np.uint8)
-        np.savez(buffer, header=header_bytes, flags=self._flags, priorities=self._priorities)
-        write_atomically(self.folder.path / _INDEX, buffer.getvalue())
+        write_index(self.folder.path, self.entries, self._flags, self._priorities, self.capacity)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Ids, half of successes and half of failures, that favour high priorities. Size does not slow this."""
@@ -143,23 +122,23 @@ class Store:
         for number, members in by_shard.items():
             rows = np.array(members) - self._starts[number]
             try:
-                is_pending = number == len(self._entries)
+                is_pending = number == len(self.entries)
                 attempts = [self._pending[row] for row in rows] if is_pending else self._shard(number).attempts(rows)
             except DamagedShard as error:
                 self._report(error)
-                self._flags[self._starts[number] - self._starts[0] :][: self._entries[number].count] |= _LOST
+                self._flags[self._starts[number] - self._starts[0] :][: self.entries[number].count] |= LOST
                 self._regroup()
                 continue
             found.update(zip(members, attempts, strict=True))
         return found
 
     def scene_mates(self, attempt_id: int) -> list[int]:
-        """The ids that are stored with the same observation as this one, itself included."""
+        """The ids that are stored with the same scene as this one, itself included."""
         number = bisect.bisect_right(self._starts, attempt_id) - 1
         first = self._starts[number]
-        if number == len(self._entries):
-            own = self._pending[attempt_id - first].observation
-            return [first + row for row, attempt in enumerate(self._pending) if attempt.observation is own]
+        if number == len(self.entries):
+            own = self._pending[attempt_id - first].capture
+            return [first + row for row, attempt in enumerate(self._pending) if attempt.capture is own]
         try:
             scenes = self._shard(number).rows["scene"]
         except DamagedShard:  # Reading it will report that.
@@ -171,7 +150,7 @@ class Store:
             self._open.popitem()[1].close()
 
     def _shard(self, number: int) -> Shard:
-        name = self._entries[number].name
+        name = self.entries[number].name
         if name not in self._open:
             self._open[name] = Shard(self.folder.path / name)
             if len(self._open) > _OPEN_FILES:
@@ -182,10 +161,10 @@ class Store:
     def _regroup(self) -> None:
         # The window counts attempts, not shards, so what is sampled never depends on when flushes happened.
         self._window = max(len(self._flags) - (self.capacity or len(self._flags)), 0)
-        places = self._window + np.flatnonzero(self._flags[self._window :] & _LOST == 0)
+        places = self._window + np.flatnonzero(self._flags[self._window :] & LOST == 0)
         self.ids: np.ndarray = places + self._starts[0]
         flags = self._flags[places]
-        folds, succeeded = flags >> _FOLD_SHIFT, flags & _SUCCESS > 0
+        folds, succeeded = flags >> FOLD_SHIFT, flags & SUCCESS > 0
         held = np.zeros(len(flags), bool)
         if self._hold_out and len(flags) and np.ptp(folds):
             held = folds == folds.min()
@@ -193,53 +172,21 @@ class Store:
 
     def _evict(self) -> None:
         count = bisect.bisect_right(self._starts, self._starts[0] + self._window) - 1
-        dropped, rows = self._entries[:count], self._starts[count] - self._starts[0]
+        dropped, rows = self.entries[:count], self._starts[count] - self._starts[0]
         if not dropped:
             return
         for number, entry in enumerate(dropped):
             if entry.name in self._open:
                 self._open.pop(entry.name).close()
-            if not self._flags[self._starts[number] - self._starts[0]] & _LOST:  # A damaged file stays for its owner.
+            if not self._flags[self._starts[number] - self._starts[0]] & LOST:  # A damaged file stays for its owner.
                 (self.folder.path / entry.name).unlink(missing_ok=True)
-        del self._entries[:count], self._starts[:count]
+        del self.entries[:count], self._starts[:count]
         self._flags, self._priorities = self._flags[rows:], self._priorities[rows:]
         self._regroup()
         for digest in {digest for entry in dropped for digest in entry.geometry.split()}:
-            if not any(digest in entry.geometry for entry in reversed(self._entries)):
+            if not any(digest in entry.geometry for entry in reversed(self.entries)):
                 self.folder.geometry(digest).unlink(missing_ok=True)
 
     def _report(self, error: DamagedShard) -> None:
         self.damaged.append(str(error))
         log.warning("%s. Going on without it; the file is left in place.", error)
-
-
-def _read_index(folder: Path) -> tuple[dict[str, tuple[_Entry, np.ndarray, np.ndarray]], int | None]:
-    """The index only saves time and keeps priorities. Without it, the shards are read."""
-    try:
-        with np.load(folder / _INDEX) as index:
-            header, flags, priorities = json.loads(index["header"].tobytes()), index["flags"], index["priorities"]
-        entries = [_Entry(*values) for values in header["shards"]]
-        ends = np.cumsum([entry.count for entry in entries], dtype=int)
-        # A shard that could not be read gets another chance: the fault may have passed.
-        parts = zip(entries, np.split(flags & ~np.uint8(_LOST), ends), np.split(priorities, ends), strict=False)
-        return {part[0].name: part for part in parts}, header["capacity"]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
-        return {}, None
-
-
-def saved_capacity(folder: Path) -> int | None:
-    return _read_index(folder)[1]
-
-
-def _flags(successes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    return successes.astype(np.uint8) * _SUCCESS | (episodes % 10).astype(np.uint8) << _FOLD_SHIFT
-
-
-def _scan(path: Path, size: int) -> tuple[_Entry, np.ndarray, np.ndarray]:
-    shard = Shard(path)
-    try:
-        geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
-        flags = _flags(shard.rows["success"], shard.scenes["episode"][shard.rows["scene"]])
-    finally:
-        shard.close()
-    return _Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32)

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from grasp_envs.sim.drawing import film
-from grasping.evaluation.episodes import Episode, Step
+from grasp_envs.sim.episode import Episode, Step
 from grasping.reports import pictures
 from grasping.reports.html import render
 
 
 def attempt_card(episode: Episode, step: Step) -> dict[str, Any]:
-    assert step.observation is not None
-    grasp, view = step.grasp, pictures.TopView(step.observation, 240)
+    grasp, view = step.grasp, pictures.TopView(step.capture.top, 240)
     details = "no grasp was offered"
     if grasp:
         view.draw_grasp(grasp, step.gripper.opening(grasp.width))

@@ -23,5 +23,5 @@ def data_url(picture: np.ndarray | Sequence[np.ndarray]) -> str:
 
 def render(template: str, **values: object) -> bytes:
     environment = Environment(loader=PackageLoader("grasping.reports"), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"url": data_url, "percent": "{:.1%}".format}
+    environment.filters |= {"url": data_url, "percent": "{:.1%}".format, "points": lambda share: f"{100 * share:+.1f}"}
     return environment.get_template(template).render(**values).encode(errors="replace")

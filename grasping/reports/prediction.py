@@ -8,8 +8,8 @@ import numpy as np
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.observation import Observation
-from grasping.explain import explain
-from grasping.policy import Policy
+from grasping.inference.explain import explain
+from grasping.models.model import Model
 from grasping.reports import pictures
 
 SIDE = 576
@@ -31,11 +31,11 @@ def prediction_picture(
 
 
 def explanation_picture(
-    policy: Policy, observation: Observation, gripper: Gripper, grasp: Grasp, side: int
+    model: Model, observation: Observation, gripper: Gripper, grasp: Grasp, side: int
 ) -> np.ndarray:
     """The scene, the open gripper and the closed one, red where hiding a part changes the score most."""
     opening = gripper.opening(grasp.width)
-    why, view = explain(policy._network, observation, opening, grasp), pictures.TopView(observation, side)
+    why, view = explain(model, observation, opening, grasp), pictures.TopView(observation, side)
     view.picture = pictures.highlight(view.picture, _relative(why.scene))
     view.draw_grasp(grasp, opening, (0, 110, 255))
     panels = [view.picture]

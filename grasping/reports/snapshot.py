@@ -1,9 +1,9 @@
 """A snapshot's page: greedy episodes, and what the network made of their first scene."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,49 +11,32 @@ from grasp_envs.files import write_atomically
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.drawing import Camera, scene_picture
-from grasp_envs.workers.pool import Pool
-from grasping.evaluation.choosers import learned
-from grasping.evaluation.episodes import Episode, Protocol, plan_episode, play
-from grasping.model.scoring import rank_actions
-from grasping.policy import Policy
+from grasp_envs.sim.episode import Episode
+from grasping.inference.policy import Policy
+from grasping.models.model import Model
 from grasping.reports import pictures
 from grasping.reports.evaluation import attempt_card
 from grasping.reports.html import render
 from grasping.reports.prediction import explanation_picture
-from grasping.stage import Stage
-from grasping.training.settings import Settings
 
-_MOST_STEPS = 5
 _TILE = 128
 
 
-def write_snapshot(
-    path: Path, settings: Settings, epoch: int, policy: Policy, stage: Stage, pool: Pool, stopped: Callable[[], object]
-) -> None:
-    """Every snapshot of a run plays the same scenes, so that they can be compared."""
-    protocol = Protocol(settings.seed, film=True)
-    planned = [plan_episode(stage, protocol, number) for number in range(settings.num_vis)]
-    for episode in planned:
-        episode.most_steps = min(episode.most_steps, _MOST_STEPS)
-    sections = {}
-    for episode in play(planned, learned(policy._choose), policy._grid, protocol, pool, 1 if settings.gui else 4):
-        if stopped():
-            return
-        if episode.steps:
-            sections[episode.number] = _section(episode, policy)
+def write_snapshot(path: Path, name: str, epoch: int, policy: Policy, played: Iterable[Episode]) -> None:
+    """`played` are filmed episodes of this policy, whose scorer is a `Model`."""
+    sections = {episode.number: _section(episode, policy) for episode in played if episode.steps}
     scale = pictures.colour_scale(np.tile(np.linspace(0, 1, 256), (14, 1)))
     path.parent.mkdir(parents=True, exist_ok=True)
     episodes = [sections[number] for number in sorted(sections)]
-    write_atomically(path, render("snapshot.html", name=settings.exp, epoch=epoch, episodes=episodes, scale=scale))
+    write_atomically(path, render("snapshot.html", name=name, epoch=epoch, episodes=episodes, scale=scale))
 
 
 def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     first = episode.steps[0]
-    gripper, grasp, observation = first.gripper, first.grasp, first.observation
-    assert observation is not None
-    openings = policy._grid.openings(gripper)
-    actions = allowed_actions(Terrain(observation), openings, policy._grid.yaws(openings))
-    scores = policy._calibration.probability(rank_actions(policy._network, actions))
+    gripper, grasp, observation = first.gripper, first.grasp, first.capture.top
+    openings = policy.grid.openings(gripper)
+    actions = allowed_actions(Terrain(observation), openings, policy.grid.yaws(openings))
+    scores = policy.probability(policy.scorer.score(actions))
     view, small = pictures.TopView(observation, 384), pictures.TopView(observation, 2 * _TILE)
     if grasp:
         view.draw_grasp(grasp, gripper.opening(grasp.width))
@@ -74,11 +57,11 @@ def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
         "observation": view.with_legend(),
         "hand": pictures.gripper_picture(gripper, 240),
         "yaws": np.degrees(actions.yaws).tolist(),
-        "is_halved": len(actions.yaws) < policy._grid.num_rotations,
+        "is_halved": len(actions.yaws) < policy.grid.num_rotations,
         "rows": [
             {"width": opening.width, "tiles": [tile(number, rotation) for rotation in range(len(actions.yaws))]}
             for number, opening in enumerate(openings)
         ],
-        "why": explanation_picture(policy, observation, gripper, grasp, 300) if grasp else None,
+        "why": explanation_picture(cast(Model, policy.scorer), observation, gripper, grasp, 300) if grasp else None,
         "attempts": [attempt_card(episode, step) for step in episode.steps],
     }

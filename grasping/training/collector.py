@@ -1,57 +1,45 @@
-"""Gathering attempts: one scene step in every simulator per epoch."""
+"""Gathering attempts: one step of an episode in every simulator per epoch."""
 
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from grasp_envs.errors import require
-from grasp_envs.grasp import Grasp
-from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.planning.actions import Actions, allowed_actions
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import Observation
-from grasp_envs.sim.jobs import Job, Result
-from grasp_envs.sim.scene import Scene
+from grasp_envs.attempt import Attempt
+from grasp_envs.errors import InputError
+from grasp_envs.sim.episode import Episode
+from grasp_envs.sim.jobs import Result
+from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
-from grasping.baselines import random_grasp
-from grasping.replay.records import Attempt
-from grasping.selection import Scored, epsilon_greedy
-from grasping.stage import Stage
+from grasping.inference.policy import Policy
+from grasping.training.curriculum import training_episode
+from grasping.training.exploration import choose_grasps
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
 
-Scorer = Callable[[Actions], np.ndarray]
 _FAILED_JOBS = 3
 _BARREN_SCENES = 30
-_PILE_STEPS = 8
 log = logging.getLogger("grasping")
 
 
-class Choice(NamedTuple):
-    grasp: Grasp
-    explored: bool
-    logit: float
+@dataclass
+class Timing:
+    """The learner's time in one epoch's collection."""
 
-
-class Collected(NamedTuple):
-    attempt: Attempt
-    explored: bool
-    logit: float
-    """From before the attempt was made, and so fit to calibrate on."""
+    decide_seconds: float = 0.0
+    collect_seconds: float = 0.0
+    """Deciding, and waiting for the workers."""
 
 
 @dataclass(eq=False)
-class _Episode:
-    scene: Scene
-    gripper: Gripper
-    steps: int
-    state: Future[Result]
-    step: int = 0
+class _Slot:
+    episode: Episode
+    job: Future[Result] | None
+    """The one under way."""
 
 
 class Collector:
@@ -60,79 +48,66 @@ class Collector:
     def __init__(self, settings: Settings, stage: Stage, pool: Pool, stop: Stop, rng: np.random.Generator) -> None:
         self._settings, self._stage, self._pool, self._stop, self._rng = settings, stage, pool, stop, rng
         self._turn = self._failures = 0
-        self._episodes = [self._new_episode() for _ in range(settings.workers)]
-        self._upcoming: list[_Episode] = []
-        self._running: list[tuple[_Episode, Observation, list[Choice]]] = []
+        self._slots = [self._drop_scene() for _ in range(settings.workers)]
+        self._upcoming: list[_Slot] = []
+        self._running: list[_Slot] = []
+        self.timing = Timing()
 
-    def start(self, score: Scorer | None, epsilon: float) -> None:
-        """Choose grasps and send them off. Without `score` they are random grasps on objects."""
-        for number in range(len(self._episodes)):
-            for _ in range(_BARREN_SCENES):
-                episode = self._episodes[number]
-                state = self._result(episode.state) if episode.step < episode.steps else None
-                if self._stop.reason:
-                    return
-                observation = state and state.observation
-                choices = self._choose(observation, episode.gripper, score, epsilon) if observation else []
-                if state and observation and choices:
-                    episode.step += 1
-                    grasps, goes_on = tuple(choice.grasp for choice in choices), episode.step < episode.steps
-                    job = Job(episode.scene, state.poses, episode.step, episode.gripper, grasps, observe=goes_on)
-                    episode.state = self._pool.submit(job)
-                    self._running.append((episode, observation, choices))
-                    break
-                self._episodes[number] = self._upcoming.pop(0) if self._upcoming else self._new_episode()
-            require(
-                choices, f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?"
-            )
-        if self._settings.gui:
-            return
-        # Drop the next scenes now, so that no decision has to wait for one.
-        ending = sum(episode.step == episode.steps for episode in self._episodes)
-        self._upcoming += [self._new_episode() for _ in range(ending + 1 - len(self._upcoming))]
+    def start(self, policy: Policy, epsilon: float) -> None:
+        """Choose grasps in every simulator's scene, and send them off."""
+        began = time.monotonic()
+        for number in range(len(self._slots)):
+            self._slots[number] = self._send_grasps(self._slots[number], policy, epsilon)
+        if not (self._settings.gui or self._stop.reason):
+            # Drop the next scenes now, so that no decision has to wait for one.
+            ending = sum(slot.episode.is_over for slot in self._slots)
+            self._upcoming += [self._drop_scene() for _ in range(ending + 1 - len(self._upcoming))]
+        seconds = time.monotonic() - began
+        self.timing = Timing(decide_seconds=seconds, collect_seconds=seconds)
 
-    def finish(self) -> Iterator[list[Collected]]:
+    def finish(self) -> Iterator[list[Attempt]]:
         """Each scene's attempts, in a fixed order."""
-        running, self._running = self._running, []
-        for episode, observation, choices in running:
-            if (result := self._result(episode.state)) is None:
-                episode.steps = episode.step
-                continue
-            self._failures = 0
-            seen = (observation, episode.scene.seed, episode.gripper)
-            yield [
-                Collected(Attempt.of(*seen, choice.grasp, trial.outcome, "simulation"), choice.explored, choice.logit)
-                for choice, trial in zip(choices, result.trials, strict=True)
-            ]
+        began, running, self._running = time.monotonic(), self._running, []
+        for slot in running:
+            if attempts := self._wait(slot):
+                self._failures = 0
+                yield attempts
+        self.timing.collect_seconds += time.monotonic() - began
 
-    def _result(self, future: Future[Result]) -> Result | None:
-        """None if the job failed, which costs its scene but gives no label, or if the run is stopping."""
+    def _send_grasps(self, slot: _Slot, policy: Policy, epsilon: float) -> _Slot:
+        """In this slot's episode or, if that has nothing left to try, in a new one."""
+        for _ in range(_BARREN_SCENES):
+            self._wait(slot)
+            if self._stop.reason:
+                return slot
+            episode, count = slot.episode, self._settings.attempts_per_scene
+            if episode.capture and not episode.is_over:
+                (gripper,) = episode.grippers
+                grasps, explored = choose_grasps(policy, episode.capture, gripper, count, epsilon, self._rng)
+                if grasps:
+                    slot.job = self._pool.submit(episode.try_grasps(gripper, grasps, explored))
+                    self._running.append(slot)
+                    return slot
+            slot = self._upcoming.pop(0) if self._upcoming else self._drop_scene()
+        raise InputError(f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?")
+
+    def _wait(self, slot: _Slot) -> list[Attempt]:
+        """Record the job under way, if any. One that failed, or that a stop cut short, ends its episode unlabelled."""
+        job, slot.job = slot.job, None
+        if job is None:
+            return []
         try:
-            return self._stop.wait(future)
+            if result := self._stop.wait(job):
+                return slot.episode.record(result)
         except WorkerError as error:
             self._failures += 1
             if self._failures >= _FAILED_JOBS:
                 raise
             log.warning("%s. Its scene is dropped.", error)
-            return None
+        slot.episode.most_steps = 0
+        return []
 
-    def _choose(self, observation: Observation, gripper: Gripper, score: Scorer | None, epsilon: float) -> list[Choice]:
-        grid, count, terrain = self._settings.grid, self._settings.attempts_per_scene, Terrain(observation)
-        openings = grid.openings(gripper)
-        if score is None:
-            grasps = (random_grasp(terrain, gripper, openings, grid, self._rng) for _ in range(count))
-            return [Choice(grasp, True, 0.0) for grasp in grasps if grasp]
-        actions = allowed_actions(terrain, openings, grid.yaws(openings))
-        logits = score(actions)
-        return [
-            Choice(actions.grasp(index, gripper, float("nan")), explored, float(logits[index]))
-            for index, explored in epsilon_greedy(Scored(gripper, actions, logits), count, epsilon, self._rng)
-        ]
-
-    def _new_episode(self) -> _Episode:
-        scene = self._stage.scene(self._settings.noise, True, self._rng)
+    def _drop_scene(self) -> _Slot:
         self._turn += 1
-        targets = len(scene.solids) - len(scene.obstacles)
-        # What is left of a mixed-in pile after a while is an ordinary scene, and slower to simulate.
-        steps = self._settings.seq_len or (_PILE_STEPS if scene.pile and not self._settings.pile else targets)
-        return _Episode(scene, self._stage.grippers.pick(self._turn, self._rng), steps, self._pool.submit(Job(scene)))
+        episode = training_episode(self._stage, self._settings, self._turn, self._rng)
+        return _Slot(episode, self._pool.submit(episode.first_job()))

@@ -1,50 +1,38 @@
-"""What surrounds the loop: the lock, the workers, and saving however the run ends."""
+"""What surrounds a run: the lock, the signals, the workers, and its last words."""
 
 import contextlib
 import shlex
 
-from grasping.display import Display, say
+from grasping.stage import start_pool
 from grasping.training.plan import Plan
-from grasping.training.run import never_fatal
-from grasping.training.stopping import Diverged, Stop
+from grasping.training.settings import Settings
+from grasping.training.stopping import Stop
 
 
-def launch(plan: Plan, started: float) -> None:
-    """`started` is the command's start on the monotonic clock."""
-    folder, resume = plan.run.folder, resume_command(plan.settings.exp)
+def launch(plan: Plan, started: float) -> str:
+    """Train, and return what to tell the user. `started` is the command's start on the monotonic clock."""
+    folder, resume = plan.run.folder, resume_command(plan.settings)
     with contextlib.ExitStack() as stack:
         # A window that cannot open is a refusal, so that comes before any file.
-        pool = stack.enter_context(plan.stage.pool()) if plan.stage and plan.settings.gui else None
+        pool = stack.enter_context(start_pool(plan.settings)) if plan.stage and plan.settings.gui else None
         stack.enter_context(plan.run.locked())
+        plan.asked.write(plan.run.args)  # At once, so that --resume knows the run however early it is killed.
         stop = stack.enter_context(Stop(folder / "stop"))
         if plan.stage and not pool:
-            pool = stack.enter_context(plan.stage.pool())
+            pool = stack.enter_context(start_pool(plan.settings))
 
-        from grasping.training.loop import Trainer  # It imports torch, which takes as long as the workers' start.
+        from grasping.training.assembly import train  # It imports torch, which takes as long as the workers' start.
 
-        trainer = Trainer(plan, pool, stop, started)
-        stack.callback(trainer.replay.close)
-        if trainer.seconds_left() <= 0 and plan.continues and not plan.new_minutes:
-            say(f"{folder} has ended at epoch {trainer.epoch}. To go on: {resume} --minutes 10")
-            return
-        try:
-            with Display() as display:
-                trainer.run_epochs(display)
-        except Diverged:
-            trainer.replay.flush()  # The attempts are sound, but the weights are not.
-            raise
-        except Exception:
-            with never_fatal("save"):
-                trainer.save()
-            raise
-        trainer.finish()
-
-        saved = f"Saved epoch {trainer.epoch} and {len(trainer.replay)} attempts in {folder}."
-        if stop.reason:
-            say(f"Stopped by {stop.reason}. {saved} Resume with: {resume}")
-        else:
-            say(f"{saved} See {plan.run.pages / 'index.html'}, or go on with: {resume} --minutes 10")
+        ending = train(plan, pool, stop, started)
+    if ending.had_ended:
+        ended = f"{folder} has ended at epoch {ending.epoch}, and holds {ending.attempts} attempts."
+        return f"{ended} To go on: {resume} --minutes 10"
+    saved = f"Saved epoch {ending.epoch} and {ending.attempts} attempts in {folder}."
+    if stop.reason:
+        return f"Stopped by {stop.reason}. {saved} Resume with: {resume}"
+    return f"{saved} See {plan.run.pages / 'index.html'}, or go on with: {resume} --minutes 10"
 
 
-def resume_command(name: str) -> str:
-    return f"grasping train --exp {shlex.quote(name)} --resume"
+def resume_command(settings: Settings) -> str:
+    model = ["--model", settings.model] if settings.model else []
+    return shlex.join(["grasping", "train", "--exp", settings.exp, *model, "--resume"])

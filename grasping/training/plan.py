@@ -1,24 +1,34 @@
 """Everything that can be decided, and refused, before a worker starts or a file is written."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from grasp_envs.errors import require
+from grasp_envs.attempt import content_hash
+from grasp_envs.errors import InputError, require
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.sim.stage import Stage
 from grasping.replay.datasets import check_source
 from grasping.replay.folder import Folder
-from grasping.runs import checkpoint_files, find_replay, read_checkpoint, run_folder, saved_checkpoints
-from grasping.stage import Stage
+from grasping.replay.merging import LEDGER
+from grasping.runs import SHIPPED_NAME, checkpoint_files, find_replay, run_folder, saved_checkpoints
+from grasping.stage import load_stage
+from grasping.training.derived import DERIVED
 from grasping.training.run import Run
+from grasping.training.saved import Saved
 from grasping.training.settings import Settings
 
 if TYPE_CHECKING:
-    from grasping.model.checkpoint import Checkpoint
+    from grasping.models.checkpoint import Checkpoint
+
+log = logging.getLogger("grasping")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    settings: Settings
+    asked: Saved
+    """The run that was asked for. Settings that depend on the attempts are still open."""
     run: Run
     stage: Stage | None
     """None with --learn_only."""
@@ -31,50 +41,36 @@ class Plan:
     """Whether --minutes counts from now, and not from when the run first began."""
 
     @property
+    def settings(self) -> Settings:
+        return self.asked.settings
+
+    @property
     def first_epoch(self) -> int:
-        loads_both = self.settings.load_replay_buffer and self.settings.load_checkpoint != "shipped"
+        loads_both = self.settings.load_replay_buffer and self.settings.load_checkpoint not in (None, SHIPPED_NAME)
         return self.start.epoch if self.start and (self.continues or loads_both) else 0
 
 
-def make_plan(settings: Settings, given: set[str]) -> Plan:
+def make_plan(flags: Settings, given: set[str]) -> Plan:
     """`given` names the flags that were on the command line."""
-    run = Run(run_folder(settings.exp))
-    saved = run.saved_settings() if settings.resume else {}
-    settings = settings.resumed(saved, given) if saved else settings
+    run = Run(run_folder(flags.exp))
+    saved = run.saved() if flags.resume else None
+    settings, derived = saved.resumed(flags, given) if saved else (flags, ())
+    settings = settings.with_bounds_giving_way(given)
     settings.check()
 
-    # A run that has saved a checkpoint has loaded all that it was asked to then.
-    has_started = bool(saved and saved_checkpoints(run.models))
-    names = [name for name in settings.load_replay_buffer if not has_started or name not in saved["load_replay_buffer"]]
-    sources = [find_replay(name) for name in names]
-    checkpoint = str(run.folder.resolve()) if has_started else settings.load_checkpoint
-    if has_started:
-        same = settings.load_checkpoint == saved["load_checkpoint"] or _is_own(settings.load_checkpoint, run)
-        require(same, f"--resume goes on from the weights of {settings.exp}. To load others, start another --exp.")
-    elif checkpoint is None and settings.collect_only and not settings.warmup_policy:
-        checkpoint = "shipped"
+    started = saved if saved and saved_checkpoints(run.models) else None
+    sources, checkpoint = _sources(settings, run, started, given), _checkpoint(settings, run, started)
     continues = _is_own(checkpoint, run)
-    if run.exists and not settings.resume:
-        require(
-            continues and run.replay.resolve() in [source.resolve() for source in sources],
-            f"the run {run.folder} already exists. Pass --resume to continue it, or choose another --exp.",
-        )
-        run.saved_settings()
-    for source in sources:
-        check_source(source)
-    has_attempts = sources or (settings.resume and Folder(run.replay).shards())
-    require(has_attempts or not settings.learn_only, "--learn_only needs stored attempts: pass --load_replay_buffer.")
+    _check_folder(settings, run, sources, continues)
+    stage = None if settings.learn_only else load_stage(settings, settings.scene_settings(), "train")
+    settings, start = _with_model(settings, checkpoint, given)
 
-    stage = None if settings.learn_only else Stage.of(settings, "train")
-    if settings.gpu not in (None, -1):
-        from grasping.devices import pick_device  # Only if need be, because importing torch takes seconds.
-
-        pick_device(settings.gpu)
-    start = read_checkpoint(checkpoint) if checkpoint else None
-    if start and (own := start.network.model_type) != settings.model_type:
-        require("model_type" not in given, f"--model_type is {settings.model_type}, but the checkpoint's is {own}.")
-        settings = replace(settings, model_type=own)
-    plan = Plan(settings, run, stage, sources, start, continues, "minutes" in given or not has_started)
+    derived = tuple(name for name in DERIVED if name in derived or getattr(settings, name) is None)
+    asked = Saved(settings, derived, saved.loaded_attempts if saved else 0, _input_hashes(stage, settings, saved))
+    new_minutes = "minutes" in given or not started
+    plan = Plan(
+        asked=asked, run=run, stage=stage, sources=sources, start=start, continues=continues, new_minutes=new_minutes
+    )
     require(
         continues or settings.epoch is None or settings.epoch > plan.first_epoch,
         f"--epoch is {settings.epoch}, but with both load flags the run starts from the checkpoint's epoch, "
@@ -83,5 +79,82 @@ def make_plan(settings: Settings, given: set[str]) -> Plan:
     return plan
 
 
+def _sources(settings: Settings, run: Run, started: Saved | None, given: set[str]) -> list[Path]:
+    """A resumed run looks in its sources again, since a robot may have logged more."""
+    if started and "load_replay_buffer" not in given and not (run.replay / LEDGER).exists():
+        return []  # The first release kept no record of what it had loaded.
+    sources = []
+    for name in settings.load_replay_buffer:
+        try:
+            check_source(source := find_replay(name))
+            sources.append(source)
+        except InputError as error:
+            if not (started and name in started.settings.load_replay_buffer):
+                raise
+            log.warning("%s Going on with what was loaded from it before.", error)
+    return sources
+
+
+def _checkpoint(settings: Settings, run: Run, started: Saved | None) -> str | None:
+    if started:
+        same = settings.load_checkpoint == started.settings.load_checkpoint or _is_own(settings.load_checkpoint, run)
+        require(same, f"--resume goes on from the weights of {settings.exp}. To load others, start another --exp.")
+        return str(run.folder.resolve())
+    if settings.load_checkpoint is None and settings.collect_only and not settings.warmup_policy:
+        return SHIPPED_NAME
+    return settings.load_checkpoint
+
+
 def _is_own(checkpoint: str | None, run: Run) -> bool:
     return checkpoint is not None and checkpoint_files(checkpoint)[0].resolve().parent == run.models.resolve()
+
+
+def _check_folder(settings: Settings, run: Run, sources: list[Path], continues: bool) -> None:
+    if run.exists and not settings.resume:
+        require(
+            continues and run.replay.resolve() in [source.resolve() for source in sources],
+            f"the run {run.folder} already exists. Pass --resume to continue it, or choose another --exp.",
+        )
+        run.saved()
+    require(
+        continues or not (run.metrics.is_file() and run.metrics.stat().st_size),
+        f"{run.folder} has trained before, but {run.models} holds no checkpoint to resume from. Put it back, or start "
+        f"another --exp with --load_replay_buffer {run.folder}.",
+    )
+    has_attempts = sources or (settings.resume and Folder(run.replay).shards())
+    require(has_attempts or not settings.learn_only, "--learn_only needs stored attempts: pass --load_replay_buffer.")
+
+
+def _with_model(settings: Settings, checkpoint: str | None, given: set[str]) -> "tuple[Settings, Checkpoint | None]":
+    """The checkpoint to start from, and the settings with its model type."""
+    if not (checkpoint or settings.model or settings.gpu not in (None, -1)):
+        return settings, None
+    # Only now, because importing torch takes seconds.
+    from grasping.models.architectures import architecture_of, import_model
+    from grasping.models.checkpoint import read_checkpoint
+    from grasping.models.devices import pick_device
+
+    pick_device(settings.gpu)
+    named = architecture_of(import_model(settings.model)) if settings.model else None
+    if not checkpoint:
+        return settings, None
+    start = read_checkpoint(checkpoint, settings.model)
+    architecture, own_type = start.model.architecture, start.model.model_type
+    require(named in (None, architecture), f"--model is a '{named}', but the checkpoint holds a '{architecture}'.")
+    is_agreed = own_type == settings.model_type or "model_type" not in given
+    require(is_agreed, f"--model_type is {settings.model_type}, but the checkpoint's is {own_type}.")
+    return replace(settings, model_type=own_type), start
+
+
+def _input_hashes(stage: Stage | None, settings: Settings, saved: Saved | None) -> dict[str, str]:
+    """Warns of those that have changed since they were saved."""
+    before = saved.inputs if saved else {}
+    if stage is None:
+        return before
+    now = {f"the gripper {gripper.name}": content_hash(gripper.document) for gripper in stage.grippers.named}
+    if settings.objects:
+        shapes = (all_vertices(solid.pieces).round(5).tobytes() + b"%.4g" % solid.mass for solid in stage.objects.own)
+        now[f"the folder {settings.objects}"] = content_hash(b"".join(shapes))
+    for name in (name for name in now if before.get(name, now[name]) != now[name]):
+        log.warning("%s has changed since this run last used it. The stored attempts were made with the old one.", name)
+    return now

@@ -1,21 +1,13 @@
 """Training flags. This module must not import torch: every spawned worker may import it."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import Noise
-from grasp_envs.workers.pool import core_count
 from grasping.flags import WorldFlags
-
-DEFAULT_MINUTES = 10.0
-DEFAULT_CAPACITY = 50_000
-_SAMPLES_PER_ATTEMPT = 16
-_ATTEMPTS_PER_CORE_SECOND = 8
-_EXPLORING_SHARE = 0.5
-_NOT_SAVED = ("exp", "resume", "gui", "ray_address", "gpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +49,7 @@ class Settings(WorldFlags):
     replay_buffer_size: int | None = None
     """Capacity in attempts. By default 50,000 more than are loaded."""
     load_replay_buffer: tuple[str, ...] = ()
-    """Start from the attempts of these runs or folders, ours or AdaGrasp's. They are left untouched."""
+    """Take in the attempts of these runs or folders, ours or AdaGrasp's, and with --resume those added since."""
     load_checkpoint: str | None = None
     """Start from the weights of this run or .pth file, or `shipped`."""
     learn_only: bool = False
@@ -73,6 +65,10 @@ class Settings(WorldFlags):
     @property
     def grid(self) -> ActionGrid:
         return ActionGrid(self.num_rotations, self.num_open_scale, self.min_open_scale, self.max_open_scale)
+
+    @property
+    def attempts_per_epoch(self) -> int:
+        return self.workers * self.attempts_per_scene
 
     def epsilon(self, epoch: int) -> float:
         """`epoch` counts from 0."""
@@ -104,40 +100,12 @@ class Settings(WorldFlags):
                 not (self.learn_only and getattr(self, name)), f"--{name} needs a simulator; --learn_only has none."
             )
 
-    def resumed(self, saved: dict[str, Any], given: set[str]) -> "Settings":
-        """The saved settings, but for the flags that were `given` now. A new end replaces the old one."""
-        kept = {field.name for field in fields(self)} - given - set(_NOT_SAVED)
-        if given & {"epoch", "minutes"}:
-            kept -= {"epoch", "minutes"}
-        if given & {"learn_only", "collect_only"}:
-            kept -= {"learn_only", "collect_only"}
-        values: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()
-        }
-        return replace(self, **{name: value for name, value in values.items() if name in kept})
-
-    def completed(self, stored_attempts: int, first_epoch: int) -> "Settings":
-        """With every open choice made, so that it can be saved. None depends on a clock, so seeds reproduce."""
-        per_epoch = self.workers * self.attempts_per_scene
-        steps = self.iter_per_epoch
-        if steps is None:
-            steps = math.ceil(_SAMPLES_PER_ATTEMPT * per_epoch / self.batch_size)
-        epoch, minutes = self.epoch, self.minutes
-        if epoch is None and minutes is None and self.learn_only:
-            epoch = first_epoch + math.ceil(_SAMPLES_PER_ATTEMPT * stored_attempts / max(steps * self.batch_size, 1))
-        elif epoch is None and minutes is None:
-            minutes = DEFAULT_MINUTES
-        exploring = self.exploration_epoch
-        if exploring is None:
-            cores = self.workers if self.ray_address else min(self.workers, core_count())
-            in_time = minutes * 60 * _ATTEMPTS_PER_CORE_SECOND * cores / per_epoch if minutes else math.inf
-            exploring = max(round(_EXPLORING_SHARE * min(in_time, epoch or math.inf, 1e9)), 1)
-        capacity = self.replay_buffer_size or DEFAULT_CAPACITY + stored_attempts
-        return replace(
-            self,
-            epoch=epoch,
-            minutes=minutes,
-            iter_per_epoch=steps,
-            exploration_epoch=exploring,
-            replay_buffer_size=capacity,
-        )
+    def with_bounds_giving_way(self, given: set[str]) -> "Settings":
+        """Of a least and a most value, the one that no flag gave gives way to the one that a flag did."""
+        values: dict[str, Any] = {}
+        for low, high in (("min_epsilon", "max_epsilon"), ("min_open_scale", "max_open_scale")):
+            if high in given and low not in given:
+                values[low] = min(getattr(self, low), max(getattr(self, high), 0))
+            if low in given and high not in given:
+                values[high] = max(getattr(self, high), min(getattr(self, low), 1))
+        return replace(self, **values)

@@ -4,10 +4,11 @@ from functools import cache
 
 import numpy as np
 
+from grasp_envs.attempt import Attempt
 from grasp_envs.grasp import Outcome
+from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.observation import Observation
 from grasping import Gripper
-from grasping.replay.records import Attempt
 from grasping.replay.store import Store
 
 _gripper = cache(Gripper.load)
@@ -15,7 +16,7 @@ _gripper = cache(Gripper.load)
 
 @cache
 def _scene(number):
-    return Observation(np.array([0.5, 0.0, 0.1]), np.full((3, 4, 6), number, np.int16))
+    return Capture(Observation(np.array([0.5, 0.0, 0.1]), np.full((3, 4, 6), number, np.int16)))
 
 
 def numbered(number):
@@ -23,12 +24,12 @@ def numbered(number):
     gripper = _gripper("parallel_80")
     grasp = gripper.grasp((number, 0, 0.1), 0.25, 0.06)
     outcome = Outcome.SLIPPED if number % 3 else Outcome.SUCCESS
-    return Attempt.of(_scene(number // 4), number // 8, gripper, grasp, outcome, "simulation")
+    return Attempt.of(_scene(number // 4), gripper, grasp, outcome=outcome, source="simulation", episode=number // 8)
 
 
 def number_of(attempt):
     number = round(attempt.position[0])
-    assert (attempt.observation.maps == number // 4).all() and attempt.success == (number % 3 == 0)
+    assert (attempt.capture.top.maps == number // 4).all() and attempt.success == (number % 3 == 0)
     return number
 
 

@@ -21,11 +21,11 @@ class ObjectSet:
     """A user's objects if there are any, otherwise one split of the built-in ones, which are built when first used."""
 
     def __init__(self, split: Split, own: Sequence[Solid] = ()) -> None:
-        self._split, self._own = split, own
+        self._split, self.own = split, own
 
     def draw(self, count: int, rng: np.random.Generator) -> list[Solid]:
-        if self._own:
-            return [self._own[i] for i in rng.choice(len(self._own), count, replace=count > len(self._own))]
+        if self.own:
+            return [self.own[i] for i in rng.choice(len(self.own), count, replace=count > len(self.own))]
         return [self._built_in(rng) for _ in range(count)]
 
     def _built_in(self, rng: np.random.Generator) -> Solid:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from grasp_envs.grasp import Grasp
@@ -18,6 +18,14 @@ from grasp_envs.sensing.observation import BORDER, Kind, Observation
 STRIDE = 0.008
 _NEAR_TARGET = 3
 """Cells. A grasp is centred on a target or this close to one."""
+
+
+class Placement(NamedTuple):
+    """One action in an observation's own frame, on its lattices or off them."""
+
+    opening: Opening
+    position: np.ndarray
+    yaw: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +55,12 @@ class Actions:
         return self.yaws[self.rotation]
 
     def grasp(self, index: int, gripper: Gripper, score: float) -> Grasp:
-        position, yaw = self.position[index] + self.observation.center, self.yaws[self.rotation[index]]
-        return gripper.grasp(position, yaw, self.openings[self.opening[index]].width, score)
+        """In the world frame."""
+        position, yaw, approach = self.observation.to_world(self.position[index], self.yaws[self.rotation[index]])
+        return gripper.grasp(position, yaw, self.openings[self.opening[index]].width, score, approach=approach)
+
+    def placement(self, index: int) -> Placement:
+        return Placement(self.openings[self.opening[index]], self.position[index], self.yaws[self.rotation[index]])
 
 
 def lattice_points(cells: np.ndarray, yaw: np.ndarray, shift: float = 0.0) -> np.ndarray:
@@ -62,7 +74,10 @@ def within_reach(observation: Observation, xy: np.ndarray) -> np.ndarray:
     return (np.abs(xy) <= observation.half_size - BORDER + 1e-9).all(axis=-1)
 
 
-def allowed_actions(terrain: Terrain, openings: Sequence[Opening], yaws: np.ndarray, shift: float = 0.0) -> Actions:
+def allowed_actions(
+    terrain: Terrain, openings: Sequence[Opening], yaws: np.ndarray, shift: float = 0.0, threads: int = 1
+) -> Actions:
+    """At least two fingers would meet something, one of them a target and none an obstacle."""
     observation = terrain.observation
     near_target = grown((observation.kind == Kind.TARGET).view(np.uint8), _NEAR_TARGET)
     radius = math.ceil(np.linalg.norm(observation.half_size - BORDER) / STRIDE)
@@ -79,9 +94,8 @@ def allowed_actions(terrain: Terrain, openings: Sequence[Opening], yaws: np.ndar
         position = np.column_stack([xy[kept], z[kept]])
         return np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary
 
-    # One setting bounds all work on height maps. Training and evaluation lower it, to leave the cores to workers.
-    with ThreadPoolExecutor(max(cv2.getNumThreads(), 1)) as threads:
-        parts = list(threads.map(at_opening, range(len(openings))))
+    with ThreadPoolExecutor(threads) as executor:
+        parts = list(executor.map(at_opening, range(len(openings))))
     return Actions(observation, openings, yaws, shift, *(np.concatenate(part) for part in zip(*parts, strict=True)))
 
 

@@ -1,8 +1,9 @@
 """The openings and rotations to choose from."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,15 @@ class ActionGrid:
             f"0 < --min_open_scale <= --max_open_scale <= 1 must hold, but they are {self.min_open_scale} and "
             f"{self.max_open_scale}.",
         )
+
+    def overridden(self, given: Mapping[str, Any]) -> "ActionGrid":
+        """With the values that are given. A bound on the opening that is not given gives way to the one that is."""
+        low, high = given.get("min_open_scale"), given.get("max_open_scale")
+        bounds: dict[str, Any] = {
+            "min_open_scale": min(self.min_open_scale, high or 1.0),
+            "max_open_scale": max(self.max_open_scale, low or 0.0),
+        }
+        return replace(self, **bounds | dict(given))
 
     @property
     def yaw_step(self) -> float:

@@ -37,7 +37,7 @@ def miscalibrated(T_world_camera: np.ndarray, noise: float, rng: np.random.Gener
     return T_world_camera @ error
 
 
-def capture(
+def photograph(
     pieces: Sequence[tuple[Convex, int]],
     obstacles: Sequence[int],
     T_world_camera: np.ndarray,

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import pose
+from grasp_envs.geometry.transforms import Z, approach_rotation, heading, pose, rotation_about
 
 CELL = 0.002
 HEIGHT_UNIT = 0.0005
@@ -66,6 +66,16 @@ class Observation:
     def position(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(..., 2) x and y of cells, relative to the centre."""
         return (np.stack([columns, rows], axis=-1) + 0.5) * CELL - self.half_size
+
+    def to_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float, np.ndarray]:
+        """The position, yaw and approach in the world frame of a grasp that comes down onto this grid."""
+        R_world_grasp = self.rotation @ rotation_about(Z, yaw)
+        return self.center + self.rotation @ position, heading(R_world_grasp), 0.0 - self.rotation[:, 2]
+
+    def from_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float]:
+        """The position and yaw on this grid of such a grasp."""
+        R_world_grasp = approach_rotation(-self.rotation[:, 2], yaw)
+        return (position - self.center) @ self.rotation, heading(self.rotation.T @ R_world_grasp)
 
     def __getstate__(self) -> dict[str, np.ndarray]:
         return {"center": self.center, "maps": self.maps, "rotation": self.rotation}

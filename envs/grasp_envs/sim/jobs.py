@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.observation import Observation
+from grasp_envs.sensing.capture import Capture
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, Scene
-from grasp_envs.sim.trial import Attempt, Trial
+from grasp_envs.sim.trial import Execution, Trial
 from grasp_envs.sim.world import World
 
 
@@ -33,7 +33,7 @@ class Result:
     poses: Poses
     lost: list[int]
     """Objects that left the workspace in this job."""
-    observation: Observation | None
+    capture: Capture | None
     """None if none was asked for, or no target is left."""
 
 
@@ -44,7 +44,7 @@ def run_job(bullet: Bullet, job: Job) -> Result:
         start, hand = world.poses(), Hand(bullet, job.gripper)
         for grasp in reversed(job.grasps):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
-            trials.insert(0, Attempt(world, hand, grasp, job.film).run())
+            trials.insert(0, Execution(world, hand, grasp, job.film).run())
         bullet.removeBody(hand.id)
         if trials[0].outcome == Outcome.SUCCESS and trials[0].object is not None:
             world.remove(trials[0].object)
@@ -52,4 +52,4 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     lost = world.outside()
     poses = {number: state for number, state in world.poses().items() if number not in lost}
     is_wanted = job.observe and job.scene.targets(poses)
-    return Result(trials, poses, lost, job.scene.observe(poses, job.step) if is_wanted else None)
+    return Result(trials, poses, lost, job.scene.look(poses, job.step) if is_wanted else None)

@@ -9,9 +9,9 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import from_quaternion, pose
 from grasp_envs.objects.solid import Solid
-from grasp_envs.sensing.cameras import MAX_CAMERAS, capture, miscalibrated, place_cameras
+from grasp_envs.sensing.cameras import MAX_CAMERAS, miscalibrated, photograph, place_cameras
+from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.fusion import fuse
-from grasp_envs.sensing.observation import Observation
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
@@ -43,48 +43,55 @@ class Scene:
 
     def views(self, poses: Poses, step: int) -> list[DepthView]:
         rng, pieces = np.random.default_rng([self.seed, 1, step]), self.pieces(poses)
-        return [capture(pieces, sorted(self.obstacles), *camera, self.noise, rng) for camera in self.cameras]
+        return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng) for camera in self.cameras]
 
-    def observe(self, poses: Poses, step: int) -> Observation:
-        return fuse(self.views(poses, step), Workspace())
-
-
-def episode_generators(seed: int, number: int) -> list[np.random.Generator]:
-    """For an evaluation episode's scene, its gripper and its policy: apart, so that one never shifts another."""
-    return np.random.default_rng([seed, 2, number]).spawn(3)
+    def look(self, poses: Poses, step: int) -> Capture:
+        return Capture(fuse(self.views(poses, step), Workspace()))
 
 
-def check_contents(targets: int, obstacles: int, cameras: int | None, steps: int | None) -> None:
-    require(targets >= 1, f"--target_num must be at least 1, not {targets}.")
-    require(obstacles >= 0, f"--obstacle_num must not be negative, but is {obstacles}.")
-    total = targets + obstacles
-    require(
-        total <= MAX_SCENE_OBJECTS, f"--target_num and --obstacle_num make {total}; the limit is {MAX_SCENE_OBJECTS}."
-    )
-    require(cameras is None or 1 <= cameras <= MAX_CAMERAS, f"--num_cam must be 1 to {MAX_CAMERAS}, not {cameras}.")
-    require(steps is None or steps >= 1, f"--seq_len must be at least 1, not {steps}.")
+@dataclass(frozen=True, kw_only=True)
+class SceneSettings:
+    targets: int = 5
+    obstacles: int = 0
+    pile: bool = False
+    steps: int | None = None
+    """By default as many as there are targets."""
+    cameras: int | None = None
+    """By default a random number for each scene."""
+    noise: Noise = "none"
+    vary: bool = False
+    """For training: size, mass and friction stray from evaluation's fixed values."""
+
+    def __post_init__(self) -> None:
+        require(self.targets >= 1, f"--target_num must be at least 1, not {self.targets}.")
+        require(self.obstacles >= 0, f"--obstacle_num must not be negative, but is {self.obstacles}.")
+        require(
+            self.count <= MAX_SCENE_OBJECTS,
+            f"--target_num and --obstacle_num make {self.count}; the limit is {MAX_SCENE_OBJECTS}.",
+        )
+        has_cameras = self.cameras is None or 1 <= self.cameras <= MAX_CAMERAS
+        require(has_cameras, f"--num_cam must be 1 to {MAX_CAMERAS}, not {self.cameras}.")
+        require(self.steps is None or self.steps >= 1, f"--seq_len must be at least 1, not {self.steps}.")
+
+    @property
+    def count(self) -> int:
+        return self.targets + self.obstacles
+
+    @property
+    def most_steps(self) -> int:
+        return self.steps or self.targets
 
 
-def draw_scene(
-    solids: list[Solid],
-    obstacles: int,
-    pile: bool,
-    cameras: int | None,
-    noise: Noise,
-    vary: bool,
-    rng: np.random.Generator,
-) -> Scene:
-    """With `vary`, for training, size, mass and friction stray from evaluation's fixed values."""
+def draw_scene(solids: list[Solid], settings: SceneSettings, rng: np.random.Generator) -> Scene:
     seed = int(rng.integers(2**63))
-    chosen = frozenset(rng.choice(len(solids), obstacles, replace=False).tolist())
-    placed = place_cameras(cameras or int(rng.integers(1, MAX_CAMERAS + 1)), rng)
-    level = float(noise == "sensor")
-    calibration = level
-    if noise == "mixed" and rng.random() < 0.5:
-        level, calibration = rng.uniform(0.5, 1.5), rng.choice([0.5, 1.0, 2.5], p=[0.35, 0.55, 0.1])
+    obstacles = frozenset(rng.choice(len(solids), settings.obstacles, replace=False).tolist())
+    placed = place_cameras(settings.cameras or int(rng.integers(1, MAX_CAMERAS + 1)), rng)
+    depth_noise = pose_noise = float(settings.noise == "sensor")
+    if settings.noise == "mixed" and rng.random() < 0.5:
+        depth_noise, pose_noise = rng.uniform(0.5, 1.5), rng.choice([0.5, 1.0, 2.5], p=[0.35, 0.55, 0.1])
     friction = FRICTION
-    if vary:
+    if settings.vary:
         solids = [solid.varied(rng.uniform(0.85, 1.1), float(np.exp(rng.uniform(-0.6, 0.4)))) for solid in solids]
         friction = rng.uniform(0.45, 0.7)
-    poses = tuple((T, miscalibrated(T, calibration, rng)) for T in placed)
-    return Scene(tuple(solids), chosen, pile, friction, poses, level, seed)
+    cameras = tuple((T, miscalibrated(T, pose_noise, rng)) for T in placed)
+    return Scene(tuple(solids), obstacles, settings.pile, friction, cameras, depth_noise, seed)

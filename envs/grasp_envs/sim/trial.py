@@ -39,11 +39,13 @@ class Trial:
     outcome: Outcome = Outcome.EMPTY
     object: int | None = None
     """The object that was lifted, or else the one nearest to the grasp."""
+    moved: np.ndarray | None = None
+    """How far each other object ended from where it had been [m]."""
     steps: int = 0
     frames: list[Frame] = field(default_factory=list)
 
 
-class Attempt:
+class Execution:
     """Runs the grasp exactly as given: nothing is clipped, snapped, stopped on contact or attached."""
 
     def __init__(self, world: World, hand: Hand, grasp: Grasp, film: bool = False) -> None:
@@ -61,6 +63,8 @@ class Attempt:
         self.trial.outcome = self._outcome()
         self._world.bring_back()
         self._record()
+        others, after = [number for number in self._before if number != self.trial.object], self._world.poses()
+        self.trial.moved = np.array([np.linalg.norm(after[n][:3] - self._before[n][:3]) for n in others], np.float32)
         return self.trial
 
     def _outcome(self) -> Outcome:

@@ -4,44 +4,21 @@ import numpy as np
 import torch
 
 from grasp_envs.planning.actions import Actions, lattice_points
-from grasp_envs.planning.contacts import CROWDED, FREE_TRAVEL, TIGHT, TRAVEL_SCALE
-from grasping.model.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
-from grasping.model.network import CROP, ActionFeatures, Network, cross_convolve
+from grasping.models.cross_convolution.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
+from grasping.models.cross_convolution.network import CROP, ActionFeatures, Network, cross_convolve
 
 _CELLS_AT_ONCE = {"cpu": 8_000, "cuda": 400_000}
 """Lattice cells in one batch of rotations: few enough to stay in a CPU's cache, and all of them on a GPU."""
 _ACTIONS_AT_ONCE = {"cpu": 1024, "cuda": 200_000}
-_PUSH_COST, _MOST_PUSH_COST = 20.0, 0.8
-"""In logits: per metre that one finger travels further than another, and at most."""
-_SNUG_COST, _SNUG = 0.8, 0.012
-"""In logits, for a finger that comes down right beside its object; and the gap at which that has faded to 0 [m]."""
-_TIGHT_COST, _CROWDED_COST = 1.0, 0.3
-"""In logits, for a gripper that would have to stop higher if everything were 2 mm wider, and 6 mm."""
-
-
-def rank_actions(network: Network, actions: Actions) -> np.ndarray:
-    """The logits to act on."""
-    return score_actions(network, actions) - caution(actions.fingers, actions.summary)
-
-
-def caution(fingers: np.ndarray, summary: np.ndarray) -> np.ndarray:
-    """A cost, so that of grasps that the network rates alike, the best is centred and has room to descend."""
-    travels = fingers[..., FREE_TRAVEL] ** 2 * TRAVEL_SCALE
-    return (
-        np.minimum(_PUSH_COST * np.ptp(travels, axis=-1), _MOST_PUSH_COST)
-        + _SNUG_COST * (1 - travels.min(axis=-1) / _SNUG).clip(0)
-        + _TIGHT_COST * summary[..., TIGHT].clip(0)
-        + _CROWDED_COST * summary[..., CROWDED].clip(0)
-    )
 
 
 @torch.inference_mode()
-def score_actions(network: Network, actions: Actions) -> np.ndarray:
+def dense_logits(network: Network, actions: Actions) -> np.ndarray:
     """The scene is turned once per rotation, and encoded only where that rotation has actions."""
     logits = np.zeros(len(actions), np.float32)
     if not len(actions):
         return logits
-    device = network.common_kernel.device
+    device = network.device
     image = scene_image(actions.observation)[None]
     kernels = network.encode_gripper(gripper_tensor([gripper_image(opening) for opening in actions.openings], device))
     scales = np.array([opening.scale for opening in actions.openings], np.float32)
@@ -68,5 +45,5 @@ def score_actions(network: Network, actions: Actions) -> np.ndarray:
         batch = slice(start, start + _ACTIONS_AT_ONCE[device.type])
         arrays = (actions.fingers[batch], actions.summary[batch], scales[actions.opening[batch]])
         fingers, summary, scale = (torch.from_numpy(array).to(device) for array in arrays)
-        logits[batch] = network.score(cross[batch], ActionFeatures(fingers, None, summary, scale)).cpu().numpy()
+        logits[batch] = network.head_logits(cross[batch], ActionFeatures(fingers, None, summary, scale)).cpu().numpy()
     return logits

@@ -4,16 +4,15 @@ The scene's convolutions are unpadded, so a `CROP` of the scene around an action
 over the whole scene gives there.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
+from grasping.models.model import ModelType
 
-ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
-ARCHITECTURE = "cross-convolution-1"
 KERNEL = 16
 """Side of the gripper's encoding, in strides of 8 mm."""
 CROP = 2 * KERNEL + 10
@@ -74,6 +73,10 @@ class Network(nn.Module):
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer is not self.head[-1]:
                 nn.init.kaiming_normal_(layer.weight, a=0.5)
 
+    @property
+    def device(self) -> torch.device:
+        return self.common_kernel.device
+
     def encode_scene(self, images: Tensor) -> Tensor:
         """(B, 4, H, W) of height [m], target, obstacle and unknown, to (B, C, H / 2 - 5, W / 2 - 5)."""
         slices = ((images[:, :1] - self.slice_floors) / self.slice_depths).clamp(0, 1)
@@ -88,7 +91,7 @@ class Network(nn.Module):
         inputs = torch.cat([images[:, :seen], hidden, self.places.expand(len(images), -1, -1, -1)], dim=1)
         return (self.gripper_encoder(inputs.contiguous(memory_format=torch.channels_last)) + self.common_kernel) / 64
 
-    def score(self, cross: Tensor, features: ActionFeatures) -> Tensor:
+    def head_logits(self, cross: Tensor, features: ActionFeatures) -> Tensor:
         """Logits (N,) from the cross convolution at each action, (N, C)."""
         if self.model_type == "adagrasp":
             fingers = self.finger_encoder(features.fingers)
@@ -103,9 +106,9 @@ class Network(nn.Module):
         summary = torch.zeros_like(features.summary) if self.model_type == "scene_only" else features.summary
         return self.head(torch.cat([cross, pooled, summary, features.scale[:, None]], dim=1))[:, 0]
 
-    def forward(self, crops: Tensor, grippers: Tensor, features: ActionFeatures) -> Tensor:
+    def crop_logits(self, crops: Tensor, grippers: Tensor, features: ActionFeatures) -> Tensor:
         """Logits for N actions, each with its own gripper-aligned crop, (N, 4, CROP, CROP)."""
-        return self.score((self.encode_scene(crops) * self.encode_gripper(grippers)).sum(dim=(2, 3)), features)
+        return self.head_logits((self.encode_scene(crops) * self.encode_gripper(grippers)).sum(dim=(2, 3)), features)
 
 
 def cross_convolve(scenes: Tensor, kernels: Tensor) -> Tensor:

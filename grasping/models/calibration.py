@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 
 class Calibration(NamedTuple):
@@ -16,8 +15,12 @@ class Calibration(NamedTuple):
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return expit(self.slope * np.asarray(logits, float) + self.offset)
 
+    def logit(self, probabilities: np.ndarray | float) -> np.ndarray:
+        return (logit(probabilities) - self.offset) / self.slope
+
     def refit(self, logits: np.ndarray, successes: np.ndarray) -> "Calibration":
         """The logits must predate training on these attempts. With few of them the fit stays near this one."""
+        from scipy.optimize import minimize  # Slow to import, and predicting does without it.
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             z, change = parameters[0] * logits + parameters[1], parameters - self

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.opening import NOTHING, Opening
+from grasp_envs.planning.actions import Placement
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import CELL, Kind, Observation
-from grasping.model.inputs import Example, crop_batch, scene_image
-from grasping.model.network import Network
+from grasping.models.model import Model
 
+Example = Any
+"""In whatever form the model gives it."""
 _PATCH = 16
 """Cells a side. Patches overlap by half, so that what one hides in part another hides whole."""
 _STEP = 8
@@ -31,13 +34,14 @@ class Explanation:
 
 
 @torch.inference_mode()
-def explain(network: Network, observation: Observation, opening: Opening, grasp: Grasp) -> Explanation:
+def explain(model: Model, observation: Observation, opening: Opening, grasp: Grasp) -> Explanation:
     """The grasp height is computed anew each time, so a neighbour that keeps the fingers from going down counts."""
-    xy, yaw = (grasp.position - observation.center)[None, :2], np.array([grasp.yaw])
-    terrain, image = Terrain(observation), scene_image(observation)
+    position, yaw = observation.from_world(grasp.position, grasp.yaw)
+    xy, terrain = position[None, :2], Terrain(observation)
 
-    def example(terrain: Terrain, image: np.ndarray, opening: Opening) -> Example:
-        return Example.of(terrain, image, opening, np.append(xy, terrain.heights(opening, xy, yaw)), grasp.yaw)
+    def example(terrain: Terrain, opening: Opening) -> Example:
+        height = terrain.heights(opening, xy, np.array([yaw]))
+        return model.examples(terrain, [Placement(opening, np.append(xy, height), yaw)])[0]
 
     def changes(shown: np.ndarray, trials: Iterator[tuple[tuple[slice, slice], Example]]) -> np.ndarray:
         total, count = np.zeros(shown.shape), np.zeros(shown.shape)
@@ -48,13 +52,13 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
         return shown * total / np.maximum(count, 1)
 
     def logits(examples: list[Example]) -> list[float]:
-        return list(network(*crop_batch(examples, network.common_kernel.device)).tolist())
+        return list(model.forward(examples).tolist())
 
     def without_scene(patch: tuple[slice, slice]) -> Example:
         maps = observation.maps.copy()
         maps[:, *patch] = 0
-        hidden = Observation(observation.center, maps)
-        return example(Terrain(hidden), scene_image(hidden), opening)
+        hidden = replace(observation, maps=maps)
+        return example(Terrain(hidden), opening)
 
     def without_gripper(state: int, patch: tuple[slice, slice]) -> Example:
         undersides = opening.undersides.copy()
@@ -65,11 +69,11 @@ def explain(network: Network, observation: Observation, opening: Opening, grasp:
             [(part.start <= own) & (own < part.stop) for part, own in zip(patch, cells.T, strict=True)], axis=0
         )
         if not (undersides[0] != NOTHING).any():
-            return example(terrain, image, opening)
+            return example(terrain, opening)
         fingers = opening.fingers[~on_pad] if state == 0 and not on_pad.all() else opening.fingers
-        return example(terrain, image, replace(opening, undersides=undersides, fingers=fingers))
+        return example(terrain, replace(opening, undersides=undersides, fingers=fingers))
 
-    (unchanged,) = logits([example(terrain, image, opening)])
+    (unchanged,) = logits([example(terrain, opening)])
     distances = np.linalg.norm(observation.position(*np.indices(observation.kind.shape)) - xy, axis=-1)
     reach = max(_RECEPTIVE_RADIUS, np.sqrt(2) * opening.coordinates[-1])  # What lies beyond hardly counts.
     occupied = (observation.kind != Kind.FREE) & (distances < reach)

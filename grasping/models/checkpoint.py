@@ -1,6 +1,7 @@
 """Checkpoint files. They hold only tensors and plain values, and load with `torch.load(weights_only=True)`."""
 
 import io
+import logging
 import warnings
 import zipfile
 from dataclasses import asdict, dataclass, field
@@ -12,11 +13,15 @@ import torch
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
-from grasping.model.calibration import Calibration
-from grasping.model.network import ARCHITECTURE, Network
+from grasping.models.architectures import find_architecture
+from grasping.models.calibration import Calibration
+from grasping.models.devices import CPU
+from grasping.models.model import Model
+from grasping.runs import checkpoint_files
 
 FORMAT, FORMAT_VERSION = "grasping checkpoint", 1
 _MAX_FILE_MB = 200
+log = logging.getLogger("grasping")
 
 
 class DamagedCheckpoint(InputError):
@@ -25,7 +30,7 @@ class DamagedCheckpoint(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    network: Network
+    model: Model
     """With averaged weights: the ones to act with."""
     calibration: Calibration
     grid: ActionGrid
@@ -38,9 +43,9 @@ class Checkpoint:
         content = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
-            "architecture": ARCHITECTURE,
-            "model_type": self.network.model_type,
-            "weights": self.network.state_dict(),
+            "architecture": self.model.architecture,
+            "model_type": self.model.model_type,
+            "weights": self.model.state_dict(),
             "calibration": self.calibration._asdict(),
             "action_grid": asdict(self.grid),
             "epoch": self.epoch,
@@ -52,7 +57,7 @@ class Checkpoint:
         return buffer.getvalue()
 
     @staticmethod
-    def read(path: Path) -> "Checkpoint":
+    def read(path: Path, model_name: str | None = None) -> "Checkpoint":
         content = _load(path)
         version, architecture = content.get("format_version"), content.get("architecture")
         require(
@@ -60,22 +65,36 @@ class Checkpoint:
             f"{path} has checkpoint format version {version}, but this release reads version {FORMAT_VERSION}. "
             "Upgrade grasping.",
         )
-        require(
-            architecture == ARCHITECTURE, f"{path} has the unknown architecture '{architecture}'. Upgrade grasping."
-        )
+        model_class = find_architecture(architecture, model_name)
+        if model_class is None:
+            raise InputError(
+                f"{path} has the unknown architecture '{architecture}'. Upgrade grasping or, if it is a model of your "
+                "own, name its class with --model package.module:Class."
+            )
         try:
             with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
-                network = Network(content["model_type"])
-            network.load_state_dict(content["weights"])
+                model = model_class(content["model_type"])
+            model.load_state_dict(content["weights"])
             calibration, grid = Calibration(**content["calibration"]), ActionGrid(**content["action_grid"])
             checkpoint = Checkpoint(
-                network, calibration, grid, content["epoch"], content["settings"], content["training"]
+                model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"]
             )
         except (KeyError, TypeError, RuntimeError) as error:
             raise DamagedCheckpoint(f"{path} is damaged: parts of it are missing.") from error
-        if not all(weights.isfinite().all() for weights in network.parameters()):
+        if not all(weights.isfinite().all() for weights in model.parameters()):
             raise DamagedCheckpoint(f"{path} is damaged: its weights are not finite.")
         return checkpoint
+
+
+def read_checkpoint(name: str, model_name: str | None = None) -> Checkpoint:
+    """A file, or of a run the newest that is whole. `model_name` is the user's `--model`, if there is one."""
+    *newer, oldest = checkpoint_files(name)
+    for path in newer:
+        try:
+            return Checkpoint.read(path, model_name)
+        except DamagedCheckpoint as error:
+            log.warning("%s Using the one before it.", error)
+    return Checkpoint.read(oldest, model_name)
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -87,7 +106,7 @@ def _load(path: Path) -> dict[str, Any]:
             raise zipfile.BadZipFile(member)
         data.seek(0)
         with warnings.catch_warnings(action="ignore"):
-            content = torch.load(data, map_location="cpu", weights_only=True)
+            content = torch.load(data, map_location=CPU, weights_only=True)
     except Exception as error:  # A cut or foreign file fails anywhere in zip, pickle or torch.
         raise DamagedCheckpoint(f"{path} is damaged, cut short, or not a checkpoint.") from error
     require(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -10,11 +9,11 @@ import torch
 from torch import Tensor
 
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.planning.actions import STRIDE
+from grasp_envs.planning.actions import STRIDE, Placement
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import FINGER_FEATURES, find_contacts, mirror
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
-from grasping.model.network import CROP, KERNEL, ActionFeatures
+from grasping.models.cross_convolution.network import CROP, KERNEL, ActionFeatures
 
 PIXEL = 2 * CELL
 _UNITS = torch.tensor([0.001, 1 / 255, 1 / 255, 1 / 255])[:, None, None]
@@ -32,7 +31,6 @@ def scene_image(observation: Observation) -> np.ndarray:
     return cv2.resize(cv2.merge([millimetres, *kinds]), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
-@lru_cache(maxsize=256)
 def gripper_image(opening: Opening) -> np.ndarray:
     """(6, KERNEL, KERNEL) uint8: how low the open, then the closed, gripper reaches over each stride, at 3 scales."""
     per_stride = round(STRIDE / CELL)
@@ -74,18 +72,22 @@ class Example:
     fingers: np.ndarray
     summary: np.ndarray
 
-    @staticmethod
-    def of(terrain: Terrain, scene: np.ndarray, opening: Opening, position: np.ndarray, yaw: float) -> "Example":
-        """`position` is relative to the observation's centre, and `scene` is its `scene_image`."""
+
+def make_examples(terrain: Terrain, placements: Sequence[Placement]) -> list[Example]:
+    scene = scene_image(terrain.observation)
+    grippers = {opening: gripper_image(opening) for opening in {placement.opening for placement in placements}}
+    examples = []
+    for opening, position, yaw in placements:
         xy, z = position[None, :2].copy(), position[2:].copy()
         _, fingers, summary = find_contacts(terrain, opening, xy, z, np.array([yaw], float), keep_all=True)
-        return Example(scene, gripper_image(opening), xy[0], yaw, opening.scale, fingers[0], summary[0])
+        examples.append(Example(scene, grippers[opening], xy[0], yaw, opening.scale, fingers[0], summary[0]))
+    return examples
 
 
 def crop_batch(
     examples: Sequence[Example], device: torch.device, rng: np.random.Generator | None = None
 ) -> tuple[Tensor, Tensor, ActionFeatures]:
-    """The arguments of `Network.forward`. With `rng`, crops are jittered, and mirrored together with the gripper."""
+    """For `Network.crop_logits`. With `rng`, crops are jittered, and mirrored together with the gripper."""
     count = len(examples)
     patches, middles = np.zeros((count, _PATCH, _PATCH, 4), np.uint8), np.empty((count, 2))
     fingers = np.zeros((count, max(len(example.fingers) for example in examples), FINGER_FEATURES), np.float32)

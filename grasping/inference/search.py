@@ -1,7 +1,7 @@
-"""Choosing among scored actions: the best distinct ones, or epsilon-greedy."""
+"""Scoring the allowed actions of a scene, and taking the best distinct ones."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,12 @@ from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.actions import STRIDE, Actions, allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sensing.capture import Capture
+from grasping.models.scorer import Scorer
 
+Options = Sequence[tuple[Gripper, Sequence[Opening]]]
+"""The grippers to choose from, each with its openings."""
 _SAME_PLACE, _SAME_YAW = 0.014, math.radians(30)
-_TEMPERATURES = (0.5, 5.0)
 _FINER_GRIDS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
 """Shifts of the grid, in strides along the closing direction and in steps of rotation."""
 
@@ -26,19 +29,17 @@ class Scored:
 
 
 def search(
-    terrain: Terrain,
-    options: Sequence[tuple[Gripper, Sequence[Opening]]],
-    grid: ActionGrid,
-    score: Callable[[Actions], np.ndarray],
-    good_enough: float,
+    capture: Capture, options: Options, grid: ActionGrid, scorer: Scorer, good_enough: float, threads: int
 ) -> list[Scored]:
     """Score each gripper's grid. While nothing is good enough, look between its cells for a tight fit, fully open."""
     found: list[Scored] = []
+    terrain = Terrain(capture.top)
     for stride, step in ((0.0, 0.0), *_FINER_GRIDS):
         for gripper, every_opening in options:
             openings = every_opening[-1:] if stride or step else every_opening
-            actions = allowed_actions(terrain, openings, grid.yaws(openings) + step * grid.yaw_step, stride * STRIDE)
-            found.append(Scored(gripper, actions, score(actions)))
+            yaws = grid.yaws(openings) + step * grid.yaw_step
+            actions = allowed_actions(terrain, openings, yaws, stride * STRIDE, threads)
+            found.append(Scored(gripper, actions, scorer.score(actions)))
         if max(scored.logits.max(initial=-np.inf) for scored in found) >= good_enough:
             break
     return found
@@ -57,20 +58,3 @@ def best_distinct(found: Sequence[Scored]) -> Iterator[tuple[Scored, int]]:
         period = math.pi if found[part].gripper.fingers == 2 else 2 * math.pi
         near = np.flatnonzero((np.abs(xy - xy[best]) < _SAME_PLACE).all(axis=1))
         logits[near[np.abs((yaw[near] - yaw[best] + period / 2) % period - period / 2) < _SAME_YAW]] = -np.inf
-
-
-def epsilon_greedy(scored: Scored, count: int, epsilon: float, rng: np.random.Generator) -> list[tuple[int, bool]]:
-    """Up to `count` different actions, each with whether it explores. Exploring draws by tempered score."""
-    untried = scored.logits.astype(float)
-    greedy = (index for _, index in best_distinct([scored]) if np.isfinite(untried[index]))
-    chosen = []
-    for _ in range(min(count, len(untried))):
-        explores = bool(rng.random() < epsilon)
-        if explores:
-            temperature = np.exp(rng.uniform(*np.log(_TEMPERATURES)))
-            index = int((untried / temperature + rng.gumbel(size=len(untried))).argmax())
-        else:
-            index = next(greedy, int(untried.argmax()))
-        untried[index] = -np.inf
-        chosen.append((index, explores))
-    return chosen

@@ -1,0 +1,26 @@
+"""The network with one part taken away at a time. Each is trained through `--model`, like a user's own."""
+
+import torch
+
+from grasping.models.cross_convolution.model import CrossConvolution
+
+
+class WithoutCrossConvolution(CrossConvolution):
+    architecture = "ablation-without-cross-convolution"
+
+    def head_logits(self, cross, features):
+        return super().head_logits(torch.zeros_like(cross), features)
+
+
+class WithoutFingerFeatures(CrossConvolution):
+    architecture = "ablation-without-finger-features"
+
+    def head_logits(self, cross, features):
+        return super().head_logits(cross, features._replace(fingers=torch.zeros_like(features.fingers)))
+
+
+class WithoutGripperImage(CrossConvolution):
+    architecture = "ablation-without-gripper-image"
+
+    def encode_gripper(self, images):
+        return super().encode_gripper(torch.zeros_like(images))

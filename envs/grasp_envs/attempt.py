@@ -1,0 +1,96 @@
+"""The record of one action that was tried: by the simulator, by a real robot, or in another project."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from grasp_envs.geometry.transforms import DOWN
+from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.grippers.opening import Opening
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.observation import HEIGHT_UNIT
+
+Source = Literal["simulation", "real", "imported"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attempt:
+    """Metres and radians, in the world frame. docs/replay.md lists the attributes that are public."""
+
+    capture: Capture
+    """The scene before."""
+    opening: Opening
+    """The tool, as the policy saw it."""
+    position: np.ndarray
+    yaw: float
+    approach: np.ndarray = field(default_factory=DOWN.copy)
+    """With `position` and `yaw`, the pose that was run, as in `Grasp`."""
+    displacement: np.ndarray | None = None
+    """How far a push slid. None for a grasp."""
+    outcome: Outcome
+    source: Source
+    episode: int
+    """Shared by all attempts on one set of objects, so that a split can keep them together."""
+    step: int = 0
+    """How many actions had changed the episode's scene before this one."""
+    score: float = float("nan")
+    """The probability of success that the policy gave it beforehand."""
+    explored: bool = False
+    moved: np.ndarray | None = None
+    """How far each other object ended from where it had been, if that is known."""
+    next_capture: Capture | None = None
+    """The scene after, if the episode went on from this attempt and was looked at again."""
+    labels: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What only a simulator knows. It may be a training target, and never an input."""
+    id: int = field(default_factory=lambda: secrets.randbits(64))
+    """Stays with the attempt through merges and splits, so that none is ever loaded twice."""
+    geometry: str = ""
+    """Content hash of the gripper's `document`; empty if that is not known."""
+    document: bytes | None = field(default=None, repr=False)
+    """Only on the way to disk."""
+
+    @staticmethod
+    def of(capture: Capture, gripper: Gripper, grasp: Grasp, **fields: Any) -> "Attempt":
+        """With all that the gripper and the grasp say filled in."""
+        return Attempt(
+            capture=capture,
+            opening=gripper.opening(grasp.width),
+            position=grasp.position,
+            yaw=grasp.yaw,
+            approach=grasp.approach,
+            score=grasp.score,
+            geometry=content_hash(gripper.document),
+            document=gripper.document,
+            **fields,
+        )
+
+    @property
+    def success(self) -> bool:
+        return self.outcome == Outcome.SUCCESS
+
+    @property
+    def gripper(self) -> str:
+        return self.opening.gripper
+
+    @property
+    def width(self) -> float:
+        return self.opening.width
+
+    @property
+    def height_map(self) -> np.ndarray:
+        """The scene's surfaces above the table [m], in cells of 2 mm, indexed [y, x]."""
+        return self.capture.top.height * np.float32(HEIGHT_UNIT)
+
+
+def content_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def episode_of(capture: Capture) -> int:
+    """For a scene that comes with no record of what it belongs with."""
+    return int(content_hash(capture.top.maps.tobytes()), 16)

@@ -1,0 +1,102 @@
+"""One scene, played step by step. Collection, evaluation, snapshots and Gymnasium all play it this way:
+
+    episode.record(run(episode.first_job()))
+    while not episode.is_over:
+        episode.record(run(episode.try_grasps(gripper, pick(episode.capture))))
+
+The caller runs the jobs, here or on a worker, so that many episodes can be under way at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from grasp_envs.attempt import Attempt
+from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sim.jobs import Job, Result
+from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.trial import Trial
+
+
+@dataclass(eq=False)
+class Step:
+    """Grasps that were all tried from one state. The first one changed the scene."""
+
+    poses: Poses
+    capture: Capture
+    gripper: Gripper
+    grasps: tuple[Grasp, ...]
+    """Empty if the policy declined."""
+    explored: Sequence[bool]
+    trial: Trial
+    """How the first grasp went."""
+
+    @property
+    def grasp(self) -> Grasp | None:
+        return self.grasps[0] if self.grasps else None
+
+
+@dataclass(eq=False)
+class Episode:
+    scene: Scene
+    grippers: list[Gripper]
+    """Those that the policy may choose from."""
+    most_steps: int
+    rng: np.random.Generator
+    """For the policy's own random choices."""
+    number: int = 0
+    film: bool = False
+    """Keep the frames of each attempt, to draw them."""
+    steps: list[Step] = field(default_factory=list, init=False)
+    poses: Poses = field(default_factory=dict, init=False)
+    capture: Capture | None = field(default=None, init=False)
+    """What the cameras see now. None once no target is left."""
+    lost: list[int] = field(default_factory=list, init=False)
+    """Objects that left the workspace."""
+
+    @property
+    def targets_left(self) -> int:
+        return len(self.scene.targets(self.poses))
+
+    @property
+    def is_over(self) -> bool:
+        return not self.targets_left or len(self.steps) >= self.most_steps
+
+    def first_job(self) -> Job:
+        """Drop the objects, and look."""
+        return Job(self.scene)
+
+    def try_grasps(self, gripper: Gripper, grasps: Sequence[Grasp], explored: Sequence[bool] = ()) -> Job:
+        """The next step's job. With no grasp the step is spent all the same."""
+        assert self.capture is not None
+        declined = Trial(Outcome.DECLINED, next(iter(self.scene.targets(self.poses)), None))
+        explored = explored or [False] * len(grasps)
+        self.steps.append(Step(self.poses, self.capture, gripper, tuple(grasps), explored, declined))
+        return Job(self.scene, self.poses, step=len(self.steps), gripper=gripper, grasps=tuple(grasps), film=self.film)
+
+    def record(self, result: Result) -> list[Attempt]:
+        """Go on from the result of the last job, and return the attempts that it held."""
+        self.poses, self.capture = result.poses, result.capture
+        self.lost += result.lost
+        if not result.trials:
+            return []
+        step = self.steps[-1]
+        step.trial = result.trials[0]
+        return [
+            Attempt.of(
+                step.capture,
+                step.gripper,
+                grasp,
+                outcome=trial.outcome,
+                source="simulation",
+                episode=self.scene.seed,
+                step=len(self.steps) - 1,
+                explored=explored,
+                moved=trial.moved,
+                next_capture=result.capture if trial is step.trial else None,
+            )
+            for grasp, explored, trial in zip(step.grasps, step.explored, result.trials, strict=True)
+        ]

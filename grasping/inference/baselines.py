@@ -1,0 +1,55 @@
+"""Scorers that do not learn. They choose among the same allowed actions as a network, and see what it sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from grasp_envs.planning import contacts
+from grasp_envs.planning.actions import Actions
+
+# The rule stays as it was released, since every figure is compared with it.
+_DEEP_ENOUGH = 0.02
+"""A pad that covers this much of an object's side gains nothing from more [m]."""
+_SLANT_UNIT, _OFF_CENTRE_UNIT = 0.016, 0.03
+"""The slant across a pad, and the difference in the fingers' travel, that each cost one unit of merit [m]."""
+_DEPTH_WORTH = 2.0
+_SLANT_COST, _LOPSIDED_COST, _CROWDED_COST, _VALLEY_COST, _OBSTACLE_COST = 2.0, 0.5, 0.3, 1.5, 2.0
+_LOGITS_PER_MERIT = 2.0
+
+
+class Rule:
+    """Prefer deep, centred grasps with room to descend, on faces square to every pad and on a single object."""
+
+    def score(self, actions: Actions) -> np.ndarray:
+        fingers, summary = actions.fingers, actions.summary
+
+        def across_pad(first_column: int) -> np.ndarray:
+            """(N, F, 5): beside one edge of the pad, under it in three places, and beside its other edge."""
+            return fingers[..., first_column : first_column + contacts.LANES]
+
+        hit = fingers[..., contacts.HIT]
+        covered = across_pad(contacts.DEPTH_NEAR)[..., 1:4].max(axis=2) * contacts.DEPTH_SCALE
+        depth = covered.clip(0, _DEEP_ENOUGH) / _DEEP_ENOUGH
+        merit = _DEPTH_WORTH * np.where(hit > 0, depth, 1).min(axis=1) + hit.mean(axis=1) - 1
+
+        # A face that is square to the pad, or that bulges towards its middle, is antipodal.
+        setbacks = across_pad(contacts.SETBACK) * contacts.SETBACK_SCALE
+        slant = (np.abs(setbacks[..., 1] - setbacks[..., 3]) + setbacks[..., 2]) / _SLANT_UNIT
+        beside = across_pad(contacts.DEPTH_CENTRE).clip(0, 1)
+        lopsided = np.abs(beside[..., 0] - beside[..., 4])
+        merit = merit - (_SLANT_COST * slant + _LOPSIDED_COST * lopsided).mean(axis=1)
+
+        off_centre = np.ptp(fingers[..., contacts.FREE_TRAVEL] ** 2, axis=1) * contacts.TRAVEL_SCALE / _OFF_CENTRE_UNIT
+        crowded = summary[:, contacts.TIGHT] + _CROWDED_COST * summary[:, contacts.CROWDED]
+        risks = _VALLEY_COST * fingers[..., contacts.VALLEY] + _OBSTACLE_COST * fingers[..., contacts.OBSTACLE_BEYOND]
+        return _LOGITS_PER_MERIT * (merit - off_centre - crowded - risks.max(axis=1))
+
+
+@dataclass(frozen=True)
+class Chance:
+    """Every allowed action is as likely as any other to come first."""
+
+    rng: np.random.Generator
+
+    def score(self, actions: Actions) -> np.ndarray:
+        return self.rng.random(len(actions))

@@ -1,0 +1,1 @@
+"""What scores actions and learns to: the protocols, the architectures, and their files."""
