@@ -11,12 +11,22 @@ from grasp_envs.errors import InputError, require
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries assets/ inside this package; a checkout keeps it at the top.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parents[1] / "assets"
+MAX_NESTING = 100
+"""Levels in a user's file. Real ones have about ten, and parsers recurse or slow down on thousands."""
 
 
-def cache_folder() -> Path:
+def cache_folder() -> Path | None:
+    """None for a user who has no home, as in some containers."""
     if chosen := os.environ.get("GRASPING_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grasping"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grasping"
+    except RuntimeError:
+        return None
+
+
+def too_deep(path: Path) -> InputError:
+    return InputError(f"{path} is nested too deeply; the limit is {MAX_NESTING} levels.")
 
 
 def read_bytes(path: Path, limit_mb: float) -> bytes:

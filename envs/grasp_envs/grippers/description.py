@@ -1,17 +1,18 @@
 """The TOML file that names a URDF and overrides what would be inferred from it."""
 
 import json
-import math
 import re
+import sys
 import tomllib
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.files import read_text
+from grasp_envs.files import MAX_NESTING, read_text, too_deep
 from grasp_envs.geometry.transforms import unit
 
 FORMAT_VERSION = 1
@@ -19,6 +20,9 @@ DEFAULT_FORCE = 20.0
 _KEYS = (
     "urdf", "name", "base_link", "approach_axis", "closing_axis", "grasp_point", "max_width", "force", "joints",
     "format_version",
+)  # fmt: skip
+_STRINGS_AND_COMMENTS = (
+    r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)', r'"(?:\\.|[^"\\\n])*"?', r"'''.*?(?:'{3,5}|\Z)", r"'[^'\n]*'?", r"#[^\n]*",
 )  # fmt: skip
 
 
@@ -39,9 +43,12 @@ class Description:
 
     @staticmethod
     def read(path: Path) -> "Description":
+        text = read_text(path, 1)
+        if _nesting(text) > MAX_NESTING:
+            raise too_deep(path)
         try:
-            table = tomllib.loads(read_text(path, 1))
-        except tomllib.TOMLDecodeError as error:
+            table = tomllib.loads(text)
+        except ValueError as error:  # Not only TOMLDecodeError: also a number with thousands of digits.
             raise InputError(f"{path} is not valid TOML: {error}.") from error
         try:
             return _from_table(table, path)
@@ -68,6 +75,13 @@ def axis_text(axis: np.ndarray) -> str:
     if abs(axis[main]) > 0.9999:
         return f'"{"+" if axis[main] > 0 else "-"}{"xyz"[main]}"'
     return str((axis.round(4) + 0.0).tolist())
+
+
+def _nesting(text: str) -> int:
+    """The depth of brackets or of a dotted key. On deep ones tomllib overflows its stack, or takes minutes."""
+    code = re.sub("|".join(_STRINGS_AND_COMMENTS), "", text, flags=re.DOTALL)
+    brackets = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", code))
+    return max([*brackets, *(key.count(".") + 1 for key in re.split(r"[=,\n]", code))])
 
 
 def _quoted(text: object) -> str:
@@ -105,7 +119,7 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def _vector(key: str, value: object, length: int) -> np.ndarray:

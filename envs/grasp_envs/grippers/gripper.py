@@ -1,76 +1,41 @@
-"""A gripper: its shape, and its one closing motion from closure 0 (open) to 1 (closed)."""
+"""A gripper as users know it: loaded by name or from a file, and able to turn a pose into a grasp."""
 
 import json
 import os
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from grasp_envs.errors import require
-from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
+from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grasp import Grasp
-from grasp_envs.grippers.mechanism import Mechanism
+from grasp_envs.grippers import sources
+from grasp_envs.grippers.description import DEFAULT_FORCE, Description
+from grasp_envs.grippers.inference.steps import infer_kinematics
+from grasp_envs.grippers.kinematics import Kinematics
 from grasp_envs.grippers.opening import Opening, observe_opening
 
 
 @dataclass(frozen=True, eq=False)
-class Stroke:
-    """The fingertips at S even steps of closure, in the hand frame: z up, the first finger closing along +x."""
-
-    width: np.ndarray
-    """(S,), never growing."""
-    point: np.ndarray
-    """(S, 3): between the fingertips, at their lowest point."""
-    pads: np.ndarray
-    """(S, F, 3): the middle of each pad, at its finger's lowest point."""
-    directions: np.ndarray
-    """(F, 2): the way each finger closes."""
-    half_widths: np.ndarray
-    """(F,) of the pads."""
-
-    @property
-    def closures(self) -> np.ndarray:
-        return np.linspace(0, 1, len(self.width))
-
-    def at(self, table: np.ndarray, closure: float) -> np.ndarray:
-        """One of the tables above, interpolated."""
-        place = closure * (len(table) - 1)
-        row = min(int(place), len(table) - 2)
-        return table[row] + (place - row) * (table[row + 1] - table[row])
-
-
-@dataclass(frozen=True, eq=False)
-class Gripper:
+class Gripper(Kinematics):
     """Get one from `Gripper.load`. Public: `name`, `fingers`, `max_width`, `force`, `warnings` and `grasp`."""
 
-    name: str
     force: float
     """Per finger [N]."""
-    mechanism: Mechanism = field(repr=False)
-    finger_bodies: tuple[tuple[int, ...], ...] = field(repr=False)
-    motion: dict[str, tuple[float, float]] = field(repr=False)
-    """(open, closed) for each joint that follows no other."""
-    T_hand_base: np.ndarray = field(repr=False)
-    stroke: Stroke = field(repr=False)
     warnings: tuple[str, ...] = ()
 
     @staticmethod
     def load(source: str | os.PathLike[str]) -> "Gripper":
         """A built-in name, or a `.urdf`, `.xacro` or `.toml` file."""
-        from grasp_envs.grippers.catalog import load_gripper
-
-        return load_gripper(os.fspath(source))
-
-    @property
-    def fingers(self) -> int:
-        return len(self.finger_bodies)
-
-    @property
-    def max_width(self) -> float:
-        return float(self.stroke.width[0])
+        source = os.fspath(source)
+        if member := sources.family_member(source):
+            return generated_gripper(*member)
+        gripper = _infer(*sources.read(source))
+        gripper.opening(gripper.max_width)  # Refuses an oversized hand now, not in the middle of a run.
+        return gripper
 
     def grasp(
         self, position: ArrayLike, yaw: float, width: float, score: float = float("nan"), *, approach: ArrayLike = DOWN
@@ -94,23 +59,6 @@ class Gripper:
             T_world_base=pose(approach_rotation(direction, yaw), point) @ self.T_grasp_base(closure),
             approach=direction,
         )
-
-    def closure(self, width: float) -> float:
-        require(
-            0 <= width <= self.max_width + 1e-4,
-            f"a width of {width:g} m is outside the 0 to {self.max_width:.4f} m that {self.name} opens.",
-        )
-        return float(np.interp(-width, -self.stroke.width, self.stroke.closures)) if width < self.max_width else 0.0
-
-    def joints_at(self, closure: float) -> dict[str, float]:
-        drivers = {name: opened + closure * (closed - opened) for name, (opened, closed) in self.motion.items()}
-        return self.mechanism.joint_values(drivers)
-
-    def T_grasp_base(self, closure: float) -> np.ndarray:
-        return pose(translation=-self.stroke.at(self.stroke.point, closure)) @ self.T_hand_base
-
-    def pieces(self, closure: float, T_frame_base: np.ndarray) -> list[tuple[Convex, int]]:
-        return self.mechanism.pieces(self.joints_at(closure), T_frame_base)
 
     def opening(self, width: float) -> Opening:
         """What the policy sees of this gripper when it is opened to `width`. Cached."""
@@ -147,3 +95,13 @@ class Gripper:
             "T_grasp_base": self.T_grasp_base(0.0),
         }
         return json.dumps(document, default=lambda array: (array.round(9) + 0.0).tolist()).encode()
+
+
+@cache
+def generated_gripper(split: sources.Split, number: int) -> Gripper:
+    return _infer(*sources.generate(split, number))
+
+
+def _infer(urdf: Urdf, description: Description) -> Gripper:
+    kinematics, warnings = infer_kinematics(urdf, description)
+    return Gripper(**vars(kinematics), force=float(description.force or DEFAULT_FORCE), warnings=tuple(warnings))

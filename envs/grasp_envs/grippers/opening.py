@@ -1,20 +1,20 @@
 """The gripper's observation: its underside and finger paths at one opening, in the grasp frame."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 import numpy as np
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.raycast import underside
+from grasp_envs.grippers.kinematics import Kinematics
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 
-if TYPE_CHECKING:
-    from grasp_envs.grippers.gripper import Gripper
-
+T = TypeVar("T")
 NOTHING = np.iinfo(np.int16).max
 """The underside's value where no part of the gripper is overhead."""
 MAX_RADIUS = 0.3
@@ -49,6 +49,16 @@ class Opening:
         padded = np.pad(self.undersides, ((0, 0), *[(max(margin, 0),) * 2] * 2), constant_values=NOTHING)
         return padded[:, max(-margin, 0) :, max(-margin, 0) :][:, :side, :side]
 
+    def derived(self, compute: Callable[["Opening"], T]) -> T:
+        """`compute(self)`, worked out once and kept for as long as this opening. Pass a named function."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return self._derived[compute]
+
+    @cached_property
+    def _derived(self) -> dict[Callable[["Opening"], Any], Any]:
+        return {}
+
     @cached_property
     def is_symmetric(self) -> bool:
         """Whether half a turn leaves the fingers as they were, and nearly all of the rest."""
@@ -66,7 +76,7 @@ def quantize(heights: np.ndarray) -> np.ndarray:
     return np.minimum(np.floor(heights / HEIGHT_UNIT + 1e-2), NOTHING).astype(np.int16)
 
 
-def observe_opening(gripper: "Gripper", width: float) -> Opening:
+def observe_opening(gripper: Kinematics, width: float) -> Opening:
     stroke, start = gripper.stroke, gripper.closure(width)
     T_grasp_base = gripper.T_grasp_base(start)
     states = [[piece for piece, _ in gripper.pieces(closure, T_grasp_base)] for closure in (start, 1.0)]

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply
+from grasp_envs.geometry.urdf import Joint
 from grasp_envs.grippers.mechanism import Mechanism
 
 TIP_LENGTH = 0.012
@@ -25,6 +26,10 @@ class Fingers:
             for i in group
             if mechanism.bodies[i].pieces
         }
+
+    def joints(self, group: Sequence[int]) -> list[tuple[int, Joint]]:
+        """One finger's joints from root to tip, each with the number of the body that it moves."""
+        return [(i, joint) for i in group if (joint := self.mechanism.bodies[i].joint)]
 
     def edges(self, drivers: Mapping[str, float]) -> list[np.ndarray]:
         """(E, 2, 3) for each finger."""
@@ -83,3 +88,13 @@ def centre_of(pads: np.ndarray) -> np.ndarray:
 def any_touch(tips: Sequence[Tip]) -> bool:
     outlines = [_millimetres(tip.outline) for tip in tips]
     return any(cv2.intersectConvexConvex(a, b)[0] > 0.01 for a, b in combinations(outlines, 2))
+
+
+def tip_moves(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> np.ndarray:
+    """(F, 3): how far each fingertip moves between two results of `Fingers.edges`."""
+    at_tips = [edges[..., 2] < edges[..., 2].min() + TIP_LENGTH for edges in before]
+    return np.array([(new - old)[tip].mean(axis=0) for old, new, tip in zip(before, after, at_tips, strict=True)])
+
+
+def box_centre(points: np.ndarray) -> np.ndarray:
+    return (points.min(axis=0) + points.max(axis=0)) / 2

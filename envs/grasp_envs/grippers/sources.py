@@ -1,0 +1,67 @@
+"""From a gripper's name or path to its URDF and description."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.files import ASSETS
+from grasp_envs.geometry.urdf import Urdf
+from grasp_envs.grippers.description import Description
+from grasp_envs.grippers.generator import random_design, to_urdf
+
+Split = Literal["train", "test"]
+FAMILIES = {
+    "generated": (2, 3, 4),
+    "generated_two_finger": (2,),
+    "generated_three_finger": (3,),
+    "generated_four_finger": (4,),
+}
+_SPLIT_SIZES: dict[Split, int] = {"train": 400, "test": 100}
+_FINGER_CYCLE = (2, 3, 2, 4, 2, 2, 3, 2, 2, 3)
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in (ASSETS / "grippers").glob("*.urdf"))
+
+
+def read(source: str) -> tuple[Urdf, Description]:
+    """A built-in gripper, or a user's file."""
+    path = ASSETS / "grippers" / f"{source}.urdf" if source in built_in_names() else Path(source).expanduser()
+    require(source not in FAMILIES, f"'{source}' is a family of grippers. Name one, such as generated_test_0.")
+    if path.suffix.lower() not in (".urdf", ".xacro", ".toml"):
+        raise InputError(
+            f"unknown gripper '{source}'. Give a .urdf, .xacro or .toml file, or one of "
+            f"{', '.join([*built_in_names(), *FAMILIES])}."
+        )
+    if path.suffix.lower() == ".toml":
+        description = Description.read(path)
+    else:
+        description = Description(path, re.sub(r"(\.urdf|\.xacro)+$", "", path.name, flags=re.IGNORECASE))
+    return Urdf.read(description.urdf), description
+
+
+def family_member(source: str) -> tuple[Split, int] | None:
+    """The split and number that a name like `generated_test_7` stands for."""
+    for split, size in _SPLIT_SIZES.items():
+        if (match := re.fullmatch(rf"generated_{split}_(\d+)", source)) and int(match[1]) < size:
+            return split, int(match[1])
+    return None
+
+
+def family_members(family: str, split: Split) -> list[int]:
+    return [number for number in range(_SPLIT_SIZES[split]) if _finger_count(number) in FAMILIES[family]]
+
+
+def generate(split: Split, number: int) -> tuple[Urdf, Description]:
+    name = f"generated_{split}_{number}"
+    rng = np.random.default_rng([list(_SPLIT_SIZES).index(split), number])
+    design = random_design(rng, _finger_count(number))
+    description = Description(Path(name), name, force=round(rng.uniform(15, 30)) if split == "train" else None)
+    return Urdf(to_urdf(name, design), description.urdf), description
+
+
+def _finger_count(number: int) -> int:
+    return _FINGER_CYCLE[number % len(_FINGER_CYCLE)]
