@@ -147,3 +147,14 @@ def test_the_built_in_splits_share_no_object():
         "flat",
         "blob",
     }
+
+
+def test_meshes_load_for_a_user_without_a_home(monkeypatch):
+    def no_home():
+        raise RuntimeError("Could not determine home directory.")
+
+    for name in ("GRASPING_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(Path, "home", no_home)
+    trimesh.creation.box([0.02] * 3).export("cube.stl")
+    assert np.ptp(all_vertices(load_object(Path("cube.stl"), "cube").pieces)) == pytest.approx(0.02)

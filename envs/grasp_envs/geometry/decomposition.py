@@ -11,8 +11,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, QhullError
 
 from grasp_envs.errors import InputError, require
+from grasp_envs.files import too_deep
+from grasp_envs.geometry.instances import check_triangles, check_unfolded_size
 
-MAX_TRIANGLES = 5_000_000
 _MAX_PARTS = 128
 _CONVEX_SHARE = 0.93
 """A solid that fills this much of its hull is taken as its hull."""
@@ -22,36 +23,23 @@ logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing m
 
 def parse(path: Path, data: bytes) -> trimesh.Trimesh:
     kind = path.suffix.lower()[1:]
-    _check_triangles(path, _declared_triangles(kind, data))
-    if kind == "obj" or (kind == "stl" and b"endfacet" in data[:4096]):
-        # Comments and names come in any encoding; the numbers are ASCII.
-        data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode().replace(b"\r", b"\n")
     try:
+        check_unfolded_size(path, kind, data)
+        if kind == "obj" or (kind == "stl" and b"endfacet" in data[:4096]):
+            # Comments and names come in any encoding; the numbers are ASCII.
+            data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode().replace(b"\r", b"\n")
         mesh = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True).to_mesh()
+    except InputError:
+        raise
+    except RecursionError:
+        raise too_deep(path) from None
     except Exception as error:  # Each of trimesh's parsers fails in its own way.
         raise InputError(f"{path} cannot be read as {kind.upper()}: {error}") from error
     require(len(mesh.faces) > 0, f"{path} holds no triangles.")
-    _check_triangles(path, len(mesh.faces))
+    check_triangles(path, len(mesh.faces))
     require(np.isfinite(mesh.vertices).all(), f"{path} has NaN or infinite vertices.")
     require(mesh.faces.max() < len(mesh.vertices), f"{path} has faces that name missing vertices.")
     return trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
-
-
-def _declared_triangles(kind: str, data: bytes) -> int:
-    """A lower bound that is known without parsing."""
-    if kind == "obj":
-        return data.count(b"\nf ")
-    if kind == "stl":
-        count = int.from_bytes(data[80:84], "little")
-        return count if len(data) == 84 + 50 * count else data.count(b"endfacet")
-    if kind == "ply":
-        words = data[:4096].partition(b"element face")[2].split()
-        return int(words[0]) if words and words[0].isdigit() else 0
-    return 0
-
-
-def _check_triangles(path: Path, count: int) -> None:
-    require(count <= MAX_TRIANGLES, f"{path} has {count:,} triangles; the limit is {MAX_TRIANGLES:,}. Decimate it.")
 
 
 def split(mesh: trimesh.Trimesh, max_pieces: int) -> list[np.ndarray]:

@@ -26,9 +26,10 @@ def convex_pieces(
     data = read_bytes(path, MAX_FILE_MB)
     digest = hashlib.sha256(data)
     digest.update(_CACHE_VERSION + repr((scale.tolist(), size_limits, max_pieces)).encode())
-    cached = cache_folder() / "pieces" / f"{digest.hexdigest()[:32]}.npz"
-    with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
-        return [Convex.around(stored[name]) for name in stored.files]
+    cached = folder / "pieces" / f"{digest.hexdigest()[:32]}.npz" if (folder := cache_folder()) else None
+    if cached:
+        with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
+            return [Convex.around(stored[name]) for name in stored.files]
 
     from grasp_envs.geometry.decomposition import parse, split  # trimesh is slow to import.
 
@@ -40,12 +41,17 @@ def convex_pieces(
         with contextlib.suppress(InputError):  # A sliver without volume adds nothing to the shape.
             pieces.append(Convex.around(points))
     require(pieces, f"{path} is flat: it encloses no volume.")
+    if cached:
+        _store(cached, pieces)
+    return [Convex.around(piece.vertices) for piece in pieces]  # Bit for bit what the cache will give.
+
+
+def _store(cached: Path, pieces: list[Convex]) -> None:
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         buffer = io.BytesIO()
         np.savez(buffer, *[piece.vertices for piece in pieces])
         cached.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(cached, buffer.getvalue())
-    return [Convex.around(piece.vertices) for piece in pieces]  # Bit for bit what the cache will give.
 
 
 def check_size(name: str, longest: float, limits: tuple[float, float], advice: str) -> None:

@@ -49,34 +49,3 @@ def find_mesh(filename: str, source: Path) -> Path:
                 if other.name.lower() == path.name.lower():
                     return other
     raise InputError(f"mesh {filename} is missing. Tried: {', '.join(map(str, tried))}.")
-
-
-def expand_xacro(path: Path, text: str) -> str:
-    from xacrodoc import XacroDoc, packages
-
-    packages.reset()
-    found: dict[str, Path] = {}
-    while True:
-        packages.update_package_cache(found)
-        try:
-            document = XacroDoc.from_file(str(path), walk_up=False, resolve_packages=False)
-            return str(document.dom.toxml())
-        except Exception as error:  # xacro wraps whatever went wrong, a missing package included.
-            missing = _missing_package(error)
-            if missing is None or missing in found:
-                raise InputError(f"{path} cannot be expanded as xacro: {error}") from error
-            found[missing] = _best_folder(missing, path, text)
-
-
-def _missing_package(error: BaseException | None) -> str | None:
-    from xacrodoc.packages import PackageNotFoundError
-
-    while error is not None and not isinstance(error, PackageNotFoundError):
-        error = error.__cause__ or error.__context__
-    return None if error is None else str(error.args[0])
-
-
-def _best_folder(package: str, source: Path, text: str) -> Path:
-    folders = package_folders(package, source)
-    wanted = re.findall(rf"\$\(find {re.escape(package)}\)/([^\"'$]+)[\"']", text)
-    return max(folders, key=lambda folder: sum((folder / name).exists() for name in wanted))

@@ -9,15 +9,17 @@ from xml.parsers import expat
 import numpy as np
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.files import read_text
+from grasp_envs.files import MAX_NESTING, read_text, too_deep
 from grasp_envs.geometry import convex
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.meshes import convex_pieces
-from grasp_envs.geometry.packages import expand_xacro, find_mesh
+from grasp_envs.geometry.packages import find_mesh
 from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
+from grasp_envs.geometry.xacro import MAX_FILE_MB, expand_xacro
 
-MAX_FILE_MB = 10
 MAX_LINKS = 500
+MAX_SHAPES = 2_000
+"""Collision shapes, and likewise visual ones. Each may place a whole mesh."""
 _MESH_SIZES = (0.0002, 1.0)
 _KINDS = {"fixed": "fixed", "revolute": "revolute", "continuous": "revolute", "prismatic": "prismatic"}
 
@@ -52,11 +54,13 @@ class Urdf:
         self.source = source
         robot = _parse_xml(text, source)
         if source.suffix.lower() == ".xacro" or any(element.tag.startswith("xacro:") for element in robot.iter()):
-            robot = _parse_xml(expand_xacro(source, text), source)
+            robot = _parse_xml(expand_xacro(source), source)
         require(robot.tag == "robot", f"{source} is not a URDF: its top element is <{robot.tag}>, not <robot>.")
         links = robot.findall("link")
         require(links, f"{source} has no links. If it only defines xacro macros, give the file that calls them.")
         require(len(links) <= MAX_LINKS, f"{source} has {len(links)} links; the limit is {MAX_LINKS}.")
+        shapes = max(len(robot.findall(f"link/{role}")) for role in ("collision", "visual"))
+        require(shapes <= MAX_SHAPES, f"{source} has {shapes:,} shapes; the limit is {MAX_SHAPES:,}.")
         self.links = {link.get("name", ""): link for link in links}
         require(len(self.links) == len(links), f"{source} has two links of the same name.")
         self.joints = [self._joint(element) for element in robot.findall("joint")]
@@ -181,8 +185,18 @@ def _parse_xml(text: str, source: Path) -> Element:
     def refuse_entities(*_: object) -> None:
         raise InputError(f"{source} declares XML entities, which a URDF has no use for.")
 
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        open_elements.append(builder.start(tag, attributes))
+        if len(open_elements) > MAX_NESTING:
+            raise too_deep(source)
+
+    def end(tag: str) -> None:
+        open_elements.pop()
+        builder.end(tag)
+
+    open_elements: list[Element] = []
     builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.EntityDeclHandler = refuse_entities
     try:
         parser.Parse(text.lstrip(), True)
