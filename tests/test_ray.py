@@ -24,13 +24,15 @@ def can_isolate():
     not os.environ.get("CI") and not (importlib.util.find_spec("ray") and can_isolate()),
     reason="needs Ray, `ip`, and the right to make a network namespace",
 )
-def test_a_cluster_evaluates_like_pipes_and_training_survives_a_lost_node():
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+def test_a_cluster_evaluates_like_pipes_and_training_survives_a_lost_node_a_frozen_actor_and_sigterm():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
     subprocess.run([*ISOLATED, sys.executable, "-m", "support.cluster"], env=environment, check=True, timeout=500)
     results = json.loads(Path("cluster.json").read_text())
     assert results["ray"] == results["pipes"] and results["ray"]["successes"] > 0
     assert results["nodes_with_actors"] == 2
     assert results["status"] == 0 and "Replacing it" in results["output"]
+    assert results["output"].count("froze") == 1
+    assert f"Stopped by SIGTERM. Saved epoch {results['epoch']} " in results["output"]
 
 
 @pytest.mark.parametrize(

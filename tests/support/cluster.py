@@ -23,6 +23,11 @@ def evaluate(flags):
     return json.loads(Path("result.json").read_text())
 
 
+def actors():
+    """Only this cluster's can be seen, since it has a process namespace to itself."""
+    return [p for p in psutil.process_iter(["cmdline"]) if "ray::Simulator" in str(p.info["cmdline"])]
+
+
 def main():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray would contact addresses outside this machine"
     Path("home").mkdir()
@@ -41,14 +46,16 @@ def main():
         results = {"pipes": evaluate("--num_envs 1"), "ray": evaluate(f"--num_envs 2 --ray_address {cluster.address}")}
         with Trainer(f"{WORLD} --minutes 10 --ray_address {cluster.address}") as trainer:
             trainer.advance(2)
-            actors = [p for p in psutil.process_iter(["cmdline"]) if "ray::Simulator" in str(p.info["cmdline"])]
-            results["nodes_with_actors"] = len({actor.ppid() for actor in actors})
+            results["nodes_with_actors"] = len({actor.ppid() for actor in actors()})
             shutil.rmtree("files")  # The workers that come now can have them only through Ray.
             cluster.remove_node(second, allow_graceful=False)
             wait_until(lambda: "Replacing it" in trainer.output, "the lost actor is replaced")
             trainer.advance(6)
-            Path("exp/run/stop").touch()
-            results |= {"status": trainer.wait(), "output": trainer.output}
+            actors()[0].suspend()
+            wait_until(lambda: "froze" in trainer.output, "the suspended actor is replaced")
+            trainer.advance(2)
+            trainer.process.terminate()
+            results |= {"status": trainer.wait(), "output": trainer.output, "epoch": trainer.epoch}
     finally:
         cluster.shutdown()
     Path("cluster.json").write_text(json.dumps(results))

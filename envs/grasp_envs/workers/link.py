@@ -3,6 +3,10 @@
 from typing import Protocol
 
 from grasp_envs.sim.jobs import Job, Result
+from grasp_envs.workers.progress import Deadline
+
+START_SECONDS = 120
+"""What a new worker gets to load its libraries."""
 
 
 class WorkerError(RuntimeError):
@@ -10,7 +14,7 @@ class WorkerError(RuntimeError):
 
 
 class Link(Protocol):
-    def run(self, job: Job, timeout: float) -> Result:
+    def run(self, job: Job, deadline: Deadline) -> Result:
         """Wait for the job's result, or raise `WorkerError`."""
 
     def kill(self) -> None:

@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
@@ -16,10 +17,11 @@ import cv2
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import Job, Result, run_job
-from grasp_envs.workers.link import WorkerError
+from grasp_envs.workers.link import START_SECONDS, WorkerError
+from grasp_envs.workers.progress import Deadline, answers_in_time, usage_of
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_START_SECONDS = 120
+_LOOK_SECONDS = 0.25
 _starting = threading.Lock()
 
 
@@ -41,40 +43,39 @@ class PipeLink:
         self._is_ready = False
         if gui:  # Without a usable display, PyBullet ends the process and raises nothing.
             try:
-                self._exchange(None, _START_SECONDS)
+                self._exchange(None, Deadline(START_SECONDS))
             except WorkerError as error:
                 display = os.environ.get("DISPLAY")
                 raise InputError(f"--gui cannot open an OpenGL window on display {display}: {error}") from error
 
-    def run(self, job: Job, timeout: float) -> Result:
+    def run(self, job: Job, deadline: Deadline) -> Result:
         if not self._is_ready:
-            self._exchange(None, _START_SECONDS)
-        reply = self._exchange(job, timeout)
+            self._exchange(None, Deadline(START_SECONDS))
+        reply = self._exchange(job, deadline)
         if not isinstance(reply, Result):
             raise WorkerError(f"process {self._process.pid} raised {reply}")
         return reply
 
-    def _exchange(self, job: Job | None, timeout: float) -> object:
-        """Send a job, or with None only await the handshake. Sending can block too, so a timer kills the worker."""
-        frozen = threading.Event()
+    def _exchange(self, job: Job | None, deadline: Deadline) -> object:
+        """Send a job, or with None only await the handshake. Sending can block too, so a thread keeps watch."""
+        answered, frozen = threading.Event(), threading.Event()
 
-        def give_up() -> None:
-            frozen.set()
-            self._process.kill()
+        def watch() -> None:
+            if not answers_in_time(deadline, answered.wait, partial(usage_of, self._process.pid or 0), _LOOK_SECONDS):
+                frozen.set()
+                self._process.kill()
 
-        timer = threading.Timer(timeout, give_up)
-        timer.daemon = True
-        timer.start()
+        threading.Thread(target=watch, daemon=True).start()
         try:
             if job is not None:
                 self._pipe.send(job)
             reply = self._pipe.recv()
         except (EOFError, OSError) as error:
             self._process.join(1)
-            cause = f"froze for {timeout:.0f} s" if frozen.is_set() else _ending(self._process.exitcode)
+            cause = f"froze for {deadline.seconds:.0f} s" if frozen.is_set() else _ending(self._process.exitcode)
             raise WorkerError(f"process {self._process.pid} {cause}") from error
         finally:
-            timer.cancel()
+            answered.set()
         self._is_ready = True
         return reply
 

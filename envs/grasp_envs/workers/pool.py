@@ -14,14 +14,22 @@ from grasp_envs.errors import require
 from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers import pipes, ray_actors
 from grasp_envs.workers.link import Link, WorkerError
+from grasp_envs.workers.progress import Deadline
+from grasp_envs.workers.quota import cpu_quota
 
 MAX_WORKERS = 512
 _TRIES = 3
+_SPARE_SECONDS = 20.0
+_SECONDS_PER_OBJECT = 0.06
+"""For each grasp. Some five times what it should take."""
+_GUI_SLOWDOWN = 30.0
 log = logging.getLogger("grasping")
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use. A container's quota counts, rounded up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
 
 
 def check_workers(count: int, gui: bool, ray_address: str | None, timeout: float | None) -> None:
@@ -41,7 +49,7 @@ class Pool:
         self, count: int, gui: bool = False, ray_address: str | None = None, timeout: float | None = None
     ) -> None:
         self._uses_ray, self._timeout = ray_address is not None, timeout
-        self._slowdown = 30.0 if gui else max(count / core_count(), 1.0)
+        self._slowdown = _GUI_SLOWDOWN if gui else 1.0
         self._new_link: Callable[[], Link]
         if ray_address:
             ray_actors.connect(ray_address)
@@ -61,20 +69,25 @@ class Pool:
         return self._threads.submit(self._run, job)
 
     def _run(self, job: Job) -> Result:
-        # Some five times what the job should take, and time to spare.
-        seconds = 0.02 * len(job.scene.solids) * (len(job.grasps) + (job.poses is None) * len(job.scene.solids) / 2)
-        timeout = self._timeout or 20 + 3 * seconds * self._slowdown
+        deadline = self._deadline(job)
         number = self._idle.get()
         try:
             for _ in range(_TRIES):
                 try:
-                    return self._links[number].run(job, timeout)
+                    return self._links[number].run(job, deadline)
                 except WorkerError as error:
                     cause = error
                     self._replace(number, error)
             raise WorkerError(f"a job failed on {_TRIES} workers in a row. The last: {cause}")
         finally:
             self._idle.put(number)
+
+    def _deadline(self, job: Job) -> Deadline:
+        if self._timeout:
+            return Deadline(self._timeout, by_the_clock=True)
+        objects = len(job.scene.solids)
+        drop = objects / 2 if job.poses is None else 0  # Dropping two objects in costs about as much as a grasp.
+        return Deadline(_SPARE_SECONDS + _SECONDS_PER_OBJECT * objects * (len(job.grasps) + drop) * self._slowdown)
 
     def _replace(self, number: int, cause: WorkerError) -> None:
         with self._lock:

@@ -1,9 +1,14 @@
 """The same workers as Ray actors. Jobs carry their grippers and objects, so nodes need no shared disk."""
 
+import contextlib
 import importlib.util
 import logging
+import os
+import signal
 import socket
+import threading
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -11,9 +16,11 @@ import cv2
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import Job, Result, run_job
-from grasp_envs.workers.link import WorkerError
+from grasp_envs.workers.link import START_SECONDS, WorkerError
+from grasp_envs.workers.progress import Deadline, Usage, answers_in_time, usage_of
 
-_START_SECONDS = 120
+_LOOK_SECONDS = 5.0
+"""Looking at an actor takes a task on its node, so most jobs should be done before the first look."""
 
 
 def check_cluster(address: str) -> None:
@@ -33,7 +40,8 @@ def connect(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, ignore_reinit_error=True)
+        with _keeping_signal_handlers():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, ignore_reinit_error=True)
     except ConnectionError as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
 
@@ -41,13 +49,30 @@ def connect(address: str) -> None:
 def disconnect() -> None:
     import ray
 
-    ray.shutdown()
+    with _keeping_signal_handlers():
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _keeping_signal_handlers() -> Iterator[None]:
+    """Ray takes SIGTERM over, and would end a run without a save. Only the main thread can set handlers."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
 
 
 class Simulator:
     def __init__(self) -> None:
         cv2.setNumThreads(1)
         self._bullet = Bullet()
+
+    def pid(self) -> int:
+        return os.getpid()
 
     def run(self, job: Job) -> Result:
         return run_job(self._bullet, job)
@@ -69,20 +94,33 @@ class RayLink:
         placed[self._node] += 1
         strategy = NodeAffinitySchedulingStrategy(self._node, soft=False)  # Soft affinity is ignored without CPUs.
         # No CPU is reserved, so that the nodes that remain can take over the workers of one that is lost.
-        self._actor = ray.remote(Simulator).options(num_cpus=0, scheduling_strategy=strategy).remote()
-        self._extra_seconds = _START_SECONDS
+        options = {"num_cpus": 0, "scheduling_strategy": strategy}
+        self._actor = ray.remote(Simulator).options(**options).remote()
+        self._usage_of = ray.remote(usage_of).options(**options)
+        self._pid: int | None = None
 
-    def run(self, job: Job, timeout: float) -> Result:
+    def run(self, job: Job, deadline: Deadline) -> Result:
         import ray
 
+        def wait(seconds: float) -> bool:
+            return bool(ray.wait([answer], timeout=seconds)[0])
+
         try:
-            result: Result = ray.get(self._actor.run.remote(job), timeout=timeout + self._extra_seconds)
+            self._pid = self._pid or ray.get(self._actor.pid.remote(), timeout=START_SECONDS)
+            answer = self._actor.run.remote(job)
+            if not answers_in_time(deadline, wait, self._look, _LOOK_SECONDS):
+                raise WorkerError(f"a Ray actor froze for {deadline.seconds:.0f} s")
+            return ray.get(answer)
         except ray.exceptions.GetTimeoutError as error:
-            raise WorkerError(f"a Ray actor froze for {timeout:.0f} s") from error
+            raise WorkerError(f"a Ray actor or its node gave no answer for {START_SECONDS} s") from error
         except ray.exceptions.RayError as error:
             raise WorkerError(f"a Ray actor failed: {str(error).strip().splitlines()[-1]}") from error
-        self._extra_seconds = 0
-        return result
+
+    def _look(self) -> Usage:
+        """From another process on the actor's node, since a stuck actor cannot speak for itself."""
+        import ray
+
+        return ray.get(self._usage_of.remote(self._pid), timeout=START_SECONDS)
 
     def kill(self) -> None:
         import ray
