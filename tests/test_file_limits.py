@@ -78,7 +78,8 @@ def test_a_glb_is_measured_before_it_is_read(edit, limit, monkeypatch):
 def doubling_dae(doublings, mesh=BALL):
     """Each node places the one before it twice, 30 mm apart."""
     text = mesh.export(file_type="dae").decode()
-    nodes = '<node id="n0"><instance_geometry url="#geometry0"/></node>'
+    geometry = text.split('<geometry id="')[1].split('"')[0]
+    nodes = f'<node id="n0"><instance_geometry url="#{geometry}"/></node>'
     for number in range(doublings):
         once = f'<instance_node url="#n{number}"/>'
         nodes += f'<node id="n{number + 1}">{once}<node><translate>0.03 0 0</translate>{once}</node></node>'

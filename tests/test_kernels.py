@@ -38,10 +38,10 @@ def toy():
         Path(f"toy/{name}.py").write_text(source)
 
 
-def ask(**environment):
+def ask(prelude="", **environment):
     """The answer in a new process, and whether it came from the cache."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG"))}
-    return json.loads(subprocess.check_output([sys.executable, "-B", "-c", ASK], env=inherited | environment))
+    return json.loads(subprocess.check_output([sys.executable, "-B", "-c", prelude + ASK], env=inherited | environment))
 
 
 def test_an_edit_to_a_called_kernel_or_to_a_constant_in_another_file_takes_effect(toy):
@@ -58,3 +58,6 @@ def test_kernels_run_where_no_cache_can_be_written(toy):
     Path("toy/__pycache__").touch()
     Path("home").touch()
     assert ask(HOME=os.path.abspath("home")) == [21, False]
+    unknown_user = "import os; del os.environ['HOME']; os.getuid = lambda: 1234567; "
+    assert ask(unknown_user, HOME="") == [21, False]
+    assert sorted(os.listdir()) == ["home", "toy"]

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -21,8 +22,10 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     if function is None:
         return partial(kernel, **options)
     function.__qualname__ += f"_{_digest(function.__module__)}"
+    # For a user without a home, numba would make a folder called "~" in the working one.
+    has_place = bool(os.environ.get("NUMBA_CACHE_DIR")) or os.path.expanduser("~") != "~"
     try:
-        return numba.njit(function, cache=True, nogil=True, **options)
+        return numba.njit(function, cache=has_place, nogil=True, **options)
     except RuntimeError:  # numba found no folder that it may write to, so each process compiles for itself.
         return numba.njit(function, nogil=True, **options)
 

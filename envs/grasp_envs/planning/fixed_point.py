@@ -10,7 +10,7 @@ _ONE_CELL = 1 << _BITS
 _HALF_CELL = _ONE_CELL // 2
 
 
-@kernel
+@kernel(fastmath=False)  # Or it would take this option from whichever caller is compiled first.
 def fixed(cells: float) -> int:
     return int(cells * _ONE_CELL)
 
