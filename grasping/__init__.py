@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from grasp_envs.errors import InputError
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.clouds.point_cloud import PointCloud
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Box, Workspace
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from grasping.inference.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
 
-__all__ = ["Box", "DepthView", "Grasp", "Gripper", "InputError", "Policy", "ReplayBuffer", "Workspace"]
+__all__ = ["Box", "DepthView", "Grasp", "Gripper", "InputError", "PointCloud", "Policy", "ReplayBuffer", "Workspace"]
 
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {"Policy": "grasping.inference.policy", "ReplayBuffer": "grasping.replay.logbook"}

@@ -2,59 +2,171 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from grasp_envs.errors import InputError, require
+import numpy as np
+import tyro
+
+from grasp_envs.errors import require
 from grasp_envs.sensing import readers
+from grasp_envs.sensing.clouds.point_cloud import PointCloud
+from grasp_envs.sensing.limits import MAX_VIEWS
 from grasp_envs.sensing.observation import SIZE
-from grasp_envs.sensing.views import MAX_VIEWS, DepthView
-from grasp_envs.sensing.workspace import Workspace
+from grasp_envs.sensing.readers.naming import naming
+from grasp_envs.sensing.readers.pose_forms import QuaternionOrder
+from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Box, Workspace
+
+_BOX_NUMBERS = 7
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    depth: tuple[Path, ...]
-    """One image for each view: 16-bit PNG, TIFF or .npy."""
-    intrinsics: tuple[Path, ...]
-    """A 3 × 3 matrix for each view, or one for all: text, JSON, .npy or ROS camera_info YAML."""
-    pose: tuple[Path, ...]
-    """T_world_camera for each view: 4 × 4, with OpenCV's camera axes."""
+    depth: tuple[Path, ...] = ()
+    """One image for each view: 16-bit PNG, TIFF, .npy or .npz."""
+    cloud: tuple[Path, ...] = ()
+    """Point clouds, as views after those of --depth: PLY, PCD, .npy or .npz."""
+    intrinsics: tuple[Path, ...] = ()
+    """For each depth image, or one for all: a 3 × 3 matrix, or a file from ROS, OpenCV or RealSense."""
+    raw: bool = False
+    """The images are not rectified: use the calibration's K and distortion, and not its P."""
+    pose: tuple[Path, ...] = ()
+    """T_world_camera or T_world_cloud for each view. Without it, results are in the camera's or the cloud's frame."""
+    quaternion_order: QuaternionOrder | None = None
+    """Of a pose's quaternion whose parts have no names. Seven numbers start with x, y, z."""
+    viewpoint: tuple[float, ...] = ()
+    """The camera's x, y, z in the frame of each cloud, or of all. By default a PCD's VIEWPOINT, or the origin."""
     depth_scale: float | None = None
-    """Metres per unit of depth. By default 0.001 for integers and 1 for floats."""
-    workspace: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """The centre of the table surface in the world frame."""
-    workspace_size: tuple[float, ...] = (SIZE,)
-    """The side of the observed square, or its sides along x and y. At most 1.2."""
+    """Metres per unit of depth or of a cloud. By default 0.001 for images of integers, and otherwise 1."""
+    fit_scale: bool = False
+    """Trust the pose and the table's height, and rescale the depths to agree."""
+    workspace: tuple[float, float, float] | None = None
+    """The centre of the table surface, or of the bin's inner floor, in the world frame. By default the origin."""
+    workspace_size: tuple[float, ...] = ()
+    """The side of the observed square, or its sides along x and y. By default 0.384, and at most 1.2."""
+    yaw: float | None = None
+    """The turn of the workspace or bin about world z."""
+    bin: tuple[float, float, float] | None = None
+    """The inner size of a bin: x, y, z."""
+    wall: float | None = None
+    """The thickness of the bin's walls. By default 0.006."""
+    fixtures: tyro.conf.UseAppendAction[tuple[tuple[float, ...], ...]] = ()
+    """Solid boxes, seven numbers each: the centre's x, y, z, the size's x, y, z, and the yaw."""
+    clear_above: float | None = None
+    """Declare that space which no camera sees is free from this height above the floor."""
     target_mask: tuple[Path, ...] = ()
     """For each view, an image that is non-zero on what may be grasped."""
     obstacle_mask: tuple[Path, ...] = ()
     """For each view, an image that is non-zero on what must stay."""
 
 
-def read_workspace(flags: Inputs) -> Workspace:
-    require(len(flags.workspace_size) in (1, 2), "--workspace_size takes one number or two.")
-    return Workspace(flags.workspace, (flags.workspace_size[0], flags.workspace_size[-1]))
+def read_workspace(flags: Inputs) -> Workspace | None:
+    """None if no flag says anything about it."""
+    given = (flags.workspace, flags.yaw, flags.bin, flags.wall, flags.clear_above)
+    if all(value is None for value in given) and not flags.workspace_size and not flags.fixtures:
+        return None
+    center = flags.workspace or (0.0, 0.0, 0.0)
+    shared: dict[str, Any] = {"yaw": flags.yaw or 0.0, "fixtures": _fixtures(flags), "clear_above": flags.clear_above}
+    if flags.bin:
+        require(not flags.workspace_size, "--bin sets the size of the workspace, so leave out --workspace_size.")
+        return Workspace.bin(center, flags.bin, **shared, **({} if flags.wall is None else {"wall": flags.wall}))
+    require(flags.wall is None, "--wall is the thickness of a bin's walls, and needs --bin X Y Z.")
+    size = flags.workspace_size or (SIZE,)
+    require(len(size) <= 2, "--workspace_size takes one number or two.")
+    return Workspace(center, (size[0], size[-1]), **shared)
+
+
+def _fixtures(flags: Inputs) -> list[Box]:
+    for numbers in flags.fixtures:
+        require(
+            numbers and len(numbers) % _BOX_NUMBERS == 0,
+            f"--fixtures takes seven numbers for each box (centre x y z, size x y z, yaw), not {len(numbers)}.",
+        )
+    rows = [row for numbers in flags.fixtures for row in np.reshape(numbers, (-1, _BOX_NUMBERS))]
+    return [Box(center=tuple(row[:3].tolist()), size=tuple(row[3:6].tolist()), yaw=row[6]) for row in rows]
 
 
 def read_views(flags: Inputs) -> list[DepthView]:
-    count = len(flags.depth)
-    require(1 <= count <= MAX_VIEWS, f"--depth takes 1 to {MAX_VIEWS} images, not {count}.")
-    for name, other in (("intrinsics", 1), ("pose", count), ("target_mask", 0), ("obstacle_mask", 0)):
+    """Those of --depth, and then those of --cloud."""
+    paths = flags.depth + flags.cloud
+    require(paths, "give a depth image with --depth, or a point cloud with --cloud.")
+    require(len(paths) <= MAX_VIEWS, f"--depth and --cloud take 1 to {MAX_VIEWS} files in all, not {len(paths)}.")
+    for name in ("pose", "target_mask", "obstacle_mask"):
         given = len(getattr(flags, name))
         require(
-            given in (count, other), f"--{name} has {given} file(s), but --depth has {count}. Give one for each view."
+            given in (0, len(paths)),
+            f"--{name} has {given} file(s), but there are {len(paths)} view(s). Give one for each view.",
         )
-    views = []
-    for number, path in enumerate(flags.depth):
-        depth, pose = readers.read_image(path), readers.read_pose(flags.pose[number])
-        calibration = flags.intrinsics[number % len(flags.intrinsics)]
-        intrinsics = readers.read_intrinsics(calibration, depth.shape)
-        target, obstacle = (
-            readers.read_image(masks[number]) if masks else None for masks in (flags.target_mask, flags.obstacle_mask)
+    clouds = [number for number, path in enumerate(paths) if number >= len(flags.depth) or readers.holds_cloud(path)]
+    images = [number for number in range(len(paths)) if number not in clouds]
+    calibrations, viewpoints = _calibrations(flags, len(images)), _viewpoints(flags, len(clouds))
+    return [
+        _read_cloud(flags, number, viewpoints[clouds.index(number)])
+        if number in clouds
+        else _read_image(flags, number, calibrations[images.index(number)])
+        for number in range(len(paths))
+    ]
+
+
+def _calibrations(flags: Inputs, images: int) -> tuple[Path, ...]:
+    given = len(flags.intrinsics)
+    require(
+        images == 0 or given in (1, images),
+        f"--intrinsics has {given} file(s), but --depth has {images} image(s). Give one for each, or one for all.",
+    )
+    return flags.intrinsics * images if given == 1 else flags.intrinsics
+
+
+def _viewpoints(flags: Inputs, clouds: int) -> list[np.ndarray | None]:
+    if not flags.viewpoint:
+        return [None] * clouds
+    require(clouds, "--viewpoint is for point clouds. A depth image's camera is placed by --pose.")
+    require(len(flags.viewpoint) in (3, 3 * clouds), "--viewpoint takes x y z for each cloud, or once for all.")
+    return list(np.broadcast_to(np.reshape(flags.viewpoint, (-1, 3)), (clouds, 3)))
+
+
+def _read_image(flags: Inputs, number: int, calibration_file: Path) -> DepthView:
+    depth = readers.read_image(flags.depth[number])
+    pose, options = _read_pose(flags, number), _read_options(flags, number)
+    calibration = readers.read_calibration(calibration_file, depth.shape, flags.raw)
+    scale = calibration.depth_scale if flags.depth_scale is None and depth.dtype.kind != "f" else flags.depth_scale
+    with naming(_files(flags, number, calibration_file)):
+        view = DepthView(
+            depth,
+            calibration.intrinsics,
+            pose,
+            scale,
+            distortion=calibration.distortion,
+            distortion_model=calibration.distortion_model,
+            **options,
         )
-        try:
-            views.append(
-                DepthView(depth, intrinsics, pose, flags.depth_scale, target_mask=target, obstacle_mask=obstacle)
-            )
-        except InputError as error:
-            raise InputError(f"{path} with {calibration} and {flags.pose[number]}: {error}") from error
-    return views
+    view.warnings += calibration.warnings
+    return view
+
+
+def _read_cloud(flags: Inputs, number: int, viewpoint: np.ndarray | None) -> PointCloud:
+    cloud = readers.read_cloud((flags.depth + flags.cloud)[number])
+    pose, options = _read_pose(flags, number), _read_options(flags, number)
+    points, stated_viewpoint = cloud.points, np.array(cloud.viewpoint)
+    if (scale := flags.depth_scale) is not None:
+        require(0 < scale < np.inf, f"--depth_scale must be a positive number of metres per unit: {scale}.")
+        points, stated_viewpoint = points * scale, stated_viewpoint * scale
+    with naming(_files(flags, number)):
+        return PointCloud(points, pose, viewpoint=stated_viewpoint if viewpoint is None else viewpoint, **options)
+
+
+def _read_pose(flags: Inputs, number: int) -> np.ndarray | None:
+    return readers.read_pose(flags.pose[number], flags.quaternion_order) if flags.pose else None
+
+
+def _read_options(flags: Inputs, number: int) -> dict[str, Any]:
+    """The keyword arguments that images and clouds share."""
+    masks = {"target_mask": flags.target_mask, "obstacle_mask": flags.obstacle_mask}
+    read = {name: readers.read_mask(paths[number]) for name, paths in masks.items() if paths}
+    return {**read, "fit_scale": flags.fit_scale}
+
+
+def _files(flags: Inputs, number: int, *others: Path) -> str:
+    """All that make up one view, for a message."""
+    path, rest = (flags.depth + flags.cloud)[number], (*others, *flags.pose[number : number + 1])
+    return f"{path} with {' and '.join(map(str, rest))}" if rest else str(path)

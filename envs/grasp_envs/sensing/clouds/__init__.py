@@ -1,0 +1,1 @@
+"""Point clouds, drawn as the depth images that their cameras saw."""

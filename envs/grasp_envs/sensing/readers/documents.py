@@ -1,0 +1,117 @@
+"""A calibration or pose file of any format as plain dicts, lists and numbers."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.files import read_bytes, read_text
+from grasp_envs.sensing.readers.naming import naming
+from grasp_envs.sensing.readers.numpy_files import NPY, NPZ, load_document
+from grasp_envs.sensing.readers.opencv_storage import is_opencv_storage, parse_opencv_storage
+from grasp_envs.sensing.readers.rows import parse_rows
+
+_MAX_MB, _MAX_UNPACKED_MB = 0.2, 2.0
+_MAX_NESTING = 20
+_TOO_DEEP = f"it is nested too deeply; the limit is {_MAX_NESTING} levels."
+
+
+def read_document(path: Path) -> Any:
+    """Keys with dots, such as `rectified.2.fx`, become nested dicts."""
+    data = read_bytes(path, _MAX_MB)
+    text = read_text(path, _MAX_MB).replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
+    with naming(path):
+        is_numpy = data.startswith((NPY, NPZ))
+        return _nested(load_document(data, _MAX_UNPACKED_MB) if is_numpy else _parse(text, path.suffix.lower()))
+
+
+def squeezed(content: dict[str, Any]) -> dict[str, Any]:
+    """With `cameraMatrix`, `camera_matrix` and `Camera Matrix` all as `cameramatrix`, and without empty values."""
+    return {re.sub(r"[\W_]", "", key.lower()): value for key, value in content.items() if value is not None}
+
+
+def numbers(content: Any, wanted: str) -> np.ndarray:
+    """Also from under `data`, as ROS keeps a matrix, or from under any lone key."""
+    while isinstance(content, dict):
+        keys = [key for key in content if key.lower() in ("data", "matrix") or len(content) == 1]
+        require(keys, f"it must hold {wanted}, but holds the keys {', '.join(content)[:200]} there.")
+        content = content[keys[0]]
+    try:
+        array = np.array(content, float)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"it must hold {wanted}, but its rows differ in length or are not numbers.") from error
+    require(np.isfinite(array).all(), f"it must hold {wanted}, but a value there is missing or not finite.")
+    return array
+
+
+def matrix(content: Any, *shapes: tuple[int, int], name: str = "matrix") -> np.ndarray:
+    """In the first of `shapes` that fits. A flat list is read row by row."""
+    wanted = f"a {shapes[0][0]} × {shapes[0][1]} {name}"
+    array = numbers(content, wanted)
+    for shape in shapes:
+        if array.squeeze().shape in (shape, (math.prod(shape),)):
+            return array.reshape(shape)
+    raise InputError(f"it must hold {wanted}, but holds numbers in the shape {array.shape}.")
+
+
+def _parse(text: str, suffix: str) -> Any:
+    if is_opencv_storage(text):
+        return parse_opencv_storage(text)
+    require(suffix != ".xml", "it is not one of OpenCV's XML files, which hold an <opencv_storage> element.")
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError as error:
+        raise InputError(_TOO_DEEP) from error
+    except InputError:
+        raise
+    except ValueError as error:
+        if suffix == ".json":
+            raise InputError(f"it is not valid JSON: {error}.") from error
+    if suffix in (".yaml", ".yml") or re.search(r"^ *[A-Za-z_]\w* *:(\s|$)", text, re.MULTILINE):
+        return _parse_yaml(text)
+    return parse_rows(text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        require(content.setdefault(key, value) == value or value is content[key], f"it gives '{key}' two values.")
+    return content
+
+
+def _parse_yaml(text: str) -> Any:
+    """The first document, since `rostopic echo` prints one after another."""
+    text = re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE).expandtabs()
+    try:
+        depth = 0
+        for event in yaml.parse(text):
+            require(not isinstance(event, yaml.AliasEvent), "it uses YAML aliases. Write the values out.")
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            require(depth <= _MAX_NESTING, _TOO_DEEP)
+        return next(filter(None, yaml.safe_load_all(text)), None)
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"it is not valid YAML: {error}") from error
+
+
+def _nested(content: Any, depth: int = 0) -> Any:
+    require(depth <= _MAX_NESTING, _TOO_DEEP)
+    if isinstance(content, list):
+        return [_nested(item, depth + 1) for item in content]
+    if not isinstance(content, dict):
+        return content
+    plain: dict[str, Any] = {}
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in content.items():
+        head, dot, rest = str(key).partition(".")
+        if dot:
+            groups.setdefault(head, {})[rest] = value
+        else:
+            plain[head] = value
+    return {key: _nested(value, depth + 1) for key, value in (groups | plain).items()}

@@ -1,0 +1,26 @@
+"""Naming the file in whatever goes wrong while it is read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from grasp_envs.errors import InputError
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Around a format's own library, which may raise anything at all for a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error.__cause__ or error).split())
+        raise InputError(f"it is damaged, or is not {kind}: {reason[:300]}") from error
