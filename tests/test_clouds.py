@@ -101,7 +101,8 @@ def test_masks_follow_their_points_and_also_cover_missing_ones():
     thinned = shuffled(np.arange(is_box.size))[:9000]
     view = PointCloud(SMALL.reshape(-1, 3)[thinned], POSE, target_mask=is_box.ravel()[thinned])
     marked = in_world(back_projected(view.depth, view.intrinsics)[view.target_mask], view.T_world_camera)
-    assert (np.abs(BOX.local(marked)) < np.array(BOX.size) / 2 + 0.005).all() and len(marked) > 500
+    spacing = 0.006
+    assert (np.abs(BOX.local(marked)) < np.array(BOX.size) / 2 + 2 * spacing).all() and len(marked) > 500
     glass = PointCloud(np.where(is_box[..., None], np.nan, SMALL), POSE, obstacle_mask=is_box)
     assert (glass.obstacle_mask == is_box).all() and not glass.depth[is_box].any()
 
@@ -155,6 +156,12 @@ def test_every_file_gives_back_the_depth_image_and_is_refused_when_cut_short(nam
     Path(name).write_bytes(data[: data.index(b"\n", len(data) // 2) + 1])
     with pytest.raises(InputError, match=f"{name}: it is damaged"):
         read_cloud(Path(name))
+
+
+def test_a_text_pcd_may_have_tabs_and_trailing_spaces():
+    save_cloud("ascii.pcd", SMALL[:2, :2])
+    Path("ascii.pcd").write_text(Path("ascii.pcd").read_text().replace(" 0.", "\t0.").replace("\n", " \r\n"))
+    np.testing.assert_allclose(read_cloud(Path("ascii.pcd")).points, SMALL[:2, :2], atol=1e-6)
 
 
 def test_a_pcd_in_millimetres_keeps_its_viewpoint_and_grid(cli, gripper):

@@ -69,7 +69,9 @@ def read_workspace(flags: Inputs) -> Workspace | None:
     shared: dict[str, Any] = {"yaw": flags.yaw or 0.0, "fixtures": _fixtures(flags), "clear_above": flags.clear_above}
     if flags.bin:
         require(not flags.workspace_size, "--bin sets the size of the workspace, so leave out --workspace_size.")
-        return Workspace.bin(center, flags.bin, **shared, **({} if flags.wall is None else {"wall": flags.wall}))
+        if flags.wall is not None:
+            shared["wall"] = flags.wall
+        return Workspace.bin(center, flags.bin, **shared)
     require(flags.wall is None, "--wall is the thickness of a bin's walls, and needs --bin X Y Z.")
     size = flags.workspace_size or (SIZE,)
     require(len(size) <= 2, "--workspace_size takes one number or two.")

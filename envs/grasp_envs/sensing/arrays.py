@@ -77,7 +77,8 @@ def as_mask(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> np.nda
         f"{name} has shape {array.shape}, but the depth image or cloud has {shape}.",
     )
     channels = array.reshape(*shape, -1) > 0
-    if channels.shape[-1] not in (2, 4):
-        return channels.any(axis=-1)
-    is_visible = channels[..., -1]
-    return is_visible if is_visible.any() and not is_visible.all() else channels[..., :-1].any(axis=-1)
+    if channels.shape[-1] in (2, 4):
+        is_visible, channels = channels[..., -1], channels[..., :-1]
+        if is_visible.any() and not is_visible.all():
+            return np.ascontiguousarray(is_visible)
+    return channels.max(axis=-1)

@@ -19,6 +19,8 @@ _GAP = 2.3
 _MAX_GAP_PIXELS = 60.0
 _MAX_STEEPNESS = 2.5
 """Depth gained per unit of sideways distance. Steeper than this, two points lie either side of an edge."""
+_MAX_WALK = 30
+"""Triangles crossed from a pixel's nearest point to the pixel. A few are usual."""
 _HIDDEN_DEPTH = 0.01
 """A point that lies this far behind points on all sides of it is hidden [m]."""
 
@@ -96,19 +98,39 @@ def _holes(to_hit: np.ndarray, gap: np.ndarray) -> np.ndarray:
 
 def _on_triangles(camera: Pinhole, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """The depth at `pixels` of flat triangles between the points, and NaN where none is or one spans an edge."""
-    from scipy.spatial import Delaunay, QhullError
+    from scipy.spatial import Delaunay, KDTree, QhullError
 
     corners, depths = camera.project(points)
     try:
         mesh = Delaunay(corners)
     except QhullError:  # Too few points, or all in one line.
         return np.full(len(pixels), np.nan)
+    at_nearest_corner = mesh.vertex_to_simplex[KDTree(corners).query(pixels)[1]]
+    found = _walk(corners[mesh.simplices], mesh.neighbors, at_nearest_corner, pixels)
     # Each triangle's plane is n · point = 1, so its inverse depth is linear in the pixel.
     a, b, c = np.moveaxis(np.column_stack([corners, 1 / depths])[mesh.simplices], 1, 0)
     normals = np.cross(b - a, c - a)
     with np.errstate(divide="ignore", invalid="ignore"):
         gradients = -normals[:, :2] / normals[:, 2:]
         steepness = np.hypot(*gradients.T) * camera.intrinsics[0, 0] / a[:, 2]
-        found = mesh.find_simplex(pixels)
         inverse_depth = a[found, 2] + ((pixels - a[found, :2]) * gradients[found]).sum(axis=1)
         return np.where((found >= 0) & (steepness[found] < _MAX_STEEPNESS), 1 / inverse_depth, np.nan)
+
+
+def _walk(triangles: np.ndarray, neighbours: np.ndarray, start: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The triangle around each pixel, or -1: cross the edge that the pixel lies beyond, until there is none.
+
+    SciPy's `find_simplex` calls LAPACK once for each triangle, whose threads make it crawl on a busy machine.
+    """
+    tails = triangles[:, [1, 2, 0]]  # Edge k faces corner k and neighbour k, and all run anticlockwise.
+    edges = triangles[:, [2, 0, 1]] - tails
+    found, walking = start.copy(), np.flatnonzero(start >= 0)
+    for _ in range(_MAX_WALK):
+        edge, offset = edges[found[walking]], pixels[walking, None] - tails[found[walking]]
+        inwards = edge[..., 0] * offset[..., 1] - edge[..., 1] * offset[..., 0]
+        is_beyond = inwards.min(axis=1) < -1e-9
+        walking = walking[is_beyond]
+        found[walking] = neighbours[found[walking], inwards[is_beyond].argmin(axis=1)]
+        walking = walking[found[walking] >= 0]
+    found[walking] = -1
+    return found

@@ -92,9 +92,10 @@ def _read_pcd(data: bytes) -> CloudFile:
         check_unpacked_size(header.points * header.build_dtype().itemsize)
         if header.data == pypcd4.Encoding.ASCII:
             _check_text_size(data)
+            data = b"\n".join(b" ".join(line.split()) for line in data.splitlines())  # pypcd4 wants single spaces.
         elif header.data != pypcd4.Encoding.BINARY:
             check_unpacked_size(struct.unpack_from("<II", data, last_line.end())[1])
-        points = pypcd4.PointCloud.from_fileobj(io.BytesIO(data)).numpy(("x", "y", "z"))
+        points = pypcd4.PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(data))).numpy(("x", "y", "z"))
     _check_complete(len(points), header.points)
     is_organised = header.height > 1 and header.width * header.height == len(points)
     return CloudFile(points.reshape(header.height, -1, 3) if is_organised else points, header.viewpoint[:3])

@@ -39,7 +39,7 @@ def numbers(content: Any, wanted: str) -> np.ndarray:
     """Also from under `data`, as ROS keeps a matrix, or from under any lone key."""
     while isinstance(content, dict):
         keys = [key for key in content if key.lower() in ("data", "matrix") or len(content) == 1]
-        require(keys, f"it must hold {wanted}, but holds the keys {', '.join(content)[:200]} there.")
+        require(keys, f"it must hold {wanted}, but has values only for {', '.join(squeezed(content))[:200]} there.")
         content = content[keys[0]]
     try:
         array = np.array(content, float)

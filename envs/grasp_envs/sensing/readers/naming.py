@@ -22,5 +22,5 @@ def decoding(kind: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        reason = " ".join(str(error.__cause__ or error).split())
+        reason = " ".join(str(error.__cause__ or error).split()).rpartition(" error: ")[2]
         raise InputError(f"it is damaged, or is not {kind}: {reason[:300]}") from error

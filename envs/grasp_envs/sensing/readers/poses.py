@@ -13,7 +13,7 @@ from grasp_envs.sensing.readers.documents import read_document, squeezed
 from grasp_envs.sensing.readers.naming import naming
 from grasp_envs.sensing.readers.pose_forms import QuaternionOrder, as_transform, part_keys
 
-_NEUTRAL_KEYS = ("pose", "camera_pose", "transform", "matrix", "data", "arr_0")
+_NEUTRAL_KEYS = ("pose", "camera_pose", "transform", "transformation", "matrix", "data", "arr_0")
 """These hold T_world_camera, unless a name around them says otherwise."""
 _DOUBTFUL_WORDS = {"extrinsic", "extrinsics", "rvec", "gripper", "hand", "tool", "flange", "ee", "tcp"}
 """Tools differ on which way extrinsics map, and a pose on the hand is not one in the world."""
