@@ -6,11 +6,11 @@ from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.clearance import apron_for
-from grasp_envs.sensing.checks import check_views
-from grasp_envs.sensing.fusion import APRON, fuse
+from grasp_envs.sensing.fusion import APRON, height_map
 from grasp_envs.sensing.observation import BORDER, Observation
-from grasp_envs.sensing.views import MAX_VIEWS, DepthView
-from grasp_envs.sensing.workspace import Workspace
+from grasp_envs.sensing.survey import survey
+from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace, as_views
 
 
 def as_grippers(gripper: Gripper | Sequence[Gripper]) -> list[Gripper]:
@@ -24,12 +24,9 @@ def observe(
     views: DepthView | Sequence[DepthView], grippers: Sequence[Gripper], workspace: Workspace | None
 ) -> tuple[Observation, list[str]]:
     """The observation, and warnings about the views."""
-    given = list(views) if isinstance(views, list | tuple) else [views]
-    valid = [view for view in given if isinstance(view, DepthView)]
-    require(len(valid) == len(given), "each view must be a DepthView(depth, intrinsics, T_world_camera).")
-    require(1 <= len(valid) <= MAX_VIEWS, f"1 to {MAX_VIEWS} views are needed, not {len(valid)}.")
-    workspace = Workspace() if workspace is None else workspace
-    require(isinstance(workspace, Workspace), f"workspace must be a Workspace(center=(x, y, z)), not {workspace!r}.")
-    warnings = check_views(valid, workspace)
+    is_workspace = workspace is None or isinstance(workspace, Workspace)
+    require(is_workspace, f"workspace must be a Workspace(center=(x, y, z)), not {workspace!r}.")
+    surveyed = survey(as_views(views), workspace)
+    require(not surveyed.errors, "\n".join(surveyed.errors))
     reach = apron_for([gripper.opening(gripper.max_width) for gripper in grippers])
-    return fuse(valid, workspace, max(APRON, reach - BORDER)), warnings
+    return height_map(surveyed, max(APRON, reach - BORDER)), surveyed.warnings

@@ -1,53 +1,34 @@
 """Depth views into one `Observation`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from grasp_envs.geometry.raycast import pixel_rays
-from grasp_envs.geometry.transforms import pose
+from grasp_envs.sensing.images import SMALL_HOLE, Image, nearest_known, wider_than
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
-from grasp_envs.sensing.table import Table, fit_table, sample_points
+from grasp_envs.sensing.survey import Survey, survey
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
 
 APRON = 0.13
 """How far beyond the workspace things are noted, since a gripper's body can reach out there [m]."""
-_SMALL_HOLE = 0.008
 _HOLE_HEIGHT = 0.03
 """A large hole in an image is taken to hide something as tall as what surrounds it, and at least this tall [m]."""
 _SIGHT_STEP = 0.003
 _MAX_HEIGHT = 2.0
 _MAX_TARGET_HEIGHT = 0.3
 _MIN_TARGET_CELLS = 6
-_SMALL_OFFSET, _SMALL_TILT = 0.01, 2.0
 
 
-@dataclass(frozen=True, eq=False)
-class _Image:
-    view: DepthView
-    depth: np.ndarray
-    """Denoised, with every hole filled from its nearest pixel."""
-    large_holes: np.ndarray | None
-    T_grid_camera: np.ndarray
-    table: Table
-
-    def along(self, axis: int) -> np.ndarray:
-        """The change in one grid coordinate per metre of depth, for each pixel."""
-        x, y = pixel_rays(self.view.intrinsics, self.depth.shape)
-        row = self.T_grid_camera[axis].astype(np.float32)
-        return row[0] * x + (row[1] * y + row[2])
-
-    def coordinate(self, axis: int) -> np.ndarray:
-        return self.along(axis) * self.depth + np.float32(self.T_grid_camera[axis, 3])
+def fuse(views: Sequence[DepthView], workspace: Workspace | None, apron: float = APRON) -> Observation:
+    return height_map(survey(views, workspace), apron)
 
 
-def fuse(views: Sequence[DepthView], workspace: Workspace, apron: float = APRON) -> Observation:
-    images, table_height = _level(views, workspace)
-    columns, rows = np.round(workspace.sides / CELL).astype(int)
-    observation = Observation(np.add(workspace.center, [0, 0, table_height]), np.zeros((3, rows, columns), np.int16))
+def height_map(surveyed: Survey, apron: float = APRON) -> Observation:
+    images, T_world_grid = surveyed.images, surveyed.T_world_grid
+    columns, rows = np.round(surveyed.workspace.sides / CELL).astype(int)
+    observation = Observation(T_world_grid[:3, 3], np.zeros((3, rows, columns), np.int16), T_world_grid[:3, :3])
     cells = observation.position(*np.indices((rows, columns))).astype(np.float32)
     floor = np.max([cells @ image.table.plane[:2] + image.table.plane[2] for image in images], axis=0)
 
@@ -61,7 +42,7 @@ def fuse(views: Sequence[DepthView], workspace: Workspace, apron: float = APRON)
             open_cells = limits > 0
             limits[open_cells] = np.minimum(limits[open_cells], _sight_line(image, cells[unseen][open_cells], top))
         sight[unseen] = limits
-        small = unseen & ~_wider_than(unseen, round(_SMALL_HOLE / CELL)) & ~unseen.all()
+        small = unseen & ~wider_than(unseen, round(SMALL_HOLE / CELL)) & ~unseen.all()
         if small.any():
             nearest = nearest_known(unseen)[small]
             height[small] = np.minimum(height.flat[nearest], sight[small])
@@ -76,58 +57,7 @@ def fuse(views: Sequence[DepthView], workspace: Workspace, apron: float = APRON)
     return observation
 
 
-def _level(views: Sequence[DepthView], workspace: Workspace) -> tuple[list[_Image], float]:
-    """Clean each image, and take out small calibration errors by bringing the views' tables into one plane.
-
-    That plane is never below the stated table, so neither a wrong statement nor a wrong camera drives the fingers
-    into it. Also returns its height above the stated table.
-    """
-    cleaned = [_clean(view) for view in views]
-    tables = [
-        fit_table(sample_points(depth * (view.depth > 0), view.intrinsics), view.T_world_camera, workspace)
-        or Table(np.zeros(3), 0.0)
-        for view, (depth, _) in zip(views, cleaned, strict=True)
-    ]
-    common = np.mean([table.plane for table in tables], axis=0)
-    if common[2] < 0 and Table(common, 0.0).tilt < _SMALL_TILT:
-        common = np.zeros(3)
-    table_height = max(float(common[2]), 0.0)
-    images = []
-    for view, (depth, holes), table in zip(views, cleaned, tables, strict=True):
-        shift = Table(common - table.plane, 0.0)
-        is_small = abs(shift.height) < _SMALL_OFFSET and shift.tilt < _SMALL_TILT
-        correction = (shift.plane if is_small else np.zeros(3)) - [0, 0, table_height]
-        shear = np.eye(4)
-        shear[2, [0, 1, 3]] = correction
-        T_grid_camera = shear @ pose(translation=-np.array(workspace.center)) @ view.T_world_camera
-        images.append(_Image(view, depth, holes, T_grid_camera, Table(table.plane + correction, table.noise)))
-    return images, table_height
-
-
-def _clean(view: DepthView) -> tuple[np.ndarray, np.ndarray | None]:
-    depth, missing, large = view.depth, view.depth == 0, None
-    if missing.any():
-        depth = depth.ravel()[nearest_known(missing)]
-        pixel = float(np.median(depth[::8, ::8])) / view.intrinsics[0, 0]
-        large = _wider_than(missing, int(np.clip(_SMALL_HOLE / pixel, 2, 64)))
-    smooth = cv2.medianBlur(depth, 3)
-    # What the median would move far is a corner or a thin thing, not noise.
-    return np.where(np.abs(smooth - depth) < 0.008, smooth, depth), large
-
-
-def _wider_than(mask: np.ndarray, width: int) -> np.ndarray:
-    """The parts of `mask` that a square of more than `width` pixels fits into."""
-    side = width + 1 + width % 2
-    return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)).view(bool)
-
-
-def nearest_known(unknown: np.ndarray) -> np.ndarray:
-    """For each pixel, the flat index of the nearest that is known."""
-    labels = cv2.distanceTransformWithLabels(unknown.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
-    return np.flatnonzero(~unknown)[labels - 1]
-
-
-def _highest_points(images: Sequence[_Image], grid: Observation, apron: float) -> tuple[np.ndarray, np.ndarray]:
+def _highest_points(images: Sequence[Image], grid: Observation, apron: float) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's highest point off the table [m], and its kind."""
     rows, columns = grid.height.shape
     seen = np.zeros(rows * columns, bool)
@@ -162,7 +92,7 @@ def _highest_points(images: Sequence[_Image], grid: Observation, apron: float) -
     return highest.reshape(rows, columns), kind.reshape(rows, columns)
 
 
-def _sight_line(image: _Image, cells: np.ndarray, top: float) -> np.ndarray:
+def _sight_line(image: Image, cells: np.ndarray, top: float) -> np.ndarray:
     """For cells (N, 2), the height above which this view shows them to be free; `top` for those out of its view."""
     depth = image.depth
     if image.large_holes is not None and image.large_holes.any():

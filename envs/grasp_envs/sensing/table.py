@@ -1,26 +1,34 @@
-"""Finding the table in a depth image."""
+"""Fitting a roughly level plane, the table, to points."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from grasp_envs.geometry.raycast import pixel_rays
-from grasp_envs.geometry.transforms import apply
-from grasp_envs.sensing.workspace import Workspace
+from grasp_envs.geometry.transforms import unit
 
-_SAMPLES = 3000
+WARN_HEIGHT, MAX_HEIGHT = 0.01, 0.04
+"""A table this far from its stated height is worth a warning, and an error [m]."""
+WARN_TILT, MAX_TILT = 2.5, 8.0
+"""The same for its tilt [°]."""
+MIN_POINTS = 20
 _GUESSES = 200
 _NEAR = 0.005
 _MAX_SLOPE = math.tan(math.radians(15))
+_BROAD_SHARE, _BROAD_SPREAD = 0.15, 0.035
+"""The tilt of a smaller patch may be that of one object, or a ripple of the sensor [share of the points, m]."""
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     plane: np.ndarray
-    """(a, b, c) of z = a x + b y + c, relative to the workspace's centre."""
-    noise: float
+    """(a, b, c) of z = a x + b y + c, relative to the workspace's centre and along its axes."""
+    noise: float = 0.0
     """Standard deviation of the table's points about that plane [m]."""
+    share: float = 0.0
+    """Of the points that were searched, those that lie on it."""
+    spread: float = 0.0
+    """Standard deviation of where they lie, in the direction in which it is least [m]."""
 
     @property
     def height(self) -> float:
@@ -31,20 +39,36 @@ class Table:
         """In degrees."""
         return math.degrees(math.atan(math.hypot(*self.plane[:2])))
 
+    @property
+    def normal(self) -> np.ndarray:
+        return unit(np.array([-self.plane[0], -self.plane[1], 1.0]))
 
-def sample_points(depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
-    """A few thousand evenly spread points in the camera's frame."""
-    step = max(int(math.sqrt(depth.size / _SAMPLES)), 1)
-    x, y = pixel_rays(intrinsics, depth.shape)
-    z = depth[::step, ::step]
-    return np.stack([x[:, ::step] * z, y[::step] * z, z], axis=-1)[z > 0].astype(float)
+    @property
+    def is_broad(self) -> bool:
+        """Whether enough of it was seen to believe its tilt."""
+        return self.share >= _BROAD_SHARE and self.spread >= _BROAD_SPREAD
+
+    def is_within(self, height: float, tilt: float) -> bool:
+        return abs(self.height) <= height and self.tilt <= tilt
+
+    def above(self, points: np.ndarray) -> np.ndarray:
+        """How far above it the points are [m]."""
+        return points[..., 2] - points[..., :2] @ self.plane[:2] - self.plane[2]
+
+    def moved(self, T_new_old: np.ndarray) -> "Table":
+        a, b, c = self.plane
+        x, y, z, offset = np.array([a, b, -1, c]) @ np.linalg.inv(T_new_old)
+        return Table(np.array([x, y, offset]) / -z, self.noise, self.share, self.spread)
 
 
-def fit_table(points_camera: np.ndarray, T_world_camera: np.ndarray, workspace: Workspace) -> Table | None:
-    """The roughly level plane in the workspace that has most points on it and few beneath it."""
-    points = apply(T_world_camera, points_camera) - workspace.center
-    points = points[(np.abs(points[:, :2]) < workspace.sides / 2).all(axis=1)]
-    if len(points) < 20:
+def is_over(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Which points lie over or under a rectangle about the origin."""
+    return (np.abs(points[..., 0]) < sides[0] / 2) & (np.abs(points[..., 1]) < sides[1] / 2)
+
+
+def fit_table(points: np.ndarray) -> Table | None:
+    """The roughly level plane that has most points on it and few beneath it."""
+    if len(points) < MIN_POINTS:
         return None
     system, z = np.column_stack([points[:, :2], np.ones(len(points))]), points[:, 2]
     triples = np.random.default_rng(0).integers(len(points), size=(_GUESSES, 3))
@@ -65,4 +89,5 @@ def fit_table(points_camera: np.ndarray, T_world_camera: np.ndarray, workspace: 
         plane = np.linalg.lstsq(system[near], z[near])[0]
         noise = 1.48 * float(np.median(np.abs(z[near] - system[near] @ plane)))
         band = max(3 * noise, 0.0015)
-    return Table(plane, noise)
+    least_variance = np.linalg.eigvalsh(np.cov(points[near, :2].T))[0]
+    return Table(plane, noise, float(near.mean()), math.sqrt(max(least_variance, 0)))

@@ -1,14 +1,18 @@
 """Where to look for things to grasp, and what the user declares about that place."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.transforms import Z, apply, pose, rotation_about
+from grasp_envs.sensing.bins import Bin
+from grasp_envs.sensing.images import Image
 from grasp_envs.sensing.observation import BORDER, CELL, SIZE
+from grasp_envs.sensing.places import NO_TABLE, SEVERAL_WITHOUT_POSES, Place, find_bin_at, find_place
+from grasp_envs.sensing.views import MAX_VIEWS, DepthView
 
 SIZE_LIMITS = (0.1, 1.2)
 """Of a workspace's sides [m]."""
@@ -95,10 +99,23 @@ class Workspace:
             (x, y, floor),
             (length + 2 * BORDER, width + 2 * BORDER),
             yaw=yaw,
-            fixtures=(*_walls(inside, wall), *_boxes(fixtures)),
+            fixtures=(*_walls(inside, np.full((2, 2), wall), np.full((2, 2), depth)), *_boxes(fixtures)),
             clear_above=clear_above,
             inside=inside,
         )
+
+    @staticmethod
+    def find(views: DepthView | Sequence[DepthView]) -> "Workspace":
+        """The bin that the views show, or else the part of the table that holds the things.
+
+        For a view with no pose, its centre and those of its boxes are points in the camera's frame.
+        """
+        given = as_views(views)
+        require(len(given) == 1 or all(view.is_posed for view in given), SEVERAL_WITHOUT_POSES)
+        place = find_place([Image.of(view) for view in given])
+        if place is None:
+            raise InputError(NO_TABLE)
+        return with_centers_moved(workspace_at(place), place.T_world_level)
 
     @property
     def sides(self) -> np.ndarray:
@@ -110,14 +127,55 @@ class Workspace:
         return pose(rotation_about(Z, self.yaw), self.center)
 
 
-def _walls(inside: Box, wall: float) -> list[Box]:
-    length, width, depth = inside.size
+def as_views(views: DepthView | Sequence[DepthView]) -> list[DepthView]:
+    given = list(views) if isinstance(views, list | tuple) else [views]
+    valid = [view for view in given if isinstance(view, DepthView)]
+    require(len(valid) == len(given), "each view must be a DepthView(depth, intrinsics, T_world_camera).")
+    require(1 <= len(valid) <= MAX_VIEWS, f"1 to {MAX_VIEWS} views are needed, not {len(valid)}.")
+    return valid
+
+
+def workspace_at(place: Place) -> Workspace:
+    """The bin that stands there, or else the place itself, in its level frame."""
+    table = Workspace(tuple(place.center), tuple(place.sides.round(3).tolist()))
+    found = find_bin_at(place)
+    return bin_workspace(*found, table) if found else table
+
+
+def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
+    """For a bin that was found in the frame of a workspace, with its floor at this z there."""
+    x, y, z = apply(frame.T_world_workspace, np.array([*found.center, floor]))
+    depth, yaw = found.top - floor, frame.yaw + found.yaw
+    inside = Box((x, y, z + depth / 2), (*found.sides, depth), yaw)
+    sides = np.minimum(found.sides + 2 * BORDER, SIZE_LIMITS[1])
+    walls = _walls(inside, found.thickness, found.tops - floor)
+    return Workspace((x, y, z), tuple(sides.tolist()), yaw=yaw, fixtures=walls, inside=inside)
+
+
+def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace:
+    """With its centre and those of its boxes in another frame. Yaws stay, as turns about the table's normal."""
+
+    def moved(box: Box) -> Box:
+        return replace(box, center=tuple(apply(T_new_old, np.array(box.center))))
+
+    return replace(
+        workspace,
+        center=tuple(apply(T_new_old, np.array(workspace.center))),
+        fixtures=[moved(box) for box in workspace.fixtures],
+        inside=workspace.inside and moved(workspace.inside),
+    )
+
+
+def _walls(inside: Box, thickness: np.ndarray, heights: np.ndarray) -> list[Box]:
+    """Both arrays are (2, 2): for the walls across x and across y, on the low and the high side."""
     walls = []
-    for side in (-1, 1):
-        end_wall = ((side * (length + wall) / 2, 0, 0), (wall, width + 2 * wall, depth))
-        side_wall = ((0, side * (width + wall) / 2, 0), (length + 2 * wall, wall, depth))
-        for offset, size in (end_wall, side_wall):
-            walls.append(Box(tuple(apply(inside.T_world_box, np.array(offset))), size, inside.yaw))
+    for end, side in enumerate((-1, 1)):
+        for axis in (0, 1):
+            offset, size, corners = np.zeros(3), np.zeros(3), thickness[1 - axis]
+            offset[axis], size[axis] = side * (inside.size[axis] + thickness[axis, end]) / 2, thickness[axis, end]
+            offset[1 - axis], size[1 - axis] = (corners[1] - corners[0]) / 2, inside.size[1 - axis] + corners.sum()
+            offset[2], size[2] = (heights[axis, end] - inside.size[2]) / 2, heights[axis, end]
+            walls.append(Box(tuple(apply(inside.T_world_box, offset)), tuple(size), inside.yaw))
     return walls
 
 

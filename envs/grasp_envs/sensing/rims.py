@@ -1,0 +1,150 @@
+"""Long, straight top edges in depth images, each of which may be the rim of a bin's wall."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from grasp_envs.sensing.images import Image
+
+STEP = 0.02
+"""A rim is followed in steps of this length [m]."""
+STATIONS = np.arange(-1 + STEP / 2, 1, STEP)
+"""The middles of those steps, as far from the origin as the largest bin can reach [m]."""
+BELOW_TOP = 0.012
+"""What is no further than this below a rim's top is part of it [m]."""
+MIN_LENGTH = 0.1
+_BLOCKS = 8000
+_HEIGHTS = (0.015, 0.6)
+"""Of edges that are looked at, above the table [m]."""
+_DROP = 0.015
+"""Beside an edge, the surface is at least this much lower [m]."""
+_LANE = 0.006
+"""Edges are counted in parallel lanes this wide. A rim may stray by a lane or two [m]."""
+_VOTERS = 600
+_MAX_RIMS = 6
+_GAP_STEPS = 3
+"""A rim ends where the camera sees through this many steps in a row."""
+_SEEN_THROUGH = 0.012
+"""A point is free if the camera sees this far past it [m]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rim:
+    """A level line that crosses the x or the y axis at a right angle."""
+
+    offset: float
+    """Where it crosses that axis [m]."""
+    top: float
+    slope: float
+    """How its offset changes along it."""
+    seen: np.ndarray
+    """The `STATIONS` at which it was seen."""
+    reach: tuple[float, float]
+    """How far it may go on, unseen: beyond these the camera shows that there is none [m]."""
+    is_cut: bool
+    """Whether it is only where a wall leaves the view, so that the true top is higher."""
+
+    def length_between(self, start: float, end: float) -> float:
+        return STEP * int(np.searchsorted(self.seen, end) - np.searchsorted(self.seen, start))
+
+
+def top_edges(image: Image) -> np.ndarray:
+    """(N, 4): x, y and z of points at the top of a drop, and 1 for those at the image's border, else 0."""
+    step = min(image.stride(_BLOCKS), *image.depth.shape)
+    rows, columns = _nearest_in_blocks(image, step)
+    points = image.points_at(rows, columns)
+    z = points[..., 2].clip(-1, 1).astype(np.float32)
+    if image.large_holes is not None:
+        z[image.large_holes[rows, columns]] = -1
+    at_border = np.ones(z.shape, bool)
+    at_border[1:-1, 1:-1] = False
+    # Where a wall leaves the view there is no drop behind it, only its steep face.
+    block_width = step * image.depth[rows, columns] / image.view.intrinsics[0, 0]
+    drops = z - cv2.erode(z, np.ones((5, 5), np.uint8)) > np.where(at_border, 2 * block_width, _DROP)
+    is_top = z > cv2.dilate(z, np.ones((3, 3), np.uint8)) - BELOW_TOP
+    is_near = np.hypot(points[..., 0], points[..., 1]) < STATIONS[-1] - STEP
+    is_edge = drops & is_top & is_near & (z > _HEIGHTS[0]) & (z < _HEIGHTS[1])
+    return np.column_stack([points[is_edge], at_border[is_edge]])
+
+
+def _nearest_in_blocks(image: Image, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Row and column of each block's nearest pixel. Unlike even sampling, this never misses a thin rim."""
+    depth = image.depth if image.large_holes is None else np.where(image.large_holes, np.float32(np.inf), image.depth)
+    height, width = depth.shape[0] // step, depth.shape[1] // step
+    blocks = depth[: height * step, : width * step].reshape(height, step, width, step).swapaxes(1, 2)
+    row, column = np.divmod(blocks.reshape(height, width, -1).argmin(axis=2), step)
+    return row + step * np.arange(height)[:, None], column + step * np.arange(width)
+
+
+def likely_yaws(edges: np.ndarray, count: int) -> list[float]:
+    """The turns, within ±45°, at which most edges line up along the axes: a Hough transform [rad]."""
+    angles, lanes = np.radians(np.arange(-45, 135)), round(2 / _LANE)
+    voters = edges[:: len(edges) // _VOTERS + 1, :2]
+    lane = ((voters @ [np.cos(angles), np.sin(angles)] + 1) / _LANE).astype(int) + lanes * np.arange(len(angles))
+    votes = np.bincount(lane.ravel(), minlength=lanes * len(angles)).reshape(-1, lanes).astype(np.float32)
+    peaks = np.maximum(cv2.blur(votes, (2, 1)) - cv2.blur(votes, (12, 1)), 0)
+    strength = (peaks**2).sum(axis=1).reshape(2, 90).sum(axis=0)
+    yaws = []
+    for _ in range(count):
+        best = int(strength.argmax())
+        yaws.append(float(angles[best]))
+        strength[np.arange(best - 6, best + 7) % 90] = 0
+    return yaws
+
+
+def find_rims(edges: np.ndarray, axis: int, images: Sequence[Image]) -> list[Rim]:
+    """The longest rims that cross this axis, in order along it."""
+    lane = ((edges[:, axis] + 1) / _LANE).astype(int)
+    occupied = np.zeros((round(2 / _LANE), len(STATIONS)), np.uint8)
+    occupied[lane, _station(edges[:, 1 - axis])] = 1
+    # The lane's own length breaks ties between the three lanes that a rim counts for.
+    lengths = STEP * (cv2.dilate(occupied, np.ones((3, 1), np.uint8)).sum(axis=1) + 0.01 * occupied.sum(axis=1))
+    rims = []
+    for _ in range(_MAX_RIMS):
+        best = int(lengths.argmax())
+        if lengths[best] < MIN_LENGTH:
+            break
+        lengths[max(best - 3, 0) : best + 4] = 0
+        rims.append(_follow(edges[np.abs(lane - best) <= 2], axis, images))
+    return sorted((rim for rim in rims if STEP * len(rim.seen) >= MIN_LENGTH), key=lambda rim: rim.offset)
+
+
+def _follow(edges: np.ndarray, axis: int, images: Sequence[Image]) -> Rim:
+    """The rim at the height that most of these edges share, along its longest stretch without a gap."""
+    heights = np.sort(edges[:, 2])
+    ends = np.searchsorted(heights, heights + BELOW_TOP)
+    first = int((ends - np.arange(len(heights))).argmax())
+    top = float(np.median(heights[first : ends[first]]))
+    edges = edges[(np.abs(edges[:, 2] - top) < 1.5 * BELOW_TOP) | (edges[:, 3] > 0)]
+    offset, stations = float(np.median(edges[:, axis])), _station(edges[:, 1 - axis])
+
+    is_seen = np.bincount(stations, minlength=len(STATIONS)) > 0
+    is_free = is_seen_through(line_points(axis, offset, STATIONS, top - BELOW_TOP), images) & ~is_seen
+    in_gap = cv2.morphologyEx(is_free.view(np.uint8), cv2.MORPH_OPEN, np.ones((_GAP_STEPS, 1), np.uint8)).ravel() > 0
+    stretch = np.cumsum(in_gap)
+    is_kept = (stretch == np.bincount(stretch[is_seen]).argmax()) & ~in_gap
+    edges, (start, end) = edges[is_kept[stations]], STATIONS[is_kept][[0, -1]]
+
+    along = edges[:, 1 - axis] - edges[:, 1 - axis].mean()
+    slope = float(along @ edges[:, axis] / max(along @ along, 1e-9))
+    reach = (float(start - STEP / 2), float(end + STEP / 2))
+    return Rim(offset, top, slope, STATIONS[is_seen & is_kept], reach, bool(edges[:, 3].mean() > 0.5))
+
+
+def _station(along: np.ndarray) -> np.ndarray:
+    return ((along + 1) / STEP).astype(int)
+
+
+def line_points(axis: int, offset: np.ndarray | float, along: np.ndarray, z: np.ndarray | float) -> np.ndarray:
+    """(..., 3) points on lines that cross this axis."""
+    return np.stack(np.broadcast_arrays(*((offset, along) if axis == 0 else (along, offset)), z), axis=-1)
+
+
+def is_seen_through(points: np.ndarray, images: Sequence[Image]) -> np.ndarray:
+    is_free = np.zeros(points.shape[:-1], bool)
+    for image in images:
+        distance, pixel = image.project(points)
+        is_free |= (pixel >= 0) & (image.view.depth.flat[pixel] > distance + _SEEN_THROUGH)
+    return is_free
