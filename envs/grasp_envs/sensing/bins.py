@@ -1,7 +1,7 @@
 """Finding a bin that nobody declared: a rectangle of thin walls that no camera sees through."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
@@ -14,6 +14,7 @@ from grasp_envs.sensing.rims import (
     STEP,
     Rim,
     find_rims,
+    has_long_rim,
     is_seen_through,
     likely_yaws,
     line_points,
@@ -30,8 +31,10 @@ _MAX_SIDE = 1.13
 """With its border, the largest workspace [m]."""
 _ROUNDED_SHARE = 0.13
 """Of a side, what each rounded corner may take. A round bowl's take more."""
-_UNEVEN_SHARE = 0.35
+_UNEVEN_SHARE = 0.42
 """How much walls may differ in height, as a share of the highest."""
+_SEEN_SHARE = 0.25
+"""Of each wall that counts as seen, and of the whole rim."""
 _MIN_EDGES = 30
 _YAWS, _OUTLINES = 2, 3
 """How many of the likeliest are tried."""
@@ -75,30 +78,38 @@ class _Outline:
         """With the axis that each crosses, and 0 or 1 for its side."""
         return ((axis, end, rim) for axis in (0, 1) for end, rim in enumerate(self.pairs[axis]) if rim)
 
-    def evidence(self) -> float:
-        """The length of rim that was seen. Where it has another height than the rest, it counts for less."""
-        return sum(
-            rim.length_between(*self.limits[1 - axis]) * (1 if abs(rim.top - self.top) < 2 * BELOW_TOP else 0.5)
-            for axis, _, rim in self.rims()
-        )
+    def evidence(self, candidates: Sequence[Sequence[Rim]]) -> float:
+        """The length of its rim that was seen, less that of any lower walls within it: it may be a rack around a bin."""
+        total = 0.0
+        for axis, _, rim in self.rims():
+            is_even = abs(rim.top - self.top) < 2 * BELOW_TOP
+            total += rim.length_between(*self.limits[1 - axis]) * (1 if is_even else 0.5)
+        for axis, (low, high) in enumerate(self.limits):
+            for rim in candidates[axis]:
+                length = rim.length_between(*self.limits[1 - axis])
+                is_wall = length > np.ptp(self.limits[1 - axis]) / 2 and rim.top < self.top - 2 * BELOW_TOP
+                total -= length if is_wall and low < rim.offset < high else 0
+        return total
 
 
 def find_bin(images: Sequence[Image], area: np.ndarray) -> Bin | None:
     """The bin around the origin, or else one whose middle is in the `area` about it. The table is near z = 0."""
-    edges = np.concatenate([top_edges(image) for image in images])
+    edges = np.concatenate([top_edges(image, len(images)) for image in images])
     if len(edges) < _MIN_EDGES:
         return None
     for yaw in likely_yaws(edges, _YAWS):
         T_turned_grid = pose(rotation_about(Z, -yaw))
         turned = [image.moved(T_turned_grid) for image in images]
         turned_edges = np.column_stack([apply(T_turned_grid, edges[:, :3]), edges[:, 3]])
+        if not has_long_rim(turned_edges):
+            continue
         rims = [find_rims(turned_edges, axis, turned) for axis in (0, 1)]
         outlines = [
             outline
             for outline in _outlines(rims, turned)
             if _holds_origin(outline) or is_over(outline.limits.mean(axis=1) @ T_turned_grid[:2, :2], area)
         ]
-        outlines.sort(key=lambda outline: (_holds_origin(outline), outline.evidence()), reverse=True)
+        outlines.sort(key=lambda each: (_holds_origin(each), len(list(each.rims())), each.evidence(rims)), reverse=True)
         if outlines:
             dense = [image.points(_DENSE // min(len(images), 2)) for image in turned]
             points = np.concatenate([*dense, turned_edges[:, :3]])
@@ -122,8 +133,10 @@ def _outlines(rims: Sequence[Sequence[Rim]], images: Sequence[Image]) -> Iterato
             continue
         if not all(_can_join(rim, pairs[1 - axis]) for axis in (0, 1) for rim in pairs[axis] if rim):
             continue
+        if len(present) == 2 and not all(_leaves_view(pairs, axis, images) for axis in (0, 1)):
+            continue
         outline = _closed(pairs, float(np.median(tops)) if tops else max(rim.top for rim in present), images)
-        if outline and _is_sized(outline.limits[:, 1] - outline.limits[:, 0]) and not _is_divided(outline, rims):
+        if outline and _is_sized(np.ptp(outline.limits, axis=1)) and _is_shown(outline) and not _is_divided(outline, rims):
             yield outline
 
 
@@ -138,7 +151,21 @@ def _can_join(rim: Rim, ends: Pair) -> bool:
     start, end = low.offset if low else rim.seen[0] - 3 * STEP, high.offset if high else rim.seen[-1] + 3 * STEP
     corner = _ROUNDED_SHARE * (end - start)
     reaches = rim.reach[0] <= start + corner * bool(low) and rim.reach[1] >= end - corner * bool(high)
-    return reaches and rim.length_between(start, end) >= max(MIN_LENGTH, 0.25 * (end - start))
+    return reaches and rim.length_between(start, end) >= max(MIN_LENGTH, _SEEN_SHARE * (end - start))
+
+
+def _leaves_view(pairs: tuple[Pair, Pair], axis: int, images: Sequence[Image]) -> bool:
+    """Whether the rims across this axis are seen all the way to the border of the view, where no wall meets them.
+
+    Two rims are little evidence, and things that stand in one another's shadow can pass for them otherwise.
+    """
+    for rim in filter(None, pairs[axis]):
+        ends = np.array([rim.seen[0] - 3 * STEP, rim.seen[-1] + 3 * STEP])[[end is None for end in pairs[1 - axis]]]
+        beyond = line_points(axis, rim.offset, ends, rim.top)
+        is_whole = STEP * len(rim.seen) > 0.75 * np.ptp(rim.seen)
+        if not is_whole or any((image.project(beyond)[1] >= 0).any() for image in images):
+            return False
+    return True
 
 
 def _closed(pairs: tuple[Pair, Pair], top: float, images: Sequence[Image]) -> _Outline | None:
@@ -151,7 +178,7 @@ def _closed(pairs: tuple[Pair, Pair], top: float, images: Sequence[Image]) -> _O
         limits[axis, end] = rim.offset if rim else (np.min, np.max)[end](np.concatenate(seen))
     for axis, end in product((0, 1), (0, 1)):
         if pairs[axis][end] is None:
-            offsets = limits[axis, end] + (2 * end - 1) * STEP * np.arange(25)
+            offsets = limits[axis, end] + (2 * end - 1) * STEP / 2 * np.arange(-4, 40)
             along, heights = np.linspace(*limits[1 - axis], 14)[1:-1], np.linspace(0.02, top - BELOW_TOP, 3)
             probes = line_points(axis, offsets[:, None, None], along[:, None], heights)
             is_possible = is_seen_through(probes, images).any(axis=2).mean(axis=1) < 0.1
@@ -164,6 +191,12 @@ def _closed(pairs: tuple[Pair, Pair], top: float, images: Sequence[Image]) -> _O
 
 def _is_sized(sides: np.ndarray) -> bool:
     return bool((np.sort(sides) >= _MIN_SIDES).all() and sides.max() <= _MAX_SIDE)
+
+
+def _is_shown(outline: _Outline) -> bool:
+    """Whether enough of the whole rim was seen: one wall's worth."""
+    seen = sum(rim.length_between(*outline.limits[1 - axis]) for axis, _, rim in outline.rims())
+    return bool(seen >= _SEEN_SHARE * 2 * np.ptp(outline.limits, axis=1).sum())
 
 
 def _is_divided(outline: _Outline, rims: Sequence[Sequence[Rim]]) -> bool:
@@ -182,7 +215,8 @@ def _measure(outline: _Outline, points: np.ndarray, yaw: float) -> Bin | None:
     """The bin within an outline, unless its walls prove to be solid things. `points` are in the outline's frame."""
     # Yaws were tried a degree apart. The rims' own slopes give the rest.
     slopes, lengths = zip(*(((2 * axis - 1) * rim.slope, len(rim.seen)) for axis, _, rim in outline.rims()), strict=True)
-    turn, middle = float(np.average(slopes, weights=np.array(lengths) ** 3)), outline.limits.mean(axis=1)
+    turn = float(np.clip(np.average(slopes, weights=np.array(lengths) ** 3), -0.01, 0.01))
+    middle = outline.limits.mean(axis=1)
     T_outline_bin = pose(rotation_about(Z, turn), (*middle, 0)) @ pose(translation=(*-middle, 0))
     points = apply(np.linalg.inv(T_outline_bin), points)
 
@@ -193,19 +227,24 @@ def _measure(outline: _Outline, points: np.ndarray, yaw: float) -> Bin | None:
     thin = [wall for wall in walls.values() if wall]
     if len(thin) < max(2, len(walls) - 1):
         return None
-    # What was not seen of one wall is taken from the others.
-    lean = max((wall.lean for wall in thin if wall.lean is not None), default=0.0)
-    typical = Wall(*np.median([(wall.inner, wall.outer, wall.top) for wall in thin], axis=0), lean=None)
-    typical = replace(typical, top=max(typical.top, outline.top))
+    # A bin's walls are alike, so what was not seen of one is taken from the others.
+    leans = [_lean([walls.get((axis, end)) for end in (0, 1)], otherwise=_lean(thin)) for axis in (0, 1)]
+    top = max(float(np.median([wall.top for wall in thin])), outline.top)
+    unseen = Wall(float(np.median([wall.inner for wall in thin])), MAX_THICKNESS, top, lean=None)
+    width = float(np.percentile([wall.outer - wall.inner for wall in thin], 75))
     faces, thickness, tops = np.zeros((3, 2, 2))
     for axis, end in product((0, 1), (0, 1)):
-        wall = walls.get((axis, end)) or typical
-        inner = wall.inner - (lean if wall.lean is None else wall.lean)
+        wall = walls.get((axis, end)) or unseen
+        inner = wall.inner - leans[axis]
         faces[axis, end] = outline.limits[axis, end] + (2 * end - 1) * inner
-        thickness[axis, end], tops[axis, end] = wall.outer - inner, max(wall.top, typical.top)
+        thickness[axis, end], tops[axis, end] = max(wall.outer, wall.inner + width) - inner, max(wall.top, top)
 
     sides = faces[:, 1] - faces[:, 0]
-    if not _is_sized(sides + 2 * lean) or sides.min() < MIN_LENGTH:
+    if not _is_sized(sides + 2 * np.array(leans)) or sides.min() < MIN_LENGTH:
         return None
     center = apply(pose(rotation_about(Z, yaw)) @ T_outline_bin, np.array([*faces.mean(axis=1), 0]))
     return Bin(center[:2], sides, yaw + turn, thickness, tops, len(walls))
+
+
+def _lean(walls: Sequence[Wall | None], otherwise: float = 0.0) -> float:
+    return max((wall.lean for wall in walls if wall and wall.lean is not None), default=otherwise)

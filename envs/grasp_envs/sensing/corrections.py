@@ -8,7 +8,7 @@ import numpy as np
 
 from grasp_envs.geometry.transforms import Z, pose, rotation_about, unit
 from grasp_envs.sensing.images import Image
-from grasp_envs.sensing.table import MAX_HEIGHT, MAX_TILT, Table
+from grasp_envs.sensing.table import MAX_HEIGHT, MAX_TILT, MIN_POINTS, WARN_HEIGHT, WARN_TILT, Table, common_normal, fit_table, is_over
 
 MIN_TURN = 0.98
 """A pose is turned from 1°, less the error of the fit. Ordinary calibrations are good to 0.3° [°]."""
@@ -16,6 +16,10 @@ SCALE_LIMITS = (0.8, 1.25)
 """Of the factor that `fit_scale` may apply. Beyond them the units or the table's height must be wrong."""
 _SMALL_OFFSET, _SMALL_TILT = 0.01, 2.0
 """Views whose tables differ by less are brought into one plane [m, °]."""
+_AROUND = 0.15
+"""How far beyond a covered workspace its table is looked for [m]."""
+_MOST, _GLIMPSE = 0.5, 0.04
+"""Shares of a workspace's points."""
 _CLEARLY = 0.005
 """A difference in the table's height that the fit's own error cannot explain [m]."""
 
@@ -27,13 +31,42 @@ class Fit:
     image: Image
     table: Table | None
     is_hidden: bool = False
-    """Whether there is no table because a bin's contents hide its floor."""
+    """Whether things hide the workspace's floor. Any `table` is then the one around it."""
     turn: float = 0.0
     """How far the pose was turned [°]."""
     is_rescaled: bool = False
 
     def moved(self, T_new_old: np.ndarray) -> "Fit":
         return replace(self, image=self.image.moved(T_new_old), table=self.table and self.table.moved(T_new_old))
+
+
+def fit_in(image: Image, sides: np.ndarray) -> Fit:
+    """The table in the rectangle about the origin or, if things cover that, the table around them."""
+    points, known = image.lattice()
+    is_inside = known & is_over(points, sides)
+    table = _table_among(points, is_inside)
+    is_clear = table is not None and (table.share > _MOST or table.is_within(WARN_HEIGHT, WARN_TILT))
+    heights = points[is_inside, 2]
+    if is_clear or len(heights) < MIN_POINTS or (heights > WARN_HEIGHT).mean() < _MOST:
+        return Fit(image, table)
+    is_low = known & is_over(points, sides + 2 * _AROUND) & (points[..., 2] < 2 * WARN_HEIGHT)
+    around = _table_among(points, is_low)
+    if not (around and around.is_broad and around.is_within(WARN_HEIGHT, WARN_TILT)):
+        return Fit(image, table)
+    return Fit(image, around, is_hidden=bool((np.abs(around.above(points[is_inside])) < _CLEARLY).mean() < _GLIMPSE))
+
+
+def _table_among(points: np.ndarray, is_used: np.ndarray) -> Table | None:
+    table = fit_table(points[is_used])
+    if table is None or not table.is_broad or table.tilt < MIN_TURN / 2:
+        return table
+    patches = common_normal(points, is_used, table.above(points))
+    if patches is None:
+        return replace(table, spread=0.0)
+    normal, middle = patches
+    plane = np.array([-normal[0], -normal[1], normal @ middle]) / normal[2]
+    is_stepped = Table(plane - table.plane).tilt > MIN_TURN / 6
+    return replace(table, plane=plane) if is_stepped and max(table.tilt, Table(plane).tilt) >= MIN_TURN else table
 
 
 def corrected(fits: Sequence[Fit]) -> list[Fit]:
@@ -72,7 +105,7 @@ def _turned(fit: Fit) -> Fit:
     height = abs(turned.table.height) if turned.table else math.inf
     # A table at its stated height that the turn would move away from it slopes; the camera is right.
     slopes = abs(table.height) < _CLEARLY / 2 and height > 2 * _CLEARLY and not fit.image.view.fit_scale
-    may_be_a_thing = height > MAX_HEIGHT and table.share < 0.5
+    may_be_a_thing = height > MAX_HEIGHT and table.share < _MOST
     return fit if slopes or may_be_a_thing else replace(turned, turn=table.tilt)
 
 
@@ -92,14 +125,13 @@ def level(fits: Sequence[Fit]) -> tuple[list[Image], float]:
     That plane is never below the stated table, so neither a wrong statement nor a wrong camera drives the fingers
     into it. Also returns its height above the stated table, which is where the images then have z = 0.
     """
-    planes = [fit.table.plane for fit in fits if fit.table]
-    common = np.mean(planes, axis=0) if planes else np.zeros(3)
+    tables = [fit.table or fit.image.table for fit in fits]
+    common = np.mean([table.plane for table in tables], axis=0)
     if common[2] < 0 and Table(common).tilt < _SMALL_TILT:
         common = np.zeros(3)
     table_height = max(float(common[2]), 0.0)
     images = []
-    for fit in fits:
-        table = fit.table or replace(fit.image.table, plane=common)
+    for fit, table in zip(fits, tables, strict=True):
         shift = Table(common - table.plane)
         is_small = abs(shift.height) < _SMALL_OFFSET and shift.tilt < _SMALL_TILT
         correction = (shift.plane if is_small else np.zeros(3)) - [0, 0, table_height]

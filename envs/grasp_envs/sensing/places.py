@@ -57,7 +57,7 @@ def find_place(images: Sequence[Image], near: np.ndarray | None = None) -> Place
 
     _, best, T_level_world = max(seen, key=lambda each: each[1].score)
     table = apply(T_level_world, best.plane.points)
-    height = float(np.median(table[:, 2]))
+    height = float(apply(T_level_world, best.plane.middle)[2])
     seen = [each for each in seen if abs(apply(each[2], each[1].plane.middle)[2] - height) < MAX_HEIGHT]
     things = np.concatenate([apply(T, support.things) for _, support, T in seen])
     middle, sides = _area(things[:, :2], table[:, :2])

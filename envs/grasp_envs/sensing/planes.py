@@ -1,12 +1,13 @@
 """Finding the table at any orientation: of the planes in view, the one that things stand on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from grasp_envs.sensing.images import Image
+from grasp_envs.sensing.table import common_normal
 
 _PLANES, _GUESSES = 5, 48
 _MIN_SHARE = 0.02
@@ -21,7 +22,7 @@ _FURNITURE = 0.35
 _MAX_THING_HEIGHT = 0.35
 _GAP = 0.04
 """A thing whose lowest point in view is this far above a plane is half as likely to stand on it [m]."""
-_THING_SAMPLES = 8000
+_THING_SAMPLES, _MAX_THINGS = 8000, 60
 _MIN_THING_POINTS, _SURE_THING_POINTS = 3, 12
 _WITH_THINGS = 10
 """A plane with things on it is preferred to a bare one that takes up this many times as much of the view."""
@@ -67,6 +68,15 @@ class Support:
     score: float
 
 
+@dataclass(frozen=True, eq=False)
+class _Thing:
+    points: np.ndarray
+    evidence: float
+    """For its plane being the table: 1 is enough."""
+    is_distinct: bool
+    """Whether it is more than a ripple or a speck, which sensors leave along edges and the border of the view."""
+
+
 def find_support(image: Image, *, max_tilt: float = 180.0, near: np.ndarray | None = None) -> Support | None:
     """The likeliest table that is within `max_tilt` degrees of level. One just under the point `near` is preferred."""
     planes = _large_planes(image)
@@ -80,14 +90,20 @@ def find_support(image: Image, *, max_tilt: float = 180.0, near: np.ndarray | No
     for plane in planes:
         if plane.extent()[1] < _MIN_WIDTH or plane.normal[2] < math.cos(math.radians(max_tilt)):
             continue
-        things, evidence = _things_on(plane, points, is_loose & (plane.above(points) > 1.5 * thickness), image)
-        score = _centrality(plane.points, image).sum() * (1 + _WITH_THINGS * min(evidence / _SURE_THING_POINTS, 1))
+        things = _things_on(plane, points, is_loose & (plane.above(points) > 1.5 * thickness), image)
+        evidence = min(sum(thing.evidence for thing in things), 1)
+        score = _centrality(plane.points, image).sum() * (1 + _WITH_THINGS * evidence)
         if not image.view.is_posed and plane.normal @ image.T_grid_camera[:3, 1] > 0.2:
             score *= _UPSIDE_DOWN
         if near is not None:
             score *= _nearness(float(plane.above(near)))
-        supports.append(Support(plane, things, float(score)))
-    return max(supports, key=lambda support: support.score, default=None)
+        sure = [thing.points for thing in things if thing.is_distinct]
+        supports.append(Support(plane, np.concatenate([np.empty((0, 3)), *sure]), float(score)))
+    best = max(supports, key=lambda support: support.score, default=None)
+    if best and (patches := common_normal(points, known, best.plane.above(points))):
+        normal, middle = patches
+        return replace(best, plane=replace(best.plane, normal=normal * np.sign(normal @ best.plane.normal), middle=middle))
+    return best
 
 
 def _large_planes(image: Image) -> list[Plane]:
@@ -113,21 +129,22 @@ def _large_planes(image: Image) -> list[Plane]:
     return planes
 
 
-def _things_on(plane: Plane, points: np.ndarray, is_raised: np.ndarray, image: Image) -> tuple[np.ndarray, float]:
-    """The points of the things that stand on a plane, and their number, weighted by how surely they do."""
+def _things_on(plane: Plane, points: np.ndarray, is_raised: np.ndarray, image: Image) -> list[_Thing]:
     outline = cv2.convexHull(plane.across(plane.points))
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(is_raised.view(np.uint8))
-    things, evidence = [np.empty((0, 3))], 0.0
-    areas = stats[1:, cv2.CC_STAT_AREA]
-    for label in 1 + np.argsort(-areas)[: min(int((areas >= _MIN_THING_POINTS).sum()), count, 40)]:
-        thing = points[labels == label]
-        heights, foot = plane.above(thing), plane.across(thing.mean(axis=0))
-        is_on_it = cv2.pointPolygonTest(outline, foot.tolist(), True) > -_GAP / 2
-        if is_on_it and heights.max() < _MAX_THING_HEIGHT:
-            things.append(thing)
-            size = min(len(thing), 2 * _SURE_THING_POINTS)
-            evidence += size * _nearness(heights.min()) ** 2 * float(_centrality(thing.mean(axis=0), image))
-    return np.concatenate(things), evidence
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(is_raised.view(np.uint8))
+    at_border = {*labels[[0, -1]].flat, *labels[:, [0, -1]].flat}
+    areas, things = stats[1:, cv2.CC_STAT_AREA], []
+    for label in 1 + np.argsort(-areas)[: min(int((areas >= _MIN_THING_POINTS).sum()), _MAX_THINGS)]:
+        part = points[labels == label]
+        heights, middle = plane.above(part), part.mean(axis=0)
+        is_over_it = cv2.pointPolygonTest(outline, plane.across(middle).tolist(), True) > -_GAP / 2
+        if not is_over_it or heights.max() > _MAX_THING_HEIGHT:
+            continue
+        centrality, rise = float(_centrality(middle, image)), heights.max() / _thickness(middle, image)
+        evidence = min(len(part) / _SURE_THING_POINTS, 2) * _nearness(heights.min()) ** 2 * centrality
+        is_large = len(part) >= _SURE_THING_POINTS and rise > 3 and label not in at_border
+        things.append(_Thing(part, evidence, is_distinct=is_large or (centrality > 0.5 and rise > 2)))
+    return things
 
 
 def _thickness(points: np.ndarray, image: Image) -> np.ndarray:

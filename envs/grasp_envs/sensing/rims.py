@@ -1,7 +1,8 @@
 """Long, straight top edges in depth images, each of which may be the rim of a bin's wall."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import cv2
 import numpy as np
@@ -15,6 +16,8 @@ STATIONS = np.arange(-1 + STEP / 2, 1, STEP)
 BELOW_TOP = 0.012
 """What is no further than this below a rim's top is part of it [m]."""
 MIN_LENGTH = 0.1
+_LONG_RIM_STEPS = 8
+"""Even of the smallest bin, one rim is seen for this many steps."""
 _BLOCKS = 8000
 _HEIGHTS = (0.015, 0.6)
 """Of edges that are looked at, above the table [m]."""
@@ -26,6 +29,10 @@ _VOTERS = 600
 _MAX_RIMS = 6
 _GAP_STEPS = 3
 """A rim ends where the camera sees through this many steps in a row."""
+_PROBE_HEIGHT = 0.6
+"""Gaps are looked for at this share of a rim's height, since real sensors lose parts of a thin wall's top."""
+_RAGGED = 0.2
+"""For the same reason, a rim's height may stray by this share."""
 _SEEN_THROUGH = 0.012
 """A point is free if the camera sees this far past it [m]."""
 
@@ -50,20 +57,23 @@ class Rim:
         return STEP * int(np.searchsorted(self.seen, end) - np.searchsorted(self.seen, start))
 
 
-def top_edges(image: Image) -> np.ndarray:
-    """(N, 4): x, y and z of points at the top of a drop, and 1 for those at the image's border, else 0."""
-    step = min(image.stride(_BLOCKS), *image.depth.shape)
+def top_edges(image: Image, views: int) -> np.ndarray:
+    """(N, 4): x, y and z of points at the top of a drop, and 1 for those at the image's border, else 0.
+
+    Several `views` fill one another's gaps, so each is sampled more coarsely.
+    """
+    step = min(image.stride(_BLOCKS // min(views, 2)), *image.depth.shape)
     rows, columns = _nearest_in_blocks(image, step)
     points = image.points_at(rows, columns)
     z = points[..., 2].clip(-1, 1).astype(np.float32)
     if image.large_holes is not None:
         z[image.large_holes[rows, columns]] = -1
     at_border = np.ones(z.shape, bool)
-    at_border[1:-1, 1:-1] = False
+    at_border[2:-2, 2:-2] = False
     # Where a wall leaves the view there is no drop behind it, only its steep face.
     block_width = step * image.depth[rows, columns] / image.view.intrinsics[0, 0]
     drops = z - cv2.erode(z, np.ones((5, 5), np.uint8)) > np.where(at_border, 2 * block_width, _DROP)
-    is_top = z > cv2.dilate(z, np.ones((3, 3), np.uint8)) - BELOW_TOP
+    is_top = z > cv2.dilate(z, np.ones((5, 5), np.uint8)) - BELOW_TOP
     is_near = np.hypot(points[..., 0], points[..., 1]) < STATIONS[-1] - STEP
     is_edge = drops & is_top & is_near & (z > _HEIGHTS[0]) & (z < _HEIGHTS[1])
     return np.column_stack([points[is_edge], at_border[is_edge]])
@@ -73,9 +83,9 @@ def _nearest_in_blocks(image: Image, step: int) -> tuple[np.ndarray, np.ndarray]
     """Row and column of each block's nearest pixel. Unlike even sampling, this never misses a thin rim."""
     depth = image.depth if image.large_holes is None else np.where(image.large_holes, np.float32(np.inf), image.depth)
     height, width = depth.shape[0] // step, depth.shape[1] // step
-    blocks = depth[: height * step, : width * step].reshape(height, step, width, step).swapaxes(1, 2)
-    row, column = np.divmod(blocks.reshape(height, width, -1).argmin(axis=2), step)
-    return row + step * np.arange(height)[:, None], column + step * np.arange(width)
+    bands, band = depth[: height * step, : width * step].reshape(height, step, -1), np.arange(height)[:, None]
+    columns = bands.min(axis=1).reshape(height, width, step).argmin(axis=2) + step * np.arange(width)
+    return bands[band, :, columns].argmin(axis=2) + step * band, columns
 
 
 def likely_yaws(edges: np.ndarray, count: int) -> list[float]:
@@ -94,47 +104,74 @@ def likely_yaws(edges: np.ndarray, count: int) -> list[float]:
     return yaws
 
 
+def has_long_rim(edges: np.ndarray) -> bool:
+    """A quick test, which most scenes without a bin fail: do edges line up along an axis, at one height?"""
+    for axis, shift in product((0, 1), (0, 0.5)):
+        lane = ((edges[:, axis] + 1) / (2 * _LANE) + shift).astype(int)
+        layer = np.where(edges[:, 3] > 0, 0, edges[:, 2] / (2 * BELOW_TOP) + shift + 1).astype(int)
+        station = ((edges[:, 1 - axis] + 1) / STEP).astype(int)
+        cells = np.unique((lane * (layer.max() + 1) + layer) * len(STATIONS) + station)
+        if np.bincount(cells // len(STATIONS)).max() >= _LONG_RIM_STEPS:
+            return True
+    return False
+
+
 def find_rims(edges: np.ndarray, axis: int, images: Sequence[Image]) -> list[Rim]:
     """The longest rims that cross this axis, in order along it."""
-    lane = ((edges[:, axis] + 1) / _LANE).astype(int)
-    occupied = np.zeros((round(2 / _LANE), len(STATIONS)), np.uint8)
-    occupied[lane, _station(edges[:, 1 - axis])] = 1
-    # The lane's own length breaks ties between the three lanes that a rim counts for.
-    lengths = STEP * (cv2.dilate(occupied, np.ones((3, 1), np.uint8)).sum(axis=1) + 0.01 * occupied.sum(axis=1))
-    rims = []
-    for _ in range(_MAX_RIMS):
-        best = int(lengths.argmax())
-        if lengths[best] < MIN_LENGTH:
-            break
-        lengths[max(best - 3, 0) : best + 4] = 0
-        rims.append(_follow(edges[np.abs(lane - best) <= 2], axis, images))
+    crests = list(_crests(edges, axis))
+    if not crests:
+        return []
+    offsets, tops = np.array([(crest.offset, crest.top) for crest in crests]).T[:, :, None, None]
+    probes = line_points(axis, offsets + _LANE * np.array([[-1.5], [0], [1.5]]), STATIONS, _PROBE_HEIGHT * tops)
+    rims = map(_longest_stretch, crests, is_seen_through(probes, images).all(axis=1))
     return sorted((rim for rim in rims if STEP * len(rim.seen) >= MIN_LENGTH), key=lambda rim: rim.offset)
 
 
-def _follow(edges: np.ndarray, axis: int, images: Sequence[Image]) -> Rim:
-    """The rim at the height that most of these edges share, along its longest stretch without a gap."""
-    heights = np.sort(edges[:, 2])
-    ends = np.searchsorted(heights, heights + BELOW_TOP)
-    first = int((ends - np.arange(len(heights))).argmax())
-    top = float(np.median(heights[first : ends[first]]))
-    edges = edges[(np.abs(edges[:, 2] - top) < 1.5 * BELOW_TOP) | (edges[:, 3] > 0)]
-    offset, stations = float(np.median(edges[:, axis])), _station(edges[:, 1 - axis])
+def _crests(edges: np.ndarray, axis: int) -> Iterator[Rim]:
+    """Rims along the lanes that hold the longest runs of edges, not yet checked for gaps."""
+    edges = edges[np.argsort(-edges[:, 2])]
+    lane, station = ((edges[:, axis] + 1) / _LANE).astype(int), ((edges[:, 1 - axis] + 1) / STEP).astype(int)
+    occupied = np.zeros((round(2 / _LANE), len(STATIONS)), np.uint8)
+    occupied[lane, station] = 1
+    # The lane's own length breaks ties between the three lanes that a rim counts for.
+    lengths = STEP * (cv2.dilate(occupied, np.ones((3, 1), np.uint8)).sum(axis=1) + 0.01 * occupied.sum(axis=1))
+    for _ in range(_MAX_RIMS):
+        best = int(lengths.argmax())
+        if lengths[best] < MIN_LENGTH:
+            return
+        lengths[max(best - 3, 0) : best + 4] = 0
+        near = np.flatnonzero(np.abs(lane - best) <= 2)
+        stations, highest = np.unique(station[near], return_index=True)
+        if rim := _crest(edges[near[highest]], STATIONS[stations], axis):
+            yield rim
 
-    is_seen = np.bincount(stations, minlength=len(STATIONS)) > 0
-    is_free = is_seen_through(line_points(axis, offset, STATIONS, top - BELOW_TOP), images) & ~is_seen
+
+def _crest(edges: np.ndarray, stations: np.ndarray, axis: int) -> Rim | None:
+    """The rim at the height that most stations share, given the highest edge at each."""
+    z, at_border = edges[:, 2], edges[:, 3] > 0
+    is_cut = bool(at_border.mean() > 0.75)
+    if is_cut:
+        top = float(np.percentile(z, 80))
+    else:
+        alike = np.abs(z[~at_border, None] - z[~at_border]) < BELOW_TOP / 2
+        top = float(z[~at_border][alike[alike.sum(axis=1).argmax()]].mean())
+    is_on = (np.abs(z - top) < max(BELOW_TOP, _RAGGED * top)) | at_border
+    if STEP * is_on.sum() < MIN_LENGTH:
+        return None
+    offsets, along = edges[is_on, axis], stations[is_on] - stations[is_on].mean()
+    slope = float(along @ offsets / (along @ along))
+    return Rim(float(np.sort(offsets)[len(offsets) // 2]), top, slope, stations[is_on], (-1.0, 1.0), is_cut)
+
+
+def _longest_stretch(rim: Rim, is_free: np.ndarray) -> Rim:
+    """The part of a rim between gaps that was seen most. `is_free` is for each of the `STATIONS`."""
+    seen = np.searchsorted(STATIONS, rim.seen)
+    is_free[seen] = False
     in_gap = cv2.morphologyEx(is_free.view(np.uint8), cv2.MORPH_OPEN, np.ones((_GAP_STEPS, 1), np.uint8)).ravel() > 0
     stretch = np.cumsum(in_gap)
-    is_kept = (stretch == np.bincount(stretch[is_seen]).argmax()) & ~in_gap
-    edges, (start, end) = edges[is_kept[stations]], STATIONS[is_kept][[0, -1]]
-
-    along = edges[:, 1 - axis] - edges[:, 1 - axis].mean()
-    slope = float(along @ edges[:, axis] / max(along @ along, 1e-9))
-    reach = (float(start - STEP / 2), float(end + STEP / 2))
-    return Rim(offset, top, slope, STATIONS[is_seen & is_kept], reach, bool(edges[:, 3].mean() > 0.5))
-
-
-def _station(along: np.ndarray) -> np.ndarray:
-    return ((along + 1) / STEP).astype(int)
+    is_kept = (stretch == np.bincount(stretch[seen]).argmax()) & ~in_gap
+    start, end = STATIONS[is_kept][[0, -1]].tolist()
+    return replace(rim, seen=rim.seen[is_kept[seen]], reach=(start - STEP / 2, end + STEP / 2))
 
 
 def line_points(axis: int, offset: np.ndarray | float, along: np.ndarray, z: np.ndarray | float) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from grasp_envs.geometry.transforms import apply, inverse, pose
 from grasp_envs.sensing.bins import Bin, find_bin
 from grasp_envs.sensing.checks import DECLARE_IT, check_fits, rounded
-from grasp_envs.sensing.corrections import Fit, corrected, level
+from grasp_envs.sensing.corrections import Fit, corrected, fit_in, level
 from grasp_envs.sensing.floors import declared_floor, found_floor, shows_contents, unseen_floor
 from grasp_envs.sensing.images import Image
 from grasp_envs.sensing.mistakes import resolution_fault, units_fault
@@ -111,8 +111,7 @@ def _fit(image: Image, workspace: Workspace) -> Fit:
     """An image in the workspace's frame, with the table or the declared bin's floor that it shows."""
     image = image.moved(inverse(workspace.T_world_workspace))
     if workspace.inside is None:
-        points = image.points()
-        return Fit(image, fit_table(points[is_over(points, workspace.sides)]))
+        return fit_in(image, workspace.sides)
     size = np.array(workspace.inside.size)
     T_world_bin = workspace.inside.T_world_box @ pose(translation=(0, 0, -size[2] / 2))
     T_bin_workspace = inverse(T_world_bin) @ workspace.T_world_workspace
@@ -124,15 +123,16 @@ def _fit(image: Image, workspace: Workspace) -> Fit:
 
 def _checked(fits: Sequence[Fit], workspace: Workspace, *, keep_area: bool, is_stated: bool = True) -> Survey:
     """`is_stated` tells whether the workspace's height is the user's word, or was found in the views."""
-    found = None if workspace.inside else find_bin([fit.image for fit in fits], workspace.sides)
+    found = None if workspace.inside else _bin_in(fits, workspace)
+    blameless = [replace(fit, table=Table(np.zeros(3))) for fit in fits]
     if found is None:
-        return _levelled(fits, workspace, *check_fits(fits, workspace))
+        return _levelled(fits, workspace, *check_fits(fits if is_stated else blameless, workspace))
     if len(workspace.fixtures) + found.tops.size > MAX_FIXTURES:
         error = f"a bin was found, but its four walls would exceed the limit of {MAX_FIXTURES} fixtures."
         return _levelled(fits, workspace, [], [error])
 
     floors = [_floor_of(found, fit) for fit in fits]
-    witnesses = [_witness(found, *each) for each in zip(fits, floors, strict=True)] if is_stated else fits
+    witnesses = [_witness(found, *each) for each in zip(fits, floors, strict=True)] if is_stated else blameless
     warnings, errors = check_fits(witnesses, workspace)
     heights = [floor.table.moved(inverse(found.T_grid_bin)).height for floor in floors if floor.table]
     height = float(np.mean(heights)) if heights else 0.0
@@ -150,10 +150,17 @@ def _checked(fits: Sequence[Fit], workspace: Workspace, *, keep_area: bool, is_s
     return _levelled([floor.moved(T_bin_workspace) for floor in floors], in_bin, [note, *warnings], errors)
 
 
+def _bin_in(fits: Sequence[Fit], workspace: Workspace) -> Bin | None:
+    """Walls are measured from the table that is seen, if that is lower than the stated one."""
+    base = min([0.0, *(fit.table.height for fit in fits if fit.table and fit.table.is_broad)])
+    found = find_bin([fit.image.moved(pose(translation=(0, 0, -base))) for fit in fits], workspace.sides)
+    return found and replace(found, tops=found.tops + base)
+
+
 def _floor_of(found: Bin, fit: Fit) -> Fit:
     floor = found_floor(fit.image.moved(inverse(found.T_grid_bin)), found)
     image = replace(fit.image, table=unseen_floor(fit.image))
-    return replace(fit, image=image, table=floor and floor.moved(found.T_grid_bin))
+    return replace(fit, image=image, table=floor and floor.moved(found.T_grid_bin), is_hidden=False)
 
 
 def _witness(found: Bin, fit: Fit, floor: Fit) -> Fit:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import unit
@@ -15,6 +16,8 @@ MIN_POINTS = 20
 _GUESSES = 200
 _NEAR = 0.005
 _MAX_SLOPE = math.tan(math.radians(15))
+_STEP = 0.012
+"""A mat, or a bin's floor, lies up to this far above the table [m]."""
 _BROAD_SHARE, _BROAD_SPREAD = 0.15, 0.035
 """The tilt of a smaller patch may be that of one object, or a ripple of the sensor [share of the points, m]."""
 
@@ -91,3 +94,25 @@ def fit_table(points: np.ndarray) -> Table | None:
         band = max(3 * noise, 0.0015)
     least_variance = np.linalg.eigvalsh(np.cov(points[near, :2].T))[0]
     return Table(plane, noise, float(near.mean()), math.sqrt(max(least_variance, 0)))
+
+
+def common_normal(points: np.ndarray, known: np.ndarray, above: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The normal that the smooth patches near a plane share, and the middle of the largest. Arrays are images.
+
+    One plane through a table and a bin's floor, or a mat, slopes though neither does. Here each has its own height.
+    """
+    is_smooth = known & (np.abs(above) < _STEP)
+    if is_smooth.sum() < MIN_POINTS or min(known.shape) < 2:
+        return None
+    steps = np.hypot(*np.gradient(above))
+    is_smooth &= steps < max(2.5 * np.median(steps[is_smooth]), 0.001)
+    patches = cv2.morphologyEx(is_smooth.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    labels = cv2.connectedComponents(patches, connectivity=4)[1]
+    points, patch = points[labels > 0], labels[labels > 0] - 1
+    if len(points) < MIN_POINTS:
+        return None
+    sizes = np.bincount(patch)
+    middles = np.column_stack([np.bincount(patch, coordinate) / sizes for coordinate in points.T])
+    offsets = points - middles[patch]
+    variances, directions = np.linalg.eigh(offsets.T @ offsets / len(points))
+    return (directions[:, 0], middles[sizes.argmax()]) if variances[1] > (_BROAD_SPREAD / 2) ** 2 else None

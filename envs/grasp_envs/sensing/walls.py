@@ -81,6 +81,9 @@ def _lean(inward: np.ndarray, down: np.ndarray, station: np.ndarray, height: flo
     start, taper = np.unravel_index(votes.argmax(), votes.shape)
     beyond = inward - starts[start] - _TAPERS[taper] * down
     on_face = np.abs(beyond) < _FACE
-    if len(set(station[on_face])) <= 0.4 * stations or np.ptp(down[on_face]) < height / 4:
+    # Contents may line up too, but only low down, or only at one height.
+    if len(set(station[on_face & (down < height / 2)])) <= 0.4 * stations:
+        return None
+    if np.ptp(np.percentile(down[on_face], [25, 75])) < (height - 2 * BELOW_TOP) / 6:
         return None
     return max(float(starts[start] + _TAPERS[taper] * height + np.percentile(beyond[on_face], 90)), 0.0)
