@@ -7,6 +7,9 @@ import pytest
 
 from grasping.cli import main
 
+# Before torch loads. Tests share the cores, and its threads would otherwise spin while they wait for each other.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 
 @dataclass
 class Ran:

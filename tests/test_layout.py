@@ -37,5 +37,5 @@ def foreign_private_names(source):
 
 
 def test_no_private_name_is_used_outside_its_module():
-    assert foreign_private_names("from a import _b\npolicy.scorer\nself._own") == {"_b", "_network"}
+    assert foreign_private_names("from a import _b\npolicy._network\nself._own") == {"_b", "_network"}
     assert {path.name: names for path in SOURCES if (names := foreign_private_names(path.read_text()))} == {}

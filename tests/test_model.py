@@ -132,7 +132,8 @@ def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_ob
         (grasp,) = Policy(indifferent).predict([view([box])], gripper)
         closing = np.array([np.cos(grasp.yaw), np.sin(grasp.yaw), 0]) @ box.rotation
         line = box.local(grasp.position) + np.linspace(-0.5, 0.5, 201)[:, None] * grasp.width * closing
-        inside = np.flatnonzero((np.abs(line[:, :2]) < np.array(box.size[:2]) / 2).all(axis=1))
+        swept = line[:, None] + np.linspace(-0.008, 0.008, 5)[:, None] * np.cross(closing, (0, 0, 1))  # By the pads.
+        inside = np.flatnonzero((np.abs(swept[..., :2]) < np.array(box.size[:2]) / 2).all(axis=2).any(axis=1))
         gaps = np.array([inside[0], 200 - inside[-1]]) * grasp.width / 200
         assert gaps.min() > 0.011 and np.ptp(gaps) < 0.005
 

@@ -66,7 +66,9 @@ class Tote:
         for quarter in range(4):
             R, out, length = turn("z", 90 * quarter), self.size[quarter % 2] / 2, self.size[1 - quarter % 2]
             size = (self.wall, length + 2 * (self.wall + flare), np.hypot(depth, flare))
-            slabs.append(self.placed(R @ (out + (self.wall + flare) / 2, 0, depth / 2), size, R @ turn("y", self.taper)))
+            slabs.append(
+                self.placed(R @ (out + (self.wall + flare) / 2, 0, depth / 2), size, R @ turn("y", self.taper))
+            )
             if self.lip:
                 middle = (out + flare + self.wall + self.lip / 2, 0, depth - 0.003)
                 slabs.append(self.placed(R @ middle, (self.lip, size[1] + 2 * self.lip, 0.006), R))

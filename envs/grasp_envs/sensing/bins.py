@@ -136,7 +136,12 @@ def _outlines(rims: Sequence[Sequence[Rim]], images: Sequence[Image]) -> Iterato
         if len(present) == 2 and not all(_leaves_view(pairs, axis, images) for axis in (0, 1)):
             continue
         outline = _closed(pairs, float(np.median(tops)) if tops else max(rim.top for rim in present), images)
-        if outline and _is_sized(np.ptp(outline.limits, axis=1)) and _is_shown(outline) and not _is_divided(outline, rims):
+        if (
+            outline
+            and _is_sized(np.ptp(outline.limits, axis=1))
+            and _is_shown(outline)
+            and not _is_divided(outline, rims)
+        ):
             yield outline
 
 
@@ -214,7 +219,9 @@ def _is_divided(outline: _Outline, rims: Sequence[Sequence[Rim]]) -> bool:
 def _measure(outline: _Outline, points: np.ndarray, yaw: float) -> Bin | None:
     """The bin within an outline, unless its walls prove to be solid things. `points` are in the outline's frame."""
     # Yaws were tried a degree apart. The rims' own slopes give the rest.
-    slopes, lengths = zip(*(((2 * axis - 1) * rim.slope, len(rim.seen)) for axis, _, rim in outline.rims()), strict=True)
+    slopes, lengths = zip(
+        *(((2 * axis - 1) * rim.slope, len(rim.seen)) for axis, _, rim in outline.rims()), strict=True
+    )
     turn = float(np.clip(np.average(slopes, weights=np.array(lengths) ** 3), -0.01, 0.01))
     middle = outline.limits.mean(axis=1)
     T_outline_bin = pose(rotation_about(Z, turn), (*middle, 0)) @ pose(translation=(*-middle, 0))

@@ -63,7 +63,9 @@ def _doubts(fit: Fit, workspace: Workspace, resolution: str | None) -> list[str]
             "table. If the table really slopes, grasps are now off by that much. Calibrate the camera again."
         )
     if fit.is_hidden and table:
-        doubts.append(f"shows the table only around the workspace, whose floor is hidden. If it is a bin's, {DECLARE_IT}.")
+        doubts.append(
+            f"shows the table only around the workspace, whose floor is hidden. If it is a bin's, {DECLARE_IT}."
+        )
     elif fit.is_hidden and fit.image.view.fit_scale:
         doubts.append("was not rescaled: fit_scale needs the bin's floor, which is hidden.")
     if resolution:

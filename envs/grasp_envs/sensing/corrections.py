@@ -8,7 +8,17 @@ import numpy as np
 
 from grasp_envs.geometry.transforms import Z, pose, rotation_about, unit
 from grasp_envs.sensing.images import Image
-from grasp_envs.sensing.table import MAX_HEIGHT, MAX_TILT, MIN_POINTS, WARN_HEIGHT, WARN_TILT, Table, common_normal, fit_table, is_over
+from grasp_envs.sensing.table import (
+    MAX_HEIGHT,
+    MAX_TILT,
+    MIN_POINTS,
+    WARN_HEIGHT,
+    WARN_TILT,
+    Table,
+    common_normal,
+    fit_table,
+    is_over,
+)
 
 MIN_TURN = 0.98
 """A pose is turned from 1°, less the error of the fit. Ordinary calibrations are good to 0.3° [°]."""

@@ -102,7 +102,9 @@ def find_support(image: Image, *, max_tilt: float = 180.0, near: np.ndarray | No
     best = max(supports, key=lambda support: support.score, default=None)
     if best and (patches := common_normal(points, known, best.plane.above(points))):
         normal, middle = patches
-        return replace(best, plane=replace(best.plane, normal=normal * np.sign(normal @ best.plane.normal), middle=middle))
+        return replace(
+            best, plane=replace(best.plane, normal=normal * np.sign(normal @ best.plane.normal), middle=middle)
+        )
     return best
 
 

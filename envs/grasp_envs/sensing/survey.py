@@ -90,10 +90,14 @@ def _survey_tilted(image: Image, given: Workspace | None) -> Survey:
     else:
         x, y, z = workspace.center if is_placed else place.center
         if not -MAX_HEIGHT < z - place.center[2] < _TALLEST_THING:
-            return _refused([image], given, _off_the_table(z - place.center[2], apply(place.T_world_level, place.center)))
+            return _refused(
+                [image], given, _off_the_table(z - place.center[2], apply(place.T_world_level, place.center))
+            )
         workspace, fit = _on_table(image.moved(T_level_world), replace(workspace, center=(x, y, place.center[2])))
     surveyed = _checked([fit], workspace, keep_area=given is not None, is_stated=workspace.inside is not None)
-    return replace(surveyed, T_world_grid=place.T_world_level @ surveyed.T_world_grid, T_world_level=place.T_world_level)
+    return replace(
+        surveyed, T_world_grid=place.T_world_level @ surveyed.T_world_grid, T_world_level=place.T_world_level
+    )
 
 
 def _on_table(image: Image, workspace: Workspace) -> tuple[Workspace, Fit]:
@@ -197,7 +201,9 @@ def _refused(images: Sequence[Image], given: Workspace | None, error: str) -> Su
 
 def _bin_note(found: Bin, in_bin: Workspace) -> str:
     size = " × ".join(f"{side * 1000:.0f}" for side in (in_bin.inside.size if in_bin.inside else ()))
-    unseen = "" if found.walls_seen == 4 else f" Only {found.walls_seen} walls are in view; it ends where the view does."
+    unseen = (
+        "" if found.walls_seen == 4 else f" Only {found.walls_seen} walls are in view; it ends where the view does."
+    )
     return (
         f"found a bin of {size} mm inside. Its walls are avoided, and only what is in it is grasped.{unseen} "
         "Workspace.bin or Workspace.find declares it, without this warning."

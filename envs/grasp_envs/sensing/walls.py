@@ -51,7 +51,9 @@ def measure_wall(points: np.ndarray, rim: Rim, axis: int, side: int, ends: tuple
     top = float(np.percentile(z[is_wall], 98)) if is_wall.any() else rim.top
 
     is_below = (z > BELOW_TOP) & (z < rim.top - BELOW_TOP)
-    lean = _lean(inner - outward[is_below], rim.top - z[is_below], station[is_below], rim.top, len(set(station[on_top])))
+    lean = _lean(
+        inner - outward[is_below], rim.top - z[is_below], station[is_below], rim.top, len(set(station[on_top]))
+    )
     return Wall(inner - _MARGIN, outer + _MARGIN, max(top, rim.top) + _MARGIN, lean)
 
 
