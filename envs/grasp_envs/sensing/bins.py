@@ -38,6 +38,10 @@ _SEEN_SHARE = 0.25
 _MIN_EDGES = 30
 _YAWS, _OUTLINES = 2, 3
 """How many of the likeliest are tried."""
+_MAX_TURN = 0.01
+"""Yaws are tried a degree apart, so the best is about this close [rad]."""
+_SHIFTS = np.arange(-0.04, 0.4, 0.01)
+"""Where a missing wall is tried, outward from the ends of its neighbours [m]."""
 _DENSE = 30_000
 
 Pair = tuple[Rim | None, Rim | None]
@@ -79,7 +83,7 @@ class _Outline:
         return ((axis, end, rim) for axis in (0, 1) for end, rim in enumerate(self.pairs[axis]) if rim)
 
     def evidence(self, candidates: Sequence[Sequence[Rim]]) -> float:
-        """The length of its rim that was seen, less that of any lower walls within it: it may be a rack around a bin."""
+        """The length of its rim that was seen, less that of lower walls within it: it may be a rack around a bin."""
         total = 0.0
         for axis, _, rim in self.rims():
             is_even = abs(rim.top - self.top) < 2 * BELOW_TOP
@@ -130,6 +134,8 @@ def _outlines(rims: Sequence[Sequence[Rim]], images: Sequence[Image]) -> Iterato
         tops = [rim.top for rim in present if not rim.is_cut]
         # Two walls with no top in view are as likely the corner of a room.
         if (len(tops) < 2 and len(present) < 3) or (tops and min(tops) < (1 - _UNEVEN_SHARE) * max(tops)):
+            continue
+        if max(rim.top for rim in present) < MIN_DEPTH:
             continue
         if not all(_can_join(rim, pairs[1 - axis]) for axis in (0, 1) for rim in pairs[axis] if rim):
             continue
@@ -183,8 +189,9 @@ def _closed(pairs: tuple[Pair, Pair], top: float, images: Sequence[Image]) -> _O
         limits[axis, end] = rim.offset if rim else (np.min, np.max)[end](np.concatenate(seen))
     for axis, end in product((0, 1), (0, 1)):
         if pairs[axis][end] is None:
-            offsets = limits[axis, end] + (2 * end - 1) * STEP / 2 * np.arange(-4, 40)
-            along, heights = np.linspace(*limits[1 - axis], 14)[1:-1], np.linspace(0.02, top - BELOW_TOP, 3)
+            offsets = limits[axis, end] + (2 * end - 1) * _SHIFTS
+            low, high = limits[1 - axis]
+            along, heights = np.linspace(low, high, 14)[1:-1], np.linspace(0.02, top - BELOW_TOP, 3)
             probes = line_points(axis, offsets[:, None, None], along[:, None], heights)
             is_possible = is_seen_through(probes, images).any(axis=2).mean(axis=1) < 0.1
             limits[axis, end] = offsets[is_possible.argmax()]
@@ -218,11 +225,11 @@ def _is_divided(outline: _Outline, rims: Sequence[Sequence[Rim]]) -> bool:
 
 def _measure(outline: _Outline, points: np.ndarray, yaw: float) -> Bin | None:
     """The bin within an outline, unless its walls prove to be solid things. `points` are in the outline's frame."""
-    # Yaws were tried a degree apart. The rims' own slopes give the rest.
+    # The rims' own slopes refine the yaw, and the longest count most.
     slopes, lengths = zip(
         *(((2 * axis - 1) * rim.slope, len(rim.seen)) for axis, _, rim in outline.rims()), strict=True
     )
-    turn = float(np.clip(np.average(slopes, weights=np.array(lengths) ** 3), -0.01, 0.01))
+    turn = float(np.clip(np.average(slopes, weights=np.array(lengths) ** 3), -_MAX_TURN, _MAX_TURN))
     middle = outline.limits.mean(axis=1)
     T_outline_bin = pose(rotation_about(Z, turn), (*middle, 0)) @ pose(translation=(*-middle, 0))
     points = apply(np.linalg.inv(T_outline_bin), points)

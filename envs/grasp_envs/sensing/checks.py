@@ -70,7 +70,7 @@ def _doubts(fit: Fit, workspace: Workspace, resolution: str | None) -> list[str]
         doubts.append("was not rescaled: fit_scale needs the bin's floor, which is hidden.")
     if resolution:
         doubts.append(f"{_finding(fit, workspace)}. {resolution}")
-    elif table and (_is_off(fit.image, table) or _is_tilted(table)):
+    elif table and (_is_off(fit.image, table) or _is_tilted(fit, table)):
         doubts.append(f"{_finding(fit, workspace)}. {_advice(fit, table, workspace)}")
     return doubts
 
@@ -79,8 +79,8 @@ def _is_off(image: Image, table: Table) -> bool:
     return abs(table.height) > WARN_HEIGHT or abs(depth_factor(image, table) - 1) > _WARN_SCALE
 
 
-def _is_tilted(table: Table) -> bool:
-    return table.tilt >= (MIN_TURN if table.is_broad else WARN_TILT)
+def _is_tilted(fit: Fit, table: Table) -> bool:
+    return table.tilt >= (MIN_TURN if table.is_broad and not fit.turn else WARN_TILT)
 
 
 def _sideways(image: Image, degrees: float) -> int:
@@ -106,7 +106,7 @@ def _finding(fit: Fit, workspace: Workspace) -> str:
 
 def _advice(fit: Fit, table: Table, workspace: Workspace) -> str:
     advice = []
-    if _is_tilted(table):
+    if _is_tilted(fit, table):
         advice.append(
             f"Unless the table really slopes, the pose is off: by about {_sideways(fit.image, table.tilt)} mm at the "
             "workspace. Check the camera's pose and intrinsics."
@@ -124,10 +124,11 @@ def _height_or_scale(image: Image, table: Table, workspace: Workspace) -> str:
     if not SCALE_LIMITS[0] <= factor <= SCALE_LIMITS[1]:
         limit = " That is more than fit_scale corrects." if image.view.fit_scale else ""
         return f"If the camera's pose and the depth scale are right, {height}.{limit}"
+    depth_scale = image.view.depth_scale * factor
     return (
-        f"One view cannot tell a wrong table height from a wrong depth scale. If the depths and the pose are right, "
+        "One view cannot tell a wrong table height from a wrong depth scale. If the depths and the pose are right, "
         f"{height}. If the table height and the pose are right, the depths are {abs(1 / factor - 1):.1%} too "
-        f"{'long' if factor < 1 else 'short'}: use fit_scale=True, or depth_scale {image.view.depth_scale * factor:.4g}."
+        f"{'long' if factor < 1 else 'short'}: use fit_scale=True, or depth_scale {depth_scale:.4g}."
     )
 
 

@@ -116,7 +116,8 @@ def _turned(fit: Fit) -> Fit:
     # A table at its stated height that the turn would move away from it slopes; the camera is right.
     slopes = abs(table.height) < _CLEARLY / 2 and height > 2 * _CLEARLY and not fit.image.view.fit_scale
     may_be_a_thing = height > MAX_HEIGHT and table.share < _MOST
-    return fit if slopes or may_be_a_thing else replace(turned, turn=table.tilt)
+    would_be_refused = abs(table.height) <= MAX_HEIGHT < height and not fit.image.view.fit_scale
+    return fit if slopes or may_be_a_thing or would_be_refused else replace(turned, turn=table.tilt)
 
 
 def _rescaled(fit: Fit) -> Fit:

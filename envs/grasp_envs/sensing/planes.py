@@ -112,7 +112,8 @@ def _large_planes(image: Image) -> list[Plane]:
     """By RANSAC, the fullest first: each guess is the plane through one point, square to its normal."""
     points, normals = image.surface()
     least, rng = max(_MIN_SHARE * len(points), 20), np.random.default_rng(0)
-    thickness, planes = _thickness(points, image), []
+    thickness = _thickness(points, image)
+    planes: list[Plane] = []
     while len(planes) < _PLANES and len(points) >= least:
         guesses, judges = rng.integers(len(points), size=_GUESSES), slice(None, None, len(points) // 600 + 1)
         misses = normals[guesses] @ points[judges].T - (normals[guesses] * points[guesses]).sum(axis=1, keepdims=True)

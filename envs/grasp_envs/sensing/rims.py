@@ -31,6 +31,8 @@ _GAP_STEPS = 3
 """A rim ends where the camera sees through this many steps in a row."""
 _PROBE_HEIGHT = 0.6
 """Gaps are looked for at this share of a rim's height, since real sensors lose parts of a thin wall's top."""
+_PROBE_OFFSETS = np.linspace(-0.015, 0.015, 5)
+"""And this far to each side of it, since real walls are bowed [m]."""
 _RAGGED = 0.2
 """For the same reason, a rim's height may stray by this share."""
 _SEEN_THROUGH = 0.012
@@ -122,8 +124,9 @@ def find_rims(edges: np.ndarray, axis: int, images: Sequence[Image]) -> list[Rim
     if not crests:
         return []
     offsets, tops = np.array([(crest.offset, crest.top) for crest in crests]).T[:, :, None, None]
-    probes = line_points(axis, offsets + _LANE * np.array([[-1.5], [0], [1.5]]), STATIONS, _PROBE_HEIGHT * tops)
-    rims = map(_longest_stretch, crests, is_seen_through(probes, images).all(axis=1))
+    probes = line_points(axis, offsets + _PROBE_OFFSETS[:, None], STATIONS, _PROBE_HEIGHT * tops)
+    is_free = is_seen_through(probes, images)
+    rims = [_longest_stretch(crest, free.all(axis=0)) for crest, free in zip(crests, is_free, strict=True)]
     return sorted((rim for rim in rims if STEP * len(rim.seen) >= MIN_LENGTH), key=lambda rim: rim.offset)
 
 

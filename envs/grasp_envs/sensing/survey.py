@@ -175,7 +175,8 @@ def _witness(found: Bin, fit: Fit, floor: Fit) -> Fit:
     points_bin, outer = apply(inverse(found.T_grid_bin), points), found.sides + 2 * found.thickness.max(axis=1)
     is_beside = is_over(points_bin, outer + 2 * _AROUND_BIN) & ~is_over(points_bin, outer)
     around = fit_table(points[is_beside & (np.abs(points[:, 2]) < 2 * MAX_HEIGHT)])
-    tables: list[Table] = [table for table in (floor.table, around if around and around.is_broad else None) if table]
+    is_table = around is not None and around.is_broad and around.tilt < WARN_TILT
+    tables = [table for table in (floor.table, around if is_table else None) if table]
     return replace(floor, table=min(tables, key=lambda table: abs(table.height), default=None))
 
 

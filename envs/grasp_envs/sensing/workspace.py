@@ -146,7 +146,7 @@ def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
     """For a bin that was found in the frame of a workspace, with its floor at this z there."""
     x, y, z = apply(frame.T_world_workspace, np.array([*found.center, floor]))
     depth, yaw = found.top - floor, frame.yaw + found.yaw
-    inside = Box((x, y, z + depth / 2), (*found.sides, depth), yaw)
+    inside = Box((x, y, z + depth / 2), (found.sides[0], found.sides[1], depth), yaw)
     sides = np.minimum(found.sides + 2 * BORDER, SIZE_LIMITS[1])
     walls = _walls(inside, found.thickness, found.tops - floor)
     return Workspace((x, y, z), tuple(sides.tolist()), yaw=yaw, fixtures=walls, inside=inside)
@@ -175,7 +175,7 @@ def _walls(inside: Box, thickness: np.ndarray, heights: np.ndarray) -> list[Box]
             offset[axis], size[axis] = side * (inside.size[axis] + thickness[axis, end]) / 2, thickness[axis, end]
             offset[1 - axis], size[1 - axis] = (corners[1] - corners[0]) / 2, inside.size[1 - axis] + corners.sum()
             offset[2], size[2] = (heights[axis, end] - inside.size[2]) / 2, heights[axis, end]
-            walls.append(Box(tuple(apply(inside.T_world_box, offset)), tuple(size), inside.yaw))
+            walls.append(Box(tuple(apply(inside.T_world_box, offset)), tuple(size.tolist()), inside.yaw))
     return walls
 
 
