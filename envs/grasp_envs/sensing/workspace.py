@@ -175,7 +175,7 @@ def _walls(inside: Box, thickness: np.ndarray, heights: np.ndarray) -> list[Box]
             offset[axis], size[axis] = side * (inside.size[axis] + thickness[axis, end]) / 2, thickness[axis, end]
             offset[1 - axis], size[1 - axis] = (corners[1] - corners[0]) / 2, inside.size[1 - axis] + corners.sum()
             offset[2], size[2] = (heights[axis, end] - inside.size[2]) / 2, heights[axis, end]
-            walls.append(Box(tuple(apply(inside.T_world_box, offset)), tuple(size.tolist()), inside.yaw))
+            walls.append(Box(tuple(apply(inside.T_world_box, offset)), (size[0], size[1], size[2]), inside.yaw))
     return walls
 
 
