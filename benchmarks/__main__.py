@@ -10,7 +10,7 @@ import tyro
 from grasp_envs.errors import InputError
 from grasp_envs.workers.pool import core_count
 
-Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations"]
+Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning"]
 
 
 def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None) -> None:
@@ -23,11 +23,12 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     """
     # They import torch, which the workers spawned from this module must not.
     from benchmarks.calibration import calibration
+    from benchmarks.fine_tuning import fine_tuning
     from benchmarks.quality import ablations, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.speed import speed
 
-    measures = {each.__name__: each for each in (speed, replay, calibration, shipped, scratch, ablations)}
+    measures = {each.__name__: each for each in (speed, replay, calibration, shipped, scratch, ablations, fine_tuning)}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)

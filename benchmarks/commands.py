@@ -13,13 +13,18 @@ import psutil
 
 def _start(folder: Path, words: tuple[object, ...]) -> psutil.Popen:
     command = [sys.executable, "-m", "grasping", *map(str, words)]
-    finds_ablations = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    paths = (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))
+    finds_ablations = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     return psutil.Popen(command, cwd=folder, env=finds_ablations, stdout=subprocess.DEVNULL)
 
 
 def _check(process: psutil.Popen) -> None:
     if process.wait():
         raise RuntimeError(f"{process.args} exited with status {process.returncode}")
+
+
+def run(folder: Path, *words: object) -> None:
+    _check(_start(folder, words))
 
 
 def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
@@ -39,7 +44,7 @@ def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
 
 
 def evaluate(folder: Path, *flags: object) -> dict[str, Any]:
-    _check(_start(folder, ("evaluate", "--json", "result.json", *flags)))
+    run(folder, "evaluate", "--json", "result.json", *flags)
     return json.loads((folder / "result.json").read_text(), object_hook=_without_details)
 
 

@@ -12,23 +12,23 @@ Rows = Iterator[tuple[str, Any]]
 _FIRST_RUN = "10_minutes_seed_0"
 
 
-def _scenes(attempts: int, per_scene: int = 5) -> list[object]:
+def scenes_for(attempts: int, per_scene: int = 5) -> list[object]:
     """A few more than would do, since a scene ends early when its last targets are pushed out."""
     return ["--n_test", math.ceil(1.02 * attempts / per_scene)]
 
 
-def _real(*grippers: str, folder: str = "ycb") -> list[object]:
+def real_world(*grippers: str, folder: str = "ycb") -> list[object]:
     return ["--objects", objects(folder), "--gripper_types", *gripper_files(*grippers or TWO_FINGER)]
 
 
 def shipped(folder: Path, attempts: int) -> Rows:
     protocols = {
-        "five objects": [*_real(), *_scenes(attempts)],
-        "wide": [*_real(folder="ycb_large"), *_scenes(attempts)],
-        "pile": [*_real(), *_scenes(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
-        "obstacles": [*_real(), *_scenes(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
-        "barrett": [*_real("barrett"), *_scenes(attempts)],
-        "finray": [*_real("finray"), *_scenes(attempts)],
+        "five objects": [*real_world(), *scenes_for(attempts)],
+        "wide": [*real_world(folder="ycb_large"), *scenes_for(attempts)],
+        "pile": [*real_world(), *scenes_for(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
+        "obstacles": [*real_world(), *scenes_for(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
+        "barrett": [*real_world("barrett"), *scenes_for(attempts)],
+        "finray": [*real_world("finray"), *scenes_for(attempts)],
     }
     for name, flags in protocols.items():
         yield name, evaluate(folder, *flags, "--compare", "geometric")
@@ -42,9 +42,9 @@ def scratch(folder: Path, attempts: int) -> Rows:
         for seed in range(3):
             name = f"{minutes}_minutes_seed_{seed}"
             yield f"{name}, training", train(folder, name, "--minutes", minutes, "--seed", seed)
-            yield f"{name}, real", evaluate(folder, "--load_checkpoint", name, *_real(), *_scenes(attempts))
-    yield "generated, learned", evaluate(folder, "--load_checkpoint", _FIRST_RUN, *_scenes(attempts))
-    yield "generated, random", evaluate(folder, "--policy", "random", *_scenes(attempts))
+            yield f"{name}, real", evaluate(folder, "--load_checkpoint", name, *real_world(), *scenes_for(attempts))
+    yield "generated, learned", evaluate(folder, "--load_checkpoint", _FIRST_RUN, *scenes_for(attempts))
+    yield "generated, random", evaluate(folder, "--policy", "random", *scenes_for(attempts))
 
 
 def ablations(folder: Path, attempts: int) -> Rows:
@@ -55,4 +55,4 @@ def ablations(folder: Path, attempts: int) -> Rows:
     for name in ("WithoutCrossConvolution", "WithoutFingerFeatures", "WithoutGripperImage"):
         model = ("--model", f"benchmarks.ablations:{name}")
         train(folder, name, *learn, *model)
-        yield name, evaluate(folder, "--load_checkpoint", name, *model, "--compare", "whole", *_scenes(attempts))
+        yield name, evaluate(folder, "--load_checkpoint", name, *model, "--compare", "whole", *scenes_for(attempts))

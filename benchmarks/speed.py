@@ -16,6 +16,7 @@ from benchmarks.quality import Rows
 from grasp_envs.geometry.raycast import cast
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.observing import observe
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import SceneSettings
@@ -23,7 +24,6 @@ from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Gripper, Policy
 from grasping.flags import WorldFlags
 from grasping.models.cross_convolution.dense import dense_logits
-from grasping.observing import observe
 from grasping.replay.store import Store
 from grasping.stage import load_stage
 from grasping.training.examples import Examples

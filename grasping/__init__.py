@@ -1,4 +1,4 @@
-"""Top-down grasps for any gripper, from depth images. The names below are the whole public API."""
+"""Grasps for any gripper, from depth images. The names below are the whole public API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,29 @@ from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Box, Workspace
 
 if TYPE_CHECKING:
+    from grasping.inference.picker import Picker
     from grasping.inference.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
 
-__all__ = ["Box", "DepthView", "Grasp", "Gripper", "InputError", "PointCloud", "Policy", "ReplayBuffer", "Workspace"]
+__all__ = [
+    "Box",
+    "DepthView",
+    "Grasp",
+    "Gripper",
+    "InputError",
+    "Picker",
+    "PointCloud",
+    "Policy",
+    "ReplayBuffer",
+    "Workspace",
+]
 
 # Every spawned worker imports this module again, and must not pay for torch.
-_LAZY = {"Policy": "grasping.inference.policy", "ReplayBuffer": "grasping.replay.logbook"}
+_LAZY = {
+    "Picker": "grasping.inference.picker",
+    "Policy": "grasping.inference.policy",
+    "ReplayBuffer": "grasping.replay.logbook",
+}
 
 
 def __getattr__(name: str) -> Any:

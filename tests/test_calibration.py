@@ -13,7 +13,6 @@ from support.totes import camera, render, slab, turn
 from grasp_envs.errors import InputError
 from grasp_envs.geometry.transforms import apply, inverse, pose
 from grasp_envs.sensing.cameras import corrupt
-from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Kind
 from grasp_envs.sensing.survey import survey
 from grasp_envs.sensing.views import DepthView
@@ -28,7 +27,7 @@ seeded = settings(max_examples=12, derandomize=True, deadline=None, database=Non
 
 def top_of_target(views, workspace):
     """The middle of the highest target's top, in the frame of the results."""
-    seen = fuse(views, workspace)
+    seen = capture_of(views, workspace).top
     height = np.where(seen.kind == Kind.TARGET, seen.height * 0.0005, 0)
     is_top = height > height.max() - 0.004
     return apply(seen.T_world_grid, np.array([*seen.position(*np.nonzero(is_top)).mean(axis=0), height[is_top].mean()]))
@@ -48,7 +47,7 @@ def test_a_good_view_is_left_alone():
 def test_a_workspace_may_be_turned(yaw):
     views, workspace = [DepthView(DEPTH, K, POSE)], Workspace((0.02, 0.01, 0), (0.3, 0.2), yaw=yaw)
     assert top_of_target(views, workspace) == pytest.approx(TOP, abs=0.002)
-    assert fuse(views, workspace).rotation[:, 0] == pytest.approx([np.cos(yaw), np.sin(yaw), 0])
+    assert capture_of(views, workspace).top.rotation[:, 0] == pytest.approx([np.cos(yaw), np.sin(yaw), 0])
 
 
 @pytest.mark.parametrize("factor", [0.92, 0.98, 1.02, 1.08])
@@ -185,7 +184,7 @@ def test_what_shows_no_table_is_an_error_and_can_still_be_drawn(kind, T):
     }[kind]
     for workspace in (None, Workspace.bin((0, 0, 0), (0.4, 0.3, 0.1))):
         assert survey([DepthView(depth, K, T)], workspace).errors
-    assert fuse([DepthView(depth, K, T)], None).maps.shape == (3, 192, 192)
+    assert capture_of([DepthView(depth, K, T)], None).top.maps.shape == (3, 192, 192)
 
 
 def test_real_tables_are_found_with_and_without_their_pose(data):

@@ -57,6 +57,7 @@ class Attempt:
     @staticmethod
     def of(capture: Capture, gripper: Gripper, grasp: Grasp, **fields: Any) -> "Attempt":
         """With all that the gripper and the grasp say filled in."""
+        gripper = planned_with(gripper, capture, grasp.approach)
         return Attempt(
             capture=capture,
             opening=gripper.opening(grasp.width),
@@ -87,10 +88,15 @@ class Attempt:
         return self.capture.top.height * np.float32(HEIGHT_UNIT)
 
 
+def planned_with(gripper: Gripper, capture: Capture, approach: np.ndarray) -> Gripper:
+    """The arm's wrist counts among fixtures and on a slant."""
+    return gripper.with_wrist() if capture.fixtures or capture.is_tilted(approach) else gripper
+
+
 def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 def episode_of(capture: Capture) -> int:
     """For a scene that comes with no record of what it belongs with."""
-    return int(content_hash(capture.top.maps.tobytes()), 16)
+    return int(content_hash(capture.seen.maps.tobytes()), 16)

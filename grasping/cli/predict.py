@@ -9,13 +9,13 @@ from typing import cast
 
 from grasp_envs.errors import InputError
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.planning.observing import as_grippers
 from grasp_envs.sensing.fusion import fuse
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
 from grasping.inference.policy import Policy
 from grasping.models.model import Model
-from grasping.observing import as_grippers
 from grasping.reports.prediction import SIDE, explanation_picture, prediction_picture, stacked
 
 log = logging.getLogger("grasping")

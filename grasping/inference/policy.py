@@ -1,30 +1,26 @@
 """From depth images to ranked grasps."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
-from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.observing import as_grippers, observe
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.observation import Kind
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
 from grasp_envs.workers.pool import core_count
-from grasping.inference.search import Options, best_distinct, search
+from grasping.inference.baselines import Rule
+from grasping.inference.passes import Options
+from grasping.inference.search import Request, Search
 from grasping.models.calibration import Calibration
 from grasping.models.scorer import Scorer
-from grasping.observing import as_grippers, observe
 from grasping.runs import SHIPPED_NAME
-
-MAX_TOP_K = 1000
-_CONFIDENT = 0.85
-"""The search ends once it has a grasp this likely to hold."""
 
 
 class Grasps(list[Grasp]):
@@ -56,23 +52,35 @@ class Policy:
         stored = read_checkpoint(SHIPPED_NAME if checkpoint is None else os.fspath(checkpoint), model)
         return Policy(stored.model, stored.calibration, stored.grid)
 
+    @staticmethod
+    def geometric() -> "Policy":
+        """The geometric rule, which has learned nothing. Its scores are NaN, so `min_score` does not bind it."""
+        return Policy(Rule())
+
     def predict(
         self,
         views: DepthView | Sequence[DepthView],
         gripper: Gripper | Sequence[Gripper],
         workspace: Workspace | None = None,
         top_k: int = 1,
+        *,
+        max_tilt: float = 0.0,
+        min_score: float = 0.0,
+        reachable: Callable[[Grasp], object] | None = None,
     ) -> Grasps:
         """Up to `top_k` distinct grasps that clear all that the views show. Of several grippers, each uses the best.
 
-        Raises `InputError`, naming the likely mistake, if a view does not show the table where `workspace` puts it.
+        `max_tilt` is from vertical [rad]. `reachable(grasp)` is asked best first, and also about a symmetric hand's
+        half-turned twin. Raises `InputError`, naming the likely mistake, if a view does not show the table where
+        `workspace` puts it.
         """
-        valid = isinstance(top_k, int | np.integer) and 1 <= top_k <= MAX_TOP_K
-        require(valid, f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {top_k}.")
+        request = Request(
+            top_k=top_k, max_tilt=max_tilt, min_score=min_score, reachable=reachable, threads=core_count()
+        )
         grippers = as_grippers(gripper)
-        observation, warnings = observe(views, grippers, workspace)
-        grasps = self.choose(Capture(observation), self.options(grippers), top_k, core_count())
-        grasps.warnings = warnings
+        capture, warnings = observe(views, grippers, workspace)
+        grasps = self.choose(capture, self.options(grippers), request)
+        grasps.warnings[:0] = warnings
         return grasps
 
     def options(self, grippers: Sequence[Gripper]) -> Options:
@@ -81,18 +89,24 @@ class Policy:
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
 
-    def choose(self, capture: Capture, options: Options, top_k: int = 1, threads: int = 1) -> Grasps:
+    def choose(self, capture: Capture, options: Options, request: Request | None = None) -> Grasps:
         """The part that real cameras and the simulator share."""
-        kinds = capture.top.kind
-        if not (kinds == Kind.TARGET).any():
-            masked = (kinds == Kind.OBSTACLE).any()
-            return Grasps(
-                reason="nothing in view is a target" if masked else "the table is empty: nothing stands on it"
-            )
-        good_enough = float(self.calibration.logit(_CONFIDENT)) if self.calibration else 0.0
-        found = search(capture, options, self.grid, self.scorer, good_enough, threads)
-        grasps = [
-            scored.actions.grasp(index, scored.gripper, float(self.probability(scored.logits[index])))
-            for scored, index in islice(best_distinct(found), top_k)
-        ]
-        return Grasps(grasps, None if grasps else "the fingers cannot get around any target within the workspace")
+        if not (capture.top.kind == Kind.TARGET).any():
+            return Grasps(reason=_why_no_target(capture))
+        search = Search(self.scorer, self.calibration, capture, request or Request())
+        grasps = Grasps(search.run(options, self.grid))
+        grasps.reason = None if grasps else search.why_none()
+        grasps.warnings = [f"grasp {rank}: {text}" for rank, each in enumerate(grasps, 1) for text in each.warnings]
+        return grasps
+
+
+def is_empty(capture: Capture) -> bool:
+    return not (capture.has_invisible_target or (capture.top.kind == Kind.TARGET).any())
+
+
+def _why_no_target(capture: Capture) -> str:
+    if capture.has_invisible_target:
+        return "the camera gave no depth where the target mask is: the target may be clear, black or shiny"
+    if (capture.top.kind == Kind.OBSTACLE).any():
+        return "nothing in view is a target"
+    return "the table is empty: nothing stands on it"

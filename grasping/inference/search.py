@@ -1,60 +1,149 @@
-"""Scoring the allowed actions of a scene, and taking the best distinct ones."""
+"""One decision: score a scene's actions, and turn the best of them into grasps."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from grasp_envs.errors import require
+from grasp_envs.geometry.transforms import wrap_angle
+from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.grippers.opening import Opening
-from grasp_envs.planning.actions import STRIDE, Actions, allowed_actions
+from grasp_envs.planning.actions import Actions, within_reach
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.capture import Capture
+from grasp_envs.planning.path import Hull, with_standoff, with_warnings
+from grasp_envs.sensing.capture import MAX_TILT, Capture
+from grasping.inference.candidates import Candidate, Nearness, Poses, Scored, best_of, leave_out_copies
+from grasping.inference.passes import Options, passes
+from grasping.models.calibration import Calibration
 from grasping.models.scorer import Scorer
 
-Options = Sequence[tuple[Gripper, Sequence[Opening]]]
-"""The grippers to choose from, each with its openings."""
-_SAME_PLACE, _SAME_YAW = 0.014, math.radians(30)
-_FINER_GRIDS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
-"""Shifts of the grid, in strides along the closing direction and in steps of rotation."""
+MAX_TOP_K = 1000
+_CONFIDENT = 0.85
+"""The search ends once it has a grasp this likely to hold."""
+_WORTH_OFFERING = 0.25
+"""Another object's best grasp comes before more grasps on the first only if it is this likely to hold."""
+_UNREACHABLE_TOO = Nearness(0.009, math.radians(5))
+"""What is this near to an unreachable grasp is not asked about."""
+_MOST_REFUSALS = 2000
 
 
-@dataclass(frozen=True, eq=False)
-class Scored:
-    gripper: Gripper
-    actions: Actions
-    logits: np.ndarray
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the caller wants of a decision. The arguments of `Policy.predict` have the same meanings."""
+
+    top_k: int = 1
+    max_tilt: float = 0.0
+    min_score: float = 0.0
+    reachable: Callable[[Grasp], object] | None = None
+    penalty: Callable[[Gripper, Poses], np.ndarray] | None = None
+    """In logits, taken off when ranking. Infinite rules an action out."""
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        is_count = isinstance(self.top_k, int | np.integer) and 1 <= self.top_k <= MAX_TOP_K
+        require(is_count, f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {self.top_k}.")
+        for name, most, meaning in (("max_tilt", MAX_TILT, "radians"), ("min_score", 1, "(a probability)")):
+            value = getattr(self, name)
+            is_valid = isinstance(value, int | float | np.number) and 0 <= value <= most
+            require(is_valid, f"{name} must be from 0 to {most} {meaning}, not {value!r}.")
+        require(self.reachable is None or callable(self.reachable), "reachable must be a function of one grasp.")
 
 
-def search(
-    capture: Capture, options: Options, grid: ActionGrid, scorer: Scorer, good_enough: float, threads: int
-) -> list[Scored]:
-    """Score each gripper's grid. While nothing is good enough, look between its cells for a tight fit, fully open."""
-    found: list[Scored] = []
-    terrain = Terrain(capture.top)
-    for stride, step in ((0.0, 0.0), *_FINER_GRIDS):
-        for gripper, every_opening in options:
-            openings = every_opening[-1:] if stride or step else every_opening
-            yaws = grid.yaws(openings) + step * grid.yaw_step
-            actions = allowed_actions(terrain, openings, yaws, stride * STRIDE, threads)
-            found.append(Scored(gripper, actions, scorer.score(actions)))
-        if max(scored.logits.max(initial=-np.inf) for scored in found) >= good_enough:
-            break
-    return found
+class Search:
+    def __init__(self, scorer: Scorer, calibration: Calibration | None, capture: Capture, request: Request) -> None:
+        self._scorer, self._calibration, self._capture, self._request = scorer, calibration, capture, request
+        self._terrain = Terrain(capture.top)
+        self._found: list[Scored] = []
+        self._hulls: dict[tuple[Gripper, float], Hull] = {}
+        self._accepted: dict[Candidate, Grasp] = {}
+        self._refusals = 0
 
+    def run(self, options: Options, grid: ActionGrid) -> list[Grasp]:
+        """Best first."""
+        request = self._request
+        for each_pass in passes(self._capture, self._terrain, options, grid, request.max_tilt, request.threads):
+            self._found += [self.score(gripper, actions) for gripper, actions in each_pass]
+            best = self._best_reachable(None)
+            if best and best.merit >= (self._logit(_CONFIDENT) if self._calibration else 0.0):
+                break
+        chosen = sorted(self._spread_over_objects(), key=lambda candidate: -candidate.merit)
+        return [with_warnings(self._accepted[each], self._hull(each), self._capture) for each in chosen]
 
-def best_distinct(found: Sequence[Scored]) -> Iterator[tuple[Scored, int]]:
-    """Actions from the best down, skipping those close in place and yaw to one already given."""
-    logits = np.concatenate([scored.logits for scored in found]).astype(float)
-    xy = np.concatenate([scored.actions.position[:, :2] for scored in found])
-    yaw = np.concatenate([scored.actions.yaw for scored in found])
-    starts = np.cumsum([0, *(len(scored.logits) for scored in found)])
-    while np.isfinite(logits).any():
-        best = int(logits.argmax())
-        part = int(np.searchsorted(starts, best, side="right")) - 1
-        yield found[part], int(best - starts[part])
-        period = math.pi if found[part].gripper.fingers == 2 else 2 * math.pi
-        near = np.flatnonzero((np.abs(xy - xy[best]) < _SAME_PLACE).all(axis=1))
-        logits[near[np.abs((yaw[near] - yaw[best] + period / 2) % period - period / 2) < _SAME_YAW]] = -np.inf
+    def why_none(self) -> str:
+        best = max((scored.logits.max(initial=-np.inf) for scored in self._found), default=-np.inf)
+        if best == -np.inf:
+            return "the fingers cannot get around any target within the workspace"
+        if self._refusals:
+            return f"none of the {self._refusals} grasps that were good enough is reachable"
+        if self._calibration and best < self._logit(self._request.min_score):
+            return f"the best grasp scores {self._calibration.probability(best):.2f}, which is below min_score"
+        return "every grasp that is good enough has failed already"
+
+    def score(self, gripper: Gripper, actions: Actions) -> Scored:
+        logits, poses = self._scorer.score(actions), Poses.of(actions, gripper, self._capture.top)
+        merits = logits - (self._request.penalty(gripper, poses) if self._request.penalty else np.float64(0))
+        merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
+        if self._calibration:
+            merits[logits < self._logit(self._request.min_score)] = -np.inf
+        return Scored(gripper, actions, poses, logits, merits)
+
+    def grasp(self, candidate: Candidate) -> Grasp:
+        scored, number = candidate
+        score = float(self._calibration.probability(scored.logits[number])) if self._calibration else math.nan
+        return with_standoff(scored.actions.grasp(number, scored.gripper, score), self._hull(candidate), self._capture)
+
+    def _spread_over_objects(self) -> list[Candidate]:
+        """Each object's best grasp, and then the best that are no near-copies."""
+        distinct = [np.ones(len(scored.actions), bool) for scored in self._found]
+        objects = [self._objects_under(scored.poses) for scored in self._found] if self._request.top_k > 1 else []
+        on_new_objects = [scored.logits >= self._logit(_WORTH_OFFERING) for scored in self._found]
+        chosen: list[Candidate] = []
+        while len(chosen) < self._request.top_k:
+            fresh = [one & other for one, other in zip(distinct, on_new_objects, strict=True)]
+            best = (self._best_reachable(fresh) if chosen else None) or self._best_reachable(distinct)
+            if best is None:
+                break
+            chosen.append(best)
+            leave_out_copies(self._found, distinct, best)
+            for mask, labels in zip(on_new_objects, objects, strict=False):
+                mask &= labels != objects[self._found.index(best.scored)][best.number]
+        return chosen
+
+    def _objects_under(self, poses: Poses) -> np.ndarray:
+        return np.asarray(self._terrain.segments.labels[0][self._capture.top.nearest_cells(poses.position[:, :2])])
+
+    def _best_reachable(self, masks: list[np.ndarray] | None) -> Candidate | None:
+        while (best := best_of(self._found, masks)) and best not in self._accepted:
+            if self._refusals >= _MOST_REFUSALS:
+                return None
+            if grasp := self._reachable_form(best):
+                self._accepted[best] = grasp
+                break
+            self._refusals += 1
+            best.scored.merits[best.scored.poses.near(*best.pose, _UNREACHABLE_TOO)] = -np.inf
+        return best
+
+    def _reachable_form(self, candidate: Candidate) -> Grasp | None:
+        """The grasp itself, or a symmetric hand's half-turned twin."""
+        grasp, reachable, gripper = self.grasp(candidate), self._request.reachable, candidate.scored.gripper
+        if reachable is None or reachable(grasp):
+            return grasp
+        if not gripper.opening(grasp.width).is_symmetric:
+            return None
+        yaw = wrap_angle(grasp.yaw + math.pi)
+        twin = gripper.grasp(grasp.position, yaw, grasp.width, grasp.score, approach=grasp.approach)
+        twin = replace(twin, standoff=grasp.standoff)
+        return twin if reachable(twin) else None
+
+    def _hull(self, candidate: Candidate) -> Hull:
+        scored, number = candidate
+        key = (scored.gripper, scored.actions.openings[scored.actions.opening[number]].width)
+        if key not in self._hulls:
+            self._hulls[key] = Hull(*key)
+        return self._hulls[key]
+
+    def _logit(self, probability: float) -> float:
+        return float((self._calibration or Calibration()).logit(probability))

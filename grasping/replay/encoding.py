@@ -27,7 +27,7 @@ def encode(attempts: Sequence[Attempt]) -> bytes:
         "fixtures": _fixture_table(list(episodes)),
         "grippers": np.array([_gripper_row(*pair) for pair in geometries.items()]),
     }
-    arrays |= {f"maps/{number}": capture.top.maps for number, capture in enumerate(episodes)}
+    arrays |= {f"maps/{number}": capture.seen.maps for number, capture in enumerate(episodes)}
     arrays |= {f"undersides/{number}": opening.undersides for number, opening in enumerate(geometries)}
     arrays |= {f"labels/{n}/{name}": value for n, a in enumerate(attempts) for name, value in a.labels.items()}
     return _hdf5(arrays)
@@ -57,7 +57,7 @@ def _attempt_table(attempts: Sequence[Attempt], captures: list[Capture], opening
 
 
 def _scene_row(capture: Capture, episode: int) -> np.ndarray:
-    return row(tables.SCENE, center=capture.top.center, rotation=capture.top.rotation, episode=episode, **_UNITS)
+    return row(tables.SCENE, center=capture.seen.center, rotation=capture.seen.rotation, episode=episode, **_UNITS)
 
 
 def _fixture_table(captures: list[Capture]) -> np.ndarray:

@@ -14,11 +14,11 @@ from grasp_envs.errors import InputError, require
 from grasp_envs.files import make_folder
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.capture import Capture
+from grasp_envs.planning.observing import as_grippers, observe
+from grasp_envs.sensing.capture import MAX_TILT
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
 from grasping.locks import locked
-from grasping.observing import as_grippers, observe
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import Store
 
@@ -34,7 +34,7 @@ class ReplayBuffer:
     """A folder of attempts that `--load_replay_buffer` can read. Get one from `ReplayBuffer.open`."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "ReplayBuffer":
@@ -49,17 +49,17 @@ class ReplayBuffer:
         return ReplayBuffer(folder)
 
     def __len__(self) -> int:
-        return len(Store(self._path))
+        return len(Store(self.path))
 
     def __iter__(self) -> Iterator[Attempt]:
         """The attempts, oldest first. Those in a damaged shard are left out, with a warning."""
-        with contextlib.closing(Store(self._path)) as store:
+        with contextlib.closing(Store(self.path)) as store:
             ids = store.ids
             for start in range(0, len(ids), _READ_AT_ONCE):
                 yield from store.read(ids[start : start + _READ_AT_ONCE]).values()
 
     def __getitem__(self, index: int) -> Attempt:
-        with contextlib.closing(Store(self._path)) as store:
+        with contextlib.closing(Store(self.path)) as store:
             attempts = list(store.read([store.ids[operator.index(index)]]).values())
             require(attempts, f"attempt {index} cannot be read: {''.join(store.damaged[-1:])}.")
             return attempts[0]
@@ -78,15 +78,17 @@ class ReplayBuffer:
         require(isinstance(grasp, Grasp), "grasp must come from Policy.predict or Gripper.grasp.")
         require(isinstance(gripper, Gripper), "gripper must be the one Gripper that ran the grasp.")
         _check_gripper(gripper, grasp)
-        capture = Capture(observe(views, as_grippers(gripper), workspace)[0])
+        capture = observe(views, as_grippers(gripper), workspace)[0]
         offset = (grasp.position - capture.top.center) @ capture.top.rotation
         require(
             (np.abs(offset[:2]) <= capture.top.half_size).all() and _LOWEST < offset[2] < _HIGHEST,
             f"the grasp at {grasp.position.round(3).tolist()} lies outside the workspace at "
             f"{capture.top.center.round(3).tolist()}. Pass the workspace that it was predicted in.",
         )
+        tilt = capture.tilt_of(grasp.approach)
+        require(tilt <= MAX_TILT + 1e-6, f"the grasp is {tilt:.2f} rad from straight down; the limit is {MAX_TILT}.")
         append(
-            self._path, Attempt.of(capture, gripper, grasp, outcome=outcome, source="real", episode=episode_of(capture))
+            self.path, Attempt.of(capture, gripper, grasp, outcome=outcome, source="real", episode=episode_of(capture))
         )
 
 

@@ -9,6 +9,7 @@ from grasp_envs.attempt import Attempt
 from grasp_envs.planning.actions import Placement
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.observation import Observation
 from grasping.models.model import Model
 from grasping.replay.store import Store
 
@@ -40,11 +41,11 @@ class Examples:
         missing = {each for each in ids.tolist() if each not in self._cache}
         if self._bytes < _CACHE_BYTES:  # While there is room, a scene is worth reading only once.
             missing = {mate for each in missing for mate in self._replay.scene_mates(each) if mate not in self._cache}
-        scenes: dict[Capture, dict[int, Attempt]] = {}
+        views: dict[tuple[Capture, bytes], dict[int, Attempt]] = {}
         for each, attempt in self._replay.read(sorted(missing)).items():
-            scenes.setdefault(attempt.capture, {})[each] = attempt
-        for capture, attempts in scenes.items():
-            self._prepare(capture, attempts)
+            views.setdefault((attempt.capture, attempt.approach.tobytes()), {})[each] = attempt
+        for (capture, approach), attempts in views.items():
+            self._prepare(capture.project(np.frombuffer(approach)), attempts)
         readable = [each for each in ids.tolist() if each in self._cache]
         entries = [self._cache[each] for each in readable]
         while self._bytes > 1.02 * _CACHE_BYTES:
@@ -52,8 +53,7 @@ class Examples:
         successes = np.array([entry.success for entry in entries], bool)
         return Batch(np.array(readable, int), [entry.example for entry in entries], successes)
 
-    def _prepare(self, capture: Capture, attempts: dict[int, Attempt]) -> None:
-        seen = capture.top
+    def _prepare(self, seen: Observation, attempts: dict[int, Attempt]) -> None:
         placements = [Placement(a.opening, *seen.from_world(a.position, a.yaw)) for a in attempts.values()]
         size = _EXAMPLE_BYTES + seen.height.size // len(attempts)
         examples = self._model.examples(Terrain(seen), placements)

@@ -18,7 +18,7 @@ from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import SceneSettings, draw_scene
-from grasping.inference.search import Scored
+from grasping.inference.search import Request, Search
 from grasping.models.model import Model
 from grasping.training.exploration import epsilon_greedy
 
@@ -50,11 +50,11 @@ class Rehearsal:
         rng, grid = np.random.default_rng(number), ActionGrid(num_open_scale=3)
         solids = [household_object(int(rng.integers(_TRAINING_OBJECTS))) for _ in range(_OBJECTS)]
         scene = draw_scene(solids, SceneSettings(cameras=1 + number % 2, noise="mixed"), rng)
-        terrain = Terrain(scene.look({n: _lying_flat(solid, rng) for n, solid in enumerate(solids)}, 0).top)
-        gripper = Gripper.load(f"generated_train_{number % _GRIPPERS}")
+        capture = scene.look({n: _lying_flat(solid, rng) for n, solid in enumerate(solids)}, 0)
+        terrain, gripper = Terrain(capture.top), Gripper.load(f"generated_train_{number % _GRIPPERS}")
         openings = grid.openings(gripper)
         actions = allowed_actions(terrain, openings, grid.yaws(openings))
-        scored = Scored(gripper, actions, self.teacher.score(actions))
+        scored = Search(self.teacher, None, capture, Request()).score(gripper, actions)
         chosen = epsilon_greedy(scored, _ACTIONS_PER_SCENE, _EXPLORING_SHARE, rng)
         if examples := self.teacher.examples(terrain, [actions.placement(index) for index, _ in chosen]):
             self._examples += examples

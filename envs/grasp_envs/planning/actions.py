@@ -75,11 +75,19 @@ def within_reach(observation: Observation, xy: np.ndarray) -> np.ndarray:
 
 
 def allowed_actions(
-    terrain: Terrain, openings: Sequence[Opening], yaws: np.ndarray, shift: float = 0.0, threads: int = 1
+    terrain: Terrain,
+    openings: Sequence[Opening],
+    yaws: np.ndarray,
+    shift: float = 0.0,
+    threads: int = 1,
+    focus: np.ndarray | None = None,
 ) -> Actions:
-    """At least two fingers would meet something, one of them a target and none an obstacle."""
+    """At least two fingers would meet something, one of them a target and none an obstacle.
+
+    `focus` is a mask of the cells to look at, by default those of all targets.
+    """
     observation = terrain.observation
-    near_target = grown((observation.kind == Kind.TARGET).view(np.uint8), _NEAR_TARGET)
+    near_target = grown((observation.kind == Kind.TARGET if focus is None else focus).view(np.uint8), _NEAR_TARGET)
     radius = math.ceil(np.linalg.norm(observation.half_size - BORDER) / STRIDE)
     lattice = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).T
     points = lattice_points(lattice, yaws[:, None], shift)

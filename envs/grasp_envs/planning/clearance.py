@@ -19,6 +19,8 @@ GAP = 0.002
 """Left between the gripper and whatever is beneath it [m]."""
 _TABLE_REACH = 30
 """Cells. The table under a grasp is taken to be as high as the highest bare cell this near."""
+_CLOSED_REACH = 6
+"""Cells. Where the table is a slope, closed fingers must clear it this far around the grasp."""
 _CAUTIOUS_STRIDE = 3
 """On a map where everything is a cell wider, every third point of the footprint is enough."""
 
@@ -45,7 +47,10 @@ class Terrain:
     def __init__(self, observation: Observation) -> None:
         self.observation = observation
         ceiling, top = observation.ceiling, int(observation.ceiling.max())
-        table = grown(np.where(observation.kind == Kind.FREE, observation.height, np.int16(0)), _TABLE_REACH)
+        if observation.is_tilted:
+            table = grown(observation.table_height, _CLOSED_REACH)
+        else:
+            table = grown(np.where(observation.kind == Kind.FREE, observation.height, np.int16(0)), _TABLE_REACH)
         self._as_seen, self._widened = (
             _Surface(grown(ceiling, margin), grown(ceiling, margin + BLOCK_REACH), table, top) for margin in (0, 1)
         )

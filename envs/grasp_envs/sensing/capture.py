@@ -1,14 +1,56 @@
-"""What the cameras saw of a scene, in the world."""
+"""What the cameras saw of a scene, in the world: surfaces, free space, unknown space and fixtures."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from grasp_envs.errors import require
+from grasp_envs.geometry.transforms import inverse, unit
+from grasp_envs.sensing.fixtures import with_fixtures
 from grasp_envs.sensing.observation import Observation
+from grasp_envs.sensing.sights import Sight
+from grasp_envs.sensing.tilting import tilted
 from grasp_envs.sensing.workspace import Box
+
+MAX_TILT = 1.4
+"""Of an approach from straight down [rad]: about 80°."""
+_STRAIGHT_DOWN = 1e-3
+"""A tilt below this is rounding [rad]."""
 
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    top: Observation
-    """Looking straight down."""
+    """Its own frame is that of `seen`'s grid: on the table, with z up. Replay buffers keep the first two fields."""
+
+    seen: Observation
+    """From straight above, without the fixtures."""
     fixtures: tuple[Box, ...] = ()
-    """In the frame of `top`'s grid."""
+    sights: tuple[Sight, ...] = ()
+    clear_above: float | None = None
+    """The height from which space outside all views was declared to be free."""
+    has_invisible_target: bool = False
+    """Whether a target mask marks something that gave no depth."""
+
+    @cached_property
+    def top(self) -> Observation:
+        """The height map from straight above."""
+        return with_fixtures(self.seen, self.fixtures, np.eye(4)) if self.fixtures else self.seen
+
+    def tilt_of(self, approach: np.ndarray) -> float:
+        return float(np.arccos(np.clip(-unit(approach) @ self.seen.rotation[:, 2], -1, 1)))
+
+    def is_tilted(self, approach: np.ndarray) -> bool:
+        return self.tilt_of(approach) > _STRAIGHT_DOWN
+
+    def project(self, approach: np.ndarray) -> Observation:
+        """The height map that a hand sees when it moves along this vector of the world."""
+        if not self.is_tilted(approach):
+            return self.top
+        tilt = self.tilt_of(approach)
+        require(
+            tilt < MAX_TILT + _STRAIGHT_DOWN, f"the approach is {tilt:.2f} rad from vertical; the limit is {MAX_TILT}."
+        )
+        view = tilted(self.seen, -unit(approach) @ self.seen.rotation)
+        T_view_capture = inverse(view.T_world_grid) @ self.seen.T_world_grid
+        return with_fixtures(view, self.fixtures, T_view_capture) if self.fixtures else view

@@ -15,6 +15,9 @@ SIZE = 0.384
 BORDER = 0.032
 """Grasps stay this far inside the observed area [m]."""
 REACH = SIZE / 2 - BORDER
+APRON = 0.13
+"""How far beyond the observed area things are noted, since a gripper's body can reach out there [m]."""
+MAX_HEIGHT = 2.0
 
 
 class Kind(IntEnum):
@@ -31,12 +34,27 @@ class Observation:
     """Maps of `CELL`-sized cells, indexed [y, x]. The outermost cells also stand for what lies just beyond them."""
 
     center: np.ndarray
-    """(3,) world position of the grid's middle, on the table."""
+    """(3,) world position of the grid's middle, at a height of 0."""
     maps: np.ndarray
-    """(3, H, W) int16: the highest surface seen, in `HEIGHT_UNIT`s above the table; the depth of unseen space above
-    that; and the `Kind`."""
+    """(3, H, W) int16: the highest surface seen, in `HEIGHT_UNIT`s; the depth of unseen space above that; and the
+    `Kind`."""
     rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
     """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
+
+    table: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """The table's plane, z = a x + b y + c [m]. It is z = 0 from straight above, and a slope from any other side."""
+
+    @property
+    def is_tilted(self) -> bool:
+        return bool(self.table.any())
+
+    @cached_property
+    def table_height(self) -> np.ndarray:
+        """That plane at each cell, in `HEIGHT_UNIT`s."""
+        if not self.is_tilted:
+            return np.zeros_like(self.height)
+        x, y = ((np.arange(side) + 0.5 - side / 2) * CELL for side in self.height.shape[::-1])
+        return ((self.table[0] * x + (self.table[1] * y[:, None] + self.table[2])) / HEIGHT_UNIT).astype(np.int16)
 
     @property
     def T_world_grid(self) -> np.ndarray:
@@ -63,6 +81,11 @@ class Observation:
         """(..., 2) fractional column and row of points given relative to the centre. Cell centres are whole."""
         return (xy + self.half_size) / CELL - 0.5
 
+    def nearest_cells(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns of such points. Those beyond the grid get its outermost."""
+        cells = np.clip(np.rint(self.cell(xy)).astype(int), 0, np.array(self.height.shape[::-1]) - 1)
+        return cells[..., 1], cells[..., 0]
+
     def position(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(..., 2) x and y of cells, relative to the centre."""
         return (np.stack([columns, rows], axis=-1) + 0.5) * CELL - self.half_size
@@ -78,4 +101,4 @@ class Observation:
         return (position - self.center) @ self.rotation, heading(self.rotation.T @ R_world_grasp)
 
     def __getstate__(self) -> dict[str, np.ndarray]:
-        return {"center": self.center, "maps": self.maps, "rotation": self.rotation}
+        return {"center": self.center, "maps": self.maps, "rotation": self.rotation, "table": self.table}

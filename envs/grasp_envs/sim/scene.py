@@ -11,7 +11,8 @@ from grasp_envs.geometry.transforms import from_quaternion, pose
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sensing.cameras import MAX_CAMERAS, miscalibrated, photograph, place_cameras
 from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fusion import fuse
+from grasp_envs.sensing.fusion.fuse import fuse
+from grasp_envs.sensing.survey import survey
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
@@ -46,7 +47,7 @@ class Scene:
         return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng) for camera in self.cameras]
 
     def look(self, poses: Poses, step: int) -> Capture:
-        return Capture(fuse(self.views(poses, step), Workspace()))
+        return fuse(survey(self.views(poses, step), Workspace()))
 
 
 @dataclass(frozen=True, kw_only=True)

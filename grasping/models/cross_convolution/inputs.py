@@ -25,8 +25,12 @@ _FEATURE_NOISE = 0.1
 
 
 def scene_image(observation: Observation) -> np.ndarray:
-    """(H / 2, W / 2, 4) uint8: ceiling in millimetres, and the share of target, obstacle and unknown cells."""
-    millimetres = np.minimum(observation.ceiling * np.float32(HEIGHT_UNIT * 1000), 255).astype(np.uint8)
+    """(H / 2, W / 2, 4) uint8: ceiling in mm above the table, and the share of target, obstacle and unknown cells."""
+    millimetres = (
+        ((observation.ceiling - observation.table_height) * np.float32(HEIGHT_UNIT * 1000))
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
     kinds = [(observation.kind == kind) * np.uint8(255) for kind in (Kind.TARGET, Kind.OBSTACLE, Kind.UNKNOWN)]
     return cv2.resize(cv2.merge([millimetres, *kinds]), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 

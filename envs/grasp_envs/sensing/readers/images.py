@@ -44,6 +44,15 @@ def read_mask(path: Path) -> np.ndarray:
             return np.asarray(picture) if picture and picture.mode == "P" else _decode(data)
 
 
+def read_colour(path: Path) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, to draw on."""
+    data = read_bytes(path, MAX_DATA_MB)
+    with naming(path):
+        _check_size(data)
+        with decoding("a PNG, JPEG or TIFF image"):
+            return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
 def _open(data: bytes) -> Image.Image | None:
     """Only the header is read. None for a kind that Pillow does not know."""
     try:

@@ -6,8 +6,9 @@ from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.clearance import apron_for
-from grasp_envs.sensing.fusion import APRON, height_map
-from grasp_envs.sensing.observation import BORDER, Observation
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.fusion.fuse import fuse
+from grasp_envs.sensing.observation import APRON, BORDER
 from grasp_envs.sensing.survey import survey
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace, as_views
@@ -22,11 +23,13 @@ def as_grippers(gripper: Gripper | Sequence[Gripper]) -> list[Gripper]:
 
 def observe(
     views: DepthView | Sequence[DepthView], grippers: Sequence[Gripper], workspace: Workspace | None
-) -> tuple[Observation, list[str]]:
-    """The observation, and warnings about the views."""
+) -> tuple[Capture, list[str]]:
+    """The capture, and warnings about the views."""
     is_workspace = workspace is None or isinstance(workspace, Workspace)
     require(is_workspace, f"workspace must be a Workspace(center=(x, y, z)), not {workspace!r}.")
-    surveyed = survey(as_views(views), workspace)
+    surveyed = survey(given := as_views(views), workspace)
     require(not surveyed.errors, "\n".join(surveyed.errors))
     reach = apron_for([gripper.opening(gripper.max_width) for gripper in grippers])
-    return height_map(surveyed, max(APRON, reach - BORDER)), surveyed.warnings
+    names = [""] if len(given) == 1 else [f"view {number}: " for number in range(len(given))]
+    notes = [name + warning for name, view in zip(names, given, strict=True) for warning in view.warnings]
+    return fuse(surveyed, max(APRON, reach - BORDER)), [*notes, *surveyed.warnings]

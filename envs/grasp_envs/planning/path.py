@@ -1,0 +1,88 @@
+"""A grasp's straight move: where it starts, and whether it stays in space that is known to be free."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.grippers.opening import NOTHING
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.fixtures import is_within
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
+
+_HEADROOM = 0.02
+"""Between the hand and the things around it, where the move starts [m]."""
+_LEAST_STANDOFF = 0.05
+_TALL = 0.25
+"""The move starts above its surroundings, but beside those that are taller than this [m]."""
+_EVERY_CELL, _STEP = 3, 0.008
+"""The hand's path is sampled over every third cell of its underside, this often [m]."""
+
+
+class Hull:
+    """An open hand as columns along its approach axis, in the grasp frame."""
+
+    def __init__(self, gripper: Gripper, width: float) -> None:
+        opening, closure = gripper.opening(width), gripper.closure(width)
+        rows, columns = np.nonzero(opening.undersides[0, ::_EVERY_CELL, ::_EVERY_CELL] != NOTHING)
+        rows, columns = rows * _EVERY_CELL, columns * _EVERY_CELL
+        xy = opening.coordinates[np.column_stack([columns, rows])]
+        self.bottoms = np.column_stack([xy, opening.undersides[0, rows, columns] * HEIGHT_UNIT])
+        self.tops = self.bottoms[:, 2].copy()
+        for piece, _ in gripper.pieces(closure, gripper.T_grasp_base(closure)):
+            low, high = piece.vertices.min(axis=0), piece.vertices.max(axis=0)
+            is_under = ((xy >= low[:2] - CELL) & (xy <= high[:2] + CELL)).all(axis=1)
+            self.tops[is_under] = np.maximum(self.tops[is_under], high[2])
+
+    def swept(self, standoff: float) -> np.ndarray:
+        """Points (N, 3) that the hand passes through, from `standoff` back to the grasp."""
+        rises = np.arange(0, float((self.tops - self.bottoms[:, 2]).max()) + standoff + _STEP, _STEP)
+        column, step = np.nonzero(self.bottoms[:, 2:] + rises < self.tops[:, None] + standoff + _STEP)
+        points = self.bottoms[column]
+        points[:, 2] = np.minimum(points[:, 2] + rises[step], self.tops[column] + standoff)
+        return points.astype(np.float32)
+
+
+def with_standoff(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
+    """Starting just far enough back for the whole hand to be above what lies around its path."""
+    T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
+    hand, back = apply(T_capture_grasp, hull.bottoms), T_capture_grasp[:3, 2]
+    covered = np.vstack([hand, hand + back * _TALL / back[2]])[:, :2]
+    (low, high), (left, right) = capture.top.nearest_cells(
+        np.array([covered.min(axis=0) - _HEADROOM, covered.max(axis=0) + _HEADROOM])
+    )
+    around = float(capture.top.ceiling[low : high + 1, left : right + 1].max()) * HEIGHT_UNIT
+    rims = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
+    rise = min(max([around, *rims]), _TALL) + _HEADROOM - hand[:, 2].min()
+    return replace(grasp, standoff=max(math.ceil(1000 * rise / back[2]) / 1000, _LEAST_STANDOFF))
+
+
+def with_warnings(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
+    """Saying where its move leaves the space that was seen to be free or was declared."""
+    if not capture.sights:
+        return grasp
+    T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
+    points = apply(T_capture_grasp.astype(np.float32), hull.swept(grasp.standoff))
+    overhead = [box for box in capture.fixtures if box.center[2] - box.size[2] / 2 > _TALL]
+    faults = {
+        "meets a fixture": points[np.any([is_within(box, points) for box in overhead], axis=0)] if overhead else []
+    }
+    in_view = np.zeros(len(points), bool)
+    for sight in capture.sights:
+        seen = sight.look_at(points)
+        points, in_view = points[~seen.free], (in_view | seen.in_view)[~seen.free]
+    is_declared = points[:, 2] >= (math.inf if capture.clear_above is None else capture.clear_above)
+    faults["passes through space that is hidden from the cameras or gave no depth"] = points[in_view]
+    faults["leaves the cameras' view"] = points[~in_view & ~is_declared]
+    return replace(
+        grasp, warnings=tuple(_warning(what, where, capture) for what, where in faults.items() if len(where))
+    )
+
+
+def _warning(what: str, points: np.ndarray, capture: Capture) -> str:
+    lowest = points[points[:, 2].argmin()]
+    x, y, z = apply(capture.top.T_world_grid, lowest)
+    return f"the hand's path {what}, from {lowest[2]:.2f} m above the table at ({x:.3f}, {y:.3f}, {z:.3f})."

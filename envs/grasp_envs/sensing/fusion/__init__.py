@@ -1,0 +1,1 @@
+"""From surveyed images to a `Capture`. `fuse` is the way in."""

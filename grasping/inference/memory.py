@@ -1,0 +1,77 @@
+"""Remembering failed grasps for as long as the scene around them stays as it was."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.planning.segments import Segments
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
+from grasping.inference.candidates import Nearness, Poses
+
+_SURROUNDINGS = 0.04
+"""How far around a failed grasp the scene is watched [m]."""
+_CHANGED_HEIGHT, _CHANGED_AREA = 0.006, 1e-4
+"""It has changed if this much of it [m²] is higher or lower by this much [m], in patches wider than an edge's noise."""
+_RULED_OUT = Nearness(0.018, math.radians(30))
+_COST_PER_FAILURE = 1.5
+"""In logits, for all grasps on an object that one has failed on, so that the others get their turn."""
+_MOST_FAILURES = 6
+"""After this many in one place, nothing more is tried there."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Failure:
+    grasp: Grasp
+    scene: Observation
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._failures: list[_Failure] = []
+        self._scene: Observation | None = None
+        self._objects = np.zeros((0, 0), int)
+
+    def add(self, grasp: Grasp, scene: Observation) -> None:
+        self._failures.append(_Failure(grasp, scene))
+
+    def look(self, scene: Observation) -> None:
+        """Forget the failures around which this view from above differs from theirs."""
+        self._scene = scene
+        self._failures = [each for each in self._failures if not _has_changed(each, scene)]
+        if self._failures:
+            self._objects = Segments.of(scene).labels[0]
+
+    def penalty(self, gripper: Gripper, poses: Poses) -> np.ndarray:
+        """In logits, for actions in the scene that was last looked at."""
+        scene, failures = self._scene, np.zeros(len(poses.yaw))
+        if scene is None or not self._failures:
+            return failures
+        objects, is_ruled_out = self._object_under(scene, poses.position), np.zeros(len(failures), bool)
+        for grasp in (each.grasp for each in self._failures if each.grasp.gripper == gripper.name):
+            R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
+            position, yaw = (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0])
+            is_ruled_out[poses.near(position, yaw, -R_scene_grasp[:, 2], _RULED_OUT)] = True
+            failures += objects == self._object_under(scene, position)
+        return np.where(is_ruled_out | (failures >= _MOST_FAILURES), np.inf, _COST_PER_FAILURE * failures)
+
+    def _object_under(self, scene: Observation, positions: np.ndarray) -> np.ndarray:
+        return np.asarray(self._objects[scene.nearest_cells(positions[..., :2])])
+
+
+def _has_changed(failure: _Failure, now: Observation) -> bool:
+    """Compared at the same points of the world, since the two grids need not be the same."""
+    before, steps = failure.scene, np.arange(-_SURROUNDINGS, _SURROUNDINGS, CELL)
+    offsets = np.stack([*np.meshgrid(steps, steps), np.zeros((len(steps),) * 2)], axis=-1)
+    points = failure.grasp.position + offsets @ before.rotation.T
+    heights, known = [], np.ones(offsets.shape[:2], bool)
+    for scene in (before, now):
+        cells = scene.nearest_cells((points - scene.center) @ scene.rotation[:, :2])
+        heights.append(scene.height[cells] * HEIGHT_UNIT + scene.center @ before.rotation[:, 2])
+        known &= scene.kind[cells] != Kind.UNKNOWN
+    differs = known & (np.abs(heights[0] - heights[1]) > _CHANGED_HEIGHT)
+    patches = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    return int(patches.sum()) * CELL**2 > _CHANGED_AREA
