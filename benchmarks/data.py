@@ -3,7 +3,11 @@
 import os
 from pathlib import Path
 
+import trimesh
+
 from grasp_envs.errors import require
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.objects.folder import load_object
 
 GRIPPERS = {
     "robotiq": "grippers/robotiq_2f_85_gripper_visualization/urdf/robotiq_arg2f_85_model.xacro",
@@ -13,6 +17,10 @@ GRIPPERS = {
     "finray": "grippers/finray3f/urdf/finray3f.urdf",
 }
 TWO_FINGER = ("robotiq", "panda", "wsg")
+TOTE = (0.4, 0.3, 0.14)
+"""The inner size of the tote protocol's bin [m]."""
+_TOTE_THINNEST, _TOTE_LONGEST = (0.008, 0.078), 0.23
+"""Of the sides of its objects [m]."""
 
 
 def _folder() -> Path:
@@ -26,3 +34,17 @@ def gripper_files(*names: str) -> tuple[str, ...]:
 
 def objects(name: str) -> str:
     return str(_folder() / "objects" / name)
+
+
+def tote_objects(scratch: Path) -> str:
+    """A folder within `scratch`, of links to the tote protocol's objects. Sides are those of the smallest box."""
+    folder = scratch / "tote_objects"
+    folder.mkdir(parents=True, exist_ok=True)
+    for urdf in sorted(path for name in ("ycb", "ycb_large") for path in Path(objects(name)).glob("*.urdf")):
+        vertices = all_vertices(load_object(urdf, urdf.stem).pieces)
+        thinnest, _, longest = sorted(trimesh.bounds.oriented_bounds(vertices)[1])
+        if _TOTE_THINNEST[0] <= thinnest <= _TOTE_THINNEST[1] and longest < _TOTE_LONGEST:
+            for source in (urdf, urdf.with_suffix("")):  # Its meshes lie in a folder of the same name.
+                if not (folder / source.name).exists():
+                    (folder / source.name).symlink_to(source)
+    return str(folder)

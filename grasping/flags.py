@@ -8,7 +8,7 @@ from grasp_envs.sim.scene import Noise, SceneSettings
 from grasp_envs.workers.pool import check_workers
 
 Units = Literal["m", "cm", "mm"]
-DEFAULT_TARGETS, PILE_TARGETS = 5, 15
+DEFAULT_TARGETS, PILE_TARGETS, BIN_TARGETS = 5, 15, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,36 +33,54 @@ class WorldFlags:
     object_units: Units = "m"
     """The unit of the meshes in --objects."""
     target_num: int | None = None
-    """Targets in a scene: 5, or 15 in a pile. With no scene flag at all, training mixes all kinds of scene."""
+    """Targets in a scene: 5, 15 in a pile, or 10 in a bin. With no scene flag, training mixes all kinds of scene."""
     obstacle_num: int | None = None
     """Objects in a scene that must not be lifted."""
     pile: bool = False
     """Heap the objects inside a fence, which is then removed."""
+    bin: tuple[float, float, float] | None = None
+    """Drop the objects that fit into a bin of this inner length, width and depth [m]."""
+    wide: bool = False
+    """Take half of the built-in objects from the wide set: 10 to 300 mm, 5 g to 1.5 kg. The default in a bin."""
+    narrow: bool = False
+    """Leave the wide set out, even in a bin."""
     seq_len: int | None = None
-    """Steps in a scene. By default the number of targets."""
+    """Steps in a scene. By default the number of targets, and twice that in a bin."""
     num_cam: int | None = None
-    """1 to 4 depth cameras. By default a random number for each scene."""
+    """1 to 4 depth cameras. By default a random number for each scene, and one over a bin."""
 
     @property
     def targets(self) -> int:
-        return (PILE_TARGETS if self.pile else DEFAULT_TARGETS) if self.target_num is None else self.target_num
+        if self.target_num is not None:
+            return self.target_num
+        return PILE_TARGETS if self.pile else BIN_TARGETS if self.bin else DEFAULT_TARGETS
+
+    @property
+    def is_wide(self) -> bool:
+        return self.wide or (self.bin is not None and not self.narrow)
+
+    @property
+    def default_noise(self) -> Literal["none", "sensor"]:
+        return "sensor" if self.bin else "none"
 
     @property
     def workers(self) -> int:
         return 1 if self.gui else self.num_envs
 
-    def scene_settings(self, noise: Noise = "none") -> SceneSettings:
+    def scene_settings(self, noise: Noise | None = None) -> SceneSettings:
         return SceneSettings(
             targets=self.targets,
             obstacles=self.obstacle_num or 0,
             pile=self.pile,
+            bin=self.bin,
             steps=self.seq_len,
             cameras=self.num_cam,
-            noise=noise,
+            noise=noise or self.default_noise,
         )
 
     def check(self) -> None:
         require(0 <= self.seed < 2**63, f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
         require(self.gpu is None or self.gpu >= -1, f"--gpu must be a GPU's number, or -1 for the CPU, not {self.gpu}.")
+        require(not (self.wide and self.narrow), "--wide and --narrow exclude each other.")
         self.scene_settings()
         check_workers(self.num_envs, self.gui, self.ray_address, self.worker_timeout)

@@ -27,13 +27,17 @@ def load_stage(flags: WorldFlags, settings: SceneSettings, split: Split) -> Stag
         for warning in gripper.warnings:
             log.warning("%s: %s", gripper.name, warning)
     if flags.objects is None:
-        return Stage(grippers, ObjectSet(split), settings)
+        return Stage(grippers, ObjectSet(split, wide=flags.is_wide), settings)
     report = read_objects(Path(flags.objects).expanduser(), flags.object_units)
     reasons = [f"{name}: {reason}" for name, reason in report.rejected.items()]
     require(report.usable, "\n".join([f"no object in {flags.objects} is usable.", *reasons[:20]]))
     for reason in reasons:
         log.warning("left out %s", reason)
-    return Stage(grippers, ObjectSet(split, report.usable), settings)
+    objects = ObjectSet(split, report.usable, flags.is_wide)
+    fitting = objects.own_that_fit(settings.bin)
+    if too_large := [solid.name for solid in report.usable if not solid.fits(settings.bin)]:
+        log.warning("%d objects fit the bin; left out %s", len(fitting), ", ".join(too_large))
+    return Stage(grippers, objects, settings)
 
 
 def start_pool(flags: WorldFlags) -> Pool:

@@ -23,7 +23,7 @@ class Evaluate(WorldFlags):
     """Also play the scenes with this policy, and report the paired difference: geometric, random, shipped, or a run."""
     model_type: Literal["adagrasp", "adagrasp_init_only", "scene_only"] | None = None
     """Refuse a checkpoint of another type. By default its own."""
-    category_name: Literal["train", "test"] | None = None
+    category_name: Literal["train", "test", "tune"] | None = None
     """The split of built-in objects and generated grippers, by default test; and that folder of --objects, if any."""
     num_rotations: int | None = None
     """This and the next three set the actions to choose from. By default they are the checkpoint's."""
@@ -36,13 +36,17 @@ class Evaluate(WorldFlags):
     """Scenes in all."""
     random_open_scale: bool = False
     """Draw each attempt's opening at random, instead of letting the policy choose."""
-    noise: Literal["none", "sensor"] = "none"
+    noise: Literal["none", "sensor"] | None = None
+    """The camera model. By default none, and sensor in a bin."""
     save: Path | None = None
     """Add a page with animations of attempts, failures first, to this folder."""
     n_vis_stored: int = 40
     """The most attempts on that page. A fifth of the places are for successes."""
     json: Path | None = None
     """Write the result to this file."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "noise", self.noise or self.default_noise)
 
     def grid(self, own: ActionGrid | None = None) -> ActionGrid:
         """A policy's own action grid, but for the flags that are given."""

@@ -27,6 +27,9 @@ def scene_record(episode: Episode) -> dict[str, Any]:
             "yaw": step.grasp and step.grasp.yaw,
             "width": step.grasp and step.grasp.width,
             "score": step.grasp.score if step.grasp and math.isfinite(step.grasp.score) else None,
+            "approach": step.grasp and step.grasp.approach.tolist(),
+            "warnings": list(step.grasp.warnings) if step.grasp else [],
+            "hit_bin": step.trial.hit_fixture,
         }
         for step in episode.steps
     ]
@@ -87,6 +90,7 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "targets": targets,
         "cleared_rate": overall["successes"] / max(targets, 1),
         "lost": sum(len(record["lost"]) for record in records),
+        "bin_hits": sum(attempt.get("hit_bin", False) for _, attempt in attempts),
         "failures": dict(failures.most_common()),
         "by_gripper": by("gripper"),
         "by_fingers": by("fingers"),

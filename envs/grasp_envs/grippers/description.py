@@ -17,9 +17,12 @@ from grasp_envs.geometry.transforms import unit
 
 FORMAT_VERSION = 1
 DEFAULT_FORCE = 20.0
+DEFAULT_WRIST_DIAMETER = 0.09
+"""The last link of a common collaborative arm [m]."""
+_MIN_WRIST_DIAMETER, _MAX_WRIST_DIAMETER = 0.005, 0.3
 _KEYS = (
     "urdf", "name", "base_link", "approach_axis", "closing_axis", "grasp_point", "max_width", "force", "joints",
-    "format_version",
+    "wrist_diameter", "format_version",
 )  # fmt: skip
 _STRINGS_AND_COMMENTS = (
     r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)', r'"(?:\\.|[^"\\\n])*"?', r"'''.*?(?:'{3,5}|\Z)", r"'[^'\n]*'?", r"#[^\n]*",
@@ -40,6 +43,7 @@ class Description:
     force: float | None = None
     joints: dict[str, tuple[float, float]] = field(default_factory=dict)
     """(open, closed); the two are equal for a joint that is held still."""
+    wrist_diameter: float = DEFAULT_WRIST_DIAMETER
 
     @staticmethod
     def read(path: Path) -> "Description":
@@ -62,6 +66,8 @@ class Description:
         for key in ("approach_axis", "closing_axis"):
             if (axis := getattr(self, key)) is not None:
                 lines.append(f"{key} = {axis_text(axis)}")
+        if self.wrist_diameter != DEFAULT_WRIST_DIAMETER:
+            lines.append(f"wrist_diameter = {self.wrist_diameter}")
         lines += [f"force = {self.force or DEFAULT_FORCE}", "[joints]  # [open, closed], or one number to hold still"]
         for name, (opened, closed) in self.joints.items():
             value = f"{opened:.5g}" if opened == closed else f"[{opened:.5g}, {closed:.5g}]"
@@ -99,6 +105,11 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
     for key, high, units in (("force", 1000, "newtons"), ("max_width", 0.35, "metres")):
         value = table.get(key, high)
         require(_is_number(value) and 0 < value <= high, f"{key} is {value!r}, not a number from 0 to {high} {units}.")
+    wrist = table.get("wrist_diameter", DEFAULT_WRIST_DIAMETER)
+    require(
+        _is_number(wrist) and (wrist == 0 or _MIN_WRIST_DIAMETER <= wrist <= _MAX_WRIST_DIAMETER),
+        f"wrist_diameter is {wrist!r}, not 0 or a number from {_MIN_WRIST_DIAMETER} to {_MAX_WRIST_DIAMETER} metres.",
+    )
     require(isinstance(table.get("joints", {}), dict), "joints must be a table: [joints].")
     joints = {}
     for name, value in table.get("joints", {}).items():
@@ -115,6 +126,7 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
         max_width=table.get("max_width"),
         force=table.get("force"),
         joints=joints,
+        wrist_diameter=float(wrist),
     )
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -13,10 +13,11 @@ from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, 
 from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers import sources
-from grasp_envs.grippers.description import DEFAULT_FORCE, Description
+from grasp_envs.grippers.description import DEFAULT_FORCE, DEFAULT_WRIST_DIAMETER, Description
 from grasp_envs.grippers.inference.steps import infer_kinematics
 from grasp_envs.grippers.kinematics import Kinematics
 from grasp_envs.grippers.opening import Opening, observe_opening
+from grasp_envs.grippers.wrist import add_wrist, remove_wrist
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,9 @@ class Gripper(Kinematics):
     force: float
     """Per finger [N]."""
     warnings: tuple[str, ...] = ()
+    wrist_diameter: float = DEFAULT_WRIST_DIAMETER
+    """Of the cylinder that `with_wrist` adds; 0 for none [m]."""
+    has_wrist: bool = False
 
     @staticmethod
     def load(source: str | os.PathLike[str]) -> "Gripper":
@@ -60,6 +64,14 @@ class Gripper(Kinematics):
             approach=direction,
         )
 
+    def with_wrist(self) -> "Gripper":
+        """The same gripper, with a cylinder behind its palm that stands for the arm's wrist. Cached."""
+        return self if self.has_wrist or not self.wrist_diameter else self._with_wrist
+
+    @cached_property
+    def _with_wrist(self) -> "Gripper":
+        return replace(self, mechanism=add_wrist(self, self.wrist_diameter), has_wrist=True)
+
     def opening(self, width: float) -> Opening:
         """What the policy sees of this gripper when it is opened to `width`. Cached."""
         if width not in self._openings:
@@ -78,6 +90,7 @@ class Gripper(Kinematics):
     @cached_property
     def document(self) -> bytes:
         """Geometry, kinematics, grasp frame and force as JSON, which replay buffers keep beside their attempts."""
+        hand = remove_wrist(self.mechanism) if self.has_wrist else self.mechanism
         bodies = [
             {
                 "name": body.name,
@@ -87,7 +100,7 @@ class Gripper(Kinematics):
                 "joint": body.joint
                 and {key: getattr(body.joint, key) for key in ("name", "kind", "T_parent_child", "axis", "mimic")},
             }
-            for body in self.mechanism.bodies
+            for body in hand.bodies
         ]
         keys = ("name", "force", "finger_bodies", "motion", "T_hand_base")
         document = {key: getattr(self, key) for key in keys} | {
@@ -104,4 +117,5 @@ def generated_gripper(split: sources.Split, number: int) -> Gripper:
 
 def _infer(urdf: Urdf, description: Description) -> Gripper:
     kinematics, warnings = infer_kinematics(urdf, description)
-    return Gripper(**vars(kinematics), force=float(description.force or DEFAULT_FORCE), warnings=tuple(warnings))
+    force = float(description.force or DEFAULT_FORCE)
+    return Gripper(**vars(kinematics), force=force, warnings=tuple(warnings), wrist_diameter=description.wrist_diameter)

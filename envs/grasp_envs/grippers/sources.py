@@ -12,14 +12,14 @@ from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grippers.description import Description
 from grasp_envs.grippers.generator import random_design, to_urdf
 
-Split = Literal["train", "test"]
+Split = Literal["train", "test", "tune"]
 FAMILIES = {
     "generated": (2, 3, 4),
     "generated_two_finger": (2,),
     "generated_three_finger": (3,),
     "generated_four_finger": (4,),
 }
-_SPLIT_SIZES: dict[Split, int] = {"train": 400, "test": 100}
+_SPLIT_SIZES: dict[Split, int] = {"train": 400, "test": 100, "tune": 100}
 _FINGER_CYCLE = (2, 3, 2, 4, 2, 2, 3, 2, 2, 3)
 
 

@@ -1,40 +1,63 @@
 """The sets that scenes draw their objects from."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from grasp_envs.errors import InputError
+from grasp_envs.errors import InputError, require
 from grasp_envs.grippers.catalog import Split
 from grasp_envs.objects.folder import load_object
 from grasp_envs.objects.household import household_object
 from grasp_envs.objects.solid import Solid
+from grasp_envs.objects.wide import wide_object
 
-_HOUSEHOLD = {"train": range(900), "test": range(900, 1080)}
+_HOUSEHOLD = {"train": range(900), "test": range(900, 1080), "tune": range(1080, 1260)}
+_WIDE = {"train": range(1200), "test": range(1200, 1440), "tune": range(1440, 1680)}
 _BLOBS = {"train": [number for number in range(900) if number != 168], "test": range(900, 1000)}  # 168 has NaNs.
-_BLOB_SHARE = 0.25
+_BLOB_SHARE, _WIDE_SHARE = 0.25, 0.5
+_MOST_DRAWS = 1000
+"""For one object that fits a bin."""
 
 
+@dataclass(frozen=True, eq=False)
 class ObjectSet:
     """A user's objects if there are any, otherwise one split of the built-in ones, which are built when first used."""
 
-    def __init__(self, split: Split, own: Sequence[Solid] = ()) -> None:
-        self._split, self.own = split, own
+    split: Split
+    own: Sequence[Solid] = ()
+    wide: bool = False
+    """Half of the built-in objects are then of the wide range of sizes and masses."""
 
-    def draw(self, count: int, rng: np.random.Generator) -> list[Solid]:
+    def draw(self, count: int, rng: np.random.Generator, bin_size: Sequence[float] | None = None) -> list[Solid]:
+        """With a bin's inner size, only objects that fit it."""
         if self.own:
-            return [self.own[i] for i in rng.choice(len(self.own), count, replace=count > len(self.own))]
-        return [self._built_in(rng) for _ in range(count)]
+            own = self.own_that_fit(bin_size)
+            return [own[i] for i in rng.choice(len(own), count, replace=count > len(own))]
+        return [self._built_in_that_fits(bin_size, rng) for _ in range(count)]
+
+    def own_that_fit(self, bin_size: Sequence[float] | None) -> list[Solid]:
+        fitting = [solid for solid in self.own if solid.fits(bin_size)]
+        require(fitting, f"none of the {len(self.own)} objects fits a bin of {bin_size} m.")
+        return fitting
+
+    def _built_in_that_fits(self, bin_size: Sequence[float] | None, rng: np.random.Generator) -> Solid:
+        for _ in range(_MOST_DRAWS):
+            if (solid := self._built_in(rng)).fits(bin_size):
+                return solid
+        raise InputError(f"hardly any built-in object fits a bin of {bin_size} m.")
 
     def _built_in(self, rng: np.random.Generator) -> Solid:
-        if rng.random() < _BLOB_SHARE:
-            return _blob(int(rng.choice(_BLOBS[self._split])))
-        return _household(int(rng.choice(_HOUSEHOLD[self._split])))
+        if self.wide and rng.random() < _WIDE_SHARE:
+            return _wide(int(rng.choice(_WIDE[self.split])))
+        if self.split in _BLOBS and rng.random() < _BLOB_SHARE:  # The other two splits leave no blob to tune on.
+            return _blob(int(rng.choice(_BLOBS[self.split])))
+        return _household(int(rng.choice(_HOUSEHOLD[self.split])))
 
 
-_household = cache(household_object)
+_household, _wide = cache(household_object), cache(wide_object)
 
 
 @cache

@@ -24,7 +24,7 @@ def _ball(rng: Generator) -> list[Convex]:
     return [ellipsoid(rng.uniform(0.012, 0.036) * rng.uniform(0.88, 1.12, 3))]
 
 
-def _vessel(foot: float, rim: float, height: float, wall: float) -> list[Convex]:
+def vessel(foot: float, rim: float, height: float, wall: float) -> list[Convex]:
     """A floor and ten staves."""
     staves = []
     for stave in range(10):
@@ -36,7 +36,7 @@ def _vessel(foot: float, rim: float, height: float, wall: float) -> list[Convex]
 
 def _cup(rng: Generator) -> list[Convex]:
     rim, height = rng.uniform(0.025, 0.04), rng.uniform(0.05, 0.09)
-    pieces = _vessel(rim * rng.uniform(0.7, 1), rim, height, rng.uniform(0.003, 0.005))
+    pieces = vessel(rim * rng.uniform(0.7, 1), rim, height, rng.uniform(0.003, 0.005))
     if rng.random() < 0.4:
         pieces.append(box([0.026, 0.009, height / 2]).moved(pose(translation=[rim + 0.008, 0, height * 0.6])))
     return pieces
@@ -44,7 +44,7 @@ def _cup(rng: Generator) -> list[Convex]:
 
 def _bowl(rng: Generator) -> list[Convex]:
     rim = rng.uniform(0.04, 0.065)
-    return _vessel(rim * rng.uniform(0.5, 0.75), rim, rng.uniform(0.03, 0.05), rng.uniform(0.004, 0.006))
+    return vessel(rim * rng.uniform(0.5, 0.75), rim, rng.uniform(0.03, 0.05), rng.uniform(0.004, 0.006))
 
 
 def _bottle(rng: Generator) -> list[Convex]:

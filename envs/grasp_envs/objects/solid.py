@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grasp_envs.geometry.convex import Convex, mass_properties
+from grasp_envs.geometry.convex import Convex, all_vertices, mass_properties
 from grasp_envs.geometry.transforms import inverse, pose
 
 DENSITY = 500.0
@@ -25,12 +25,35 @@ class Solid:
     @staticmethod
     def of(name: str, pieces: Sequence[Convex], mass: float | None = None, density: float = DENSITY) -> "Solid":
         volume, centre, inertia = mass_properties(pieces)
+        return Solid._centred(name, pieces, mass or volume * density, centre, inertia)
+
+    @staticmethod
+    def weighted(name: str, pieces: Sequence[Convex], masses: Sequence[float]) -> "Solid":
+        """Each piece has a mass of its own [kg]."""
+        _, centres, inertias = map(np.array, zip(*(mass_properties([piece]) for piece in pieces), strict=True))
+        shares = np.array(masses) / sum(masses)
+        centre = shares @ centres
+        spread = np.einsum("p,pi,pj->ij", shares, centres - centre, centres - centre)
+        inertia = np.tensordot(shares, inertias, 1) + np.trace(spread) * np.eye(3) - spread  # Parallel axes.
+        return Solid._centred(name, pieces, float(sum(masses)), centre, inertia)
+
+    @staticmethod
+    def _centred(name: str, pieces: Sequence[Convex], mass: float, centre: np.ndarray, inertia: np.ndarray) -> "Solid":
         moments, axes = np.diag(inertia), np.eye(3)
         if np.abs(inertia - np.diag(moments)).max() > 1e-6 * moments.max():  # Otherwise keep the file's own axes.
             moments, axes = np.linalg.eigh(inertia)
             axes[:, 0] *= np.sign(np.linalg.det(axes))
         T_solid_file = inverse(pose(axes, centre))
-        return Solid(name, tuple(piece.moved(T_solid_file) for piece in pieces), mass or volume * density, moments)
+        return Solid(name, tuple(piece.moved(T_solid_file) for piece in pieces), mass, moments)
+
+    @property
+    def sides(self) -> np.ndarray:
+        """(3,) its extent along its own axes [m]."""
+        return np.ptp(all_vertices(self.pieces), axis=0)
+
+    def fits(self, bin_size: Sequence[float] | None) -> bool:
+        """Whether it can lie flat in a bin of this inner size, below the rim. Everything fits on a table (None)."""
+        return bin_size is None or bool((np.sort(self.sides) <= [bin_size[2], *sorted(bin_size[:2])]).all())
 
     def varied(self, size: float, density: float) -> "Solid":
         """This many times as large, and this many times as dense."""

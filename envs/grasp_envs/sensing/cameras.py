@@ -8,13 +8,20 @@ import numpy as np
 
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.raycast import cast
-from grasp_envs.geometry.transforms import from_rpy, look_at, pose
+from grasp_envs.geometry.transforms import Z, from_rpy, look_at, pose, rotation_about
 from grasp_envs.sensing.views import DepthView
 
 MAX_CAMERAS = 4
 SHAPE = (384, 512)
 INTRINSICS = np.array([[400.0, 0.0, 255.5], [0.0, 400.0, 191.5], [0.0, 0.0, 1.0]])
 """65° × 51°, like a common RGB-D camera."""
+
+# Cameras over a bin: the least and most height above its floor [m], and tilt from the vertical [°].
+_BIN_HEIGHTS, _BIN_TILTS = (0.7, 0.7), (0, 10)
+_VARIED_HEIGHTS, _VARIED_TILTS = (0.55, 0.9), (0, 20)
+_SIDE_TILTS = (15, 30)
+_ABOVE_RIM = 0.3
+"""A depth camera sees nothing nearer [m]."""
 
 # The sensor model at a noise level of 1.
 _DEPTH_SIGMA, _AT_RANGE = 0.0015, 0.6
@@ -29,6 +36,20 @@ def place_cameras(count: int, rng: np.random.Generator) -> list[np.ndarray]:
     tilts = np.radians(rng.uniform(0, 30, 1) if count == 1 else rng.uniform(15, 45, count))
     azimuths = first + 2 * math.pi * (np.arange(count) + rng.uniform(-0.1, 0.1, count)) / count
     return [look_at((0, 0, 0), rng.uniform(0.5, 0.7), *angles) for angles in zip(tilts, azimuths, strict=True)]
+
+
+def place_bin_cameras(count: int, size: Sequence[float], vary: bool, rng: np.random.Generator) -> list[np.ndarray]:
+    """One camera near the vertical, and any others spread around it. Their images lie along the bin."""
+    first, along = rng.uniform(0, 2 * math.pi), 0.0 if size[0] >= size[1] else math.pi / 2
+    heights, tilts = (_VARIED_HEIGHTS, _VARIED_TILTS) if vary else (_BIN_HEIGHTS, _BIN_TILTS)
+    cameras = []
+    for number in range(count):
+        height = max(rng.uniform(*heights), size[2] + _ABOVE_RIM)
+        tilt = math.radians(rng.uniform(*(_SIDE_TILTS if number else tilts)))
+        azimuth = first + 2 * math.pi * number / count
+        roll = pose(rotation_about(Z, azimuth + math.pi / 2 - along))
+        cameras.append(look_at((0, 0, 0), height / math.cos(tilt), tilt, azimuth) @ roll)
+    return cameras
 
 
 def miscalibrated(T_world_camera: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Shaded RGB pictures of scenes and attempts."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import cv2
@@ -10,11 +11,12 @@ from grasp_envs.geometry.raycast import TABLE, cast, pixel_rays
 from grasp_envs.geometry.transforms import apply, inverse, look_at
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.scene import FIXTURE, Poses, Scene
 from grasp_envs.sim.trial import Frame
 from grasp_envs.sim.world import object_colour
 
 _GRIPPER_LABEL = 1000
+_WALL_COLOUR = (0.5, 0.62, 0.76)
 
 
 class Camera:
@@ -58,10 +60,16 @@ def gripper_pieces(
 def scene_picture(camera: Camera, scene: Scene, poses: Poses, hand: tuple[Gripper, Frame] | None = None) -> np.ndarray:
     pieces, colours = gripper_pieces(hand[0], hand[1].joints, hand[1].T_world_base) if hand else ([], {})
     colours |= {number: object_colour(number, number in scene.obstacles) for number in poses}
+    colours[FIXTURE] = _WALL_COLOUR
     return camera.render(scene.pieces(poses) + pieces, colours)
 
 
 def film(scene: Scene, gripper: Gripper, grasp: Grasp, frames: Sequence[Frame], side: int = 240) -> list[np.ndarray]:
     """An attempt, from a side that shows the fingers close."""
-    camera = Camera((*grasp.position[:2], 0.115), 0.36, 1.1, grasp.yaw - 1.2, (side, side))
-    return [scene_picture(camera, scene, frame.poses, (gripper, frame)) for frame in frames]
+    if scene.bin:  # From across the bin, and steeply enough to see over the near wall.
+        x, y, _ = grasp.position
+        camera = Camera((x / 2, y / 2, scene.bin[2]), 1.4 * max(scene.bin), 0.7, math.atan2(-y, -x), (side, side))
+    else:
+        camera = Camera((*grasp.position[:2], 0.115), 0.36, 1.1, grasp.yaw - 1.2, (side, side))
+    hand = gripper.with_wrist() if scene.needs_wrist([grasp]) else gripper
+    return [scene_picture(camera, scene, frame.poses, (hand, frame)) for frame in frames]

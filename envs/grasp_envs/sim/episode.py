@@ -75,7 +75,8 @@ class Episode:
         declined = Trial(Outcome.DECLINED, next(iter(self.scene.targets(self.poses)), None))
         explored = explored or [False] * len(grasps)
         self.steps.append(Step(self.poses, self.capture, gripper, tuple(grasps), explored, declined))
-        return Job(self.scene, self.poses, step=len(self.steps), gripper=gripper, grasps=tuple(grasps), film=self.film)
+        hand = gripper.with_wrist() if self.scene.needs_wrist(grasps) else gripper
+        return Job(self.scene, self.poses, step=len(self.steps), gripper=hand, grasps=tuple(grasps), film=self.film)
 
     def record(self, result: Result) -> list[Attempt]:
         """Go on from the result of the last job, and return the attempts that it held."""

@@ -9,15 +9,14 @@ from grasp_envs.geometry.transforms import Z, from_quaternion, pose, to_rpy
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.bullet import STEP, SURFACE, Bullet, Part
+from grasp_envs.sim.scene import is_tilted
 
 FINGER_SPEED = 0.15
 """m/s at the pad. Datasheets give 0.05 to 0.2."""
 _ARM_FORCE = 5000.0
-_SWAY, _LIFT = 0, 1
-_FIRST_LINK = 1
-"""Link number of the mechanism's body 0."""
 _SWAY_DIRECTION = np.array([1.0, 1.0, 0.0]) / np.sqrt(2)
 """In the hand frame: a shake pulls both along the pads and against them."""
+_ACROSS_DIRECTION = np.cross(Z, _SWAY_DIRECTION)
 _PARKED = (0.0, 0.0, 10.0)
 # A geared motor makes a finger feel far heavier than it is.
 _DRIVE_MASS, _DRIVE_RADIUS = 0.2, 0.04
@@ -40,18 +39,22 @@ class _Motor:
 class Hand:
     """Two fingers move as one mechanism. With more, each has a motor, unless mimic tags tie them together."""
 
-    def __init__(self, bullet: Bullet, gripper: Gripper) -> None:
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
+        """The arm is a chain of slides. Only with `tilts` has it the third, which a tilted hand needs to go up."""
         self._bullet, self.gripper = bullet, gripper
+        self._slides = np.array([_SWAY_DIRECTION, *[_ACROSS_DIRECTION] * tilts, Z])  # In the hand frame.
+        self._palm = len(self._slides) - 1  # The link number of the mechanism's body 0.
+        self._up = Z
         self._opened, closed = gripper.joints_at(0.0), gripper.joints_at(1.0)
         bodies = gripper.mechanism.bodies
-        self._joints = {i + _FIRST_LINK: body.joint for i, body in enumerate(bodies) if body.joint}
+        self._joints = {i + self._palm: body.joint for i, body in enumerate(bodies) if body.joint}
         ranges = {link: closed[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
         self._ranges = {link: value for link, value in ranges.items() if abs(value) > 1e-9}
         self.id = bullet.load(self._parts(), fixed=True)
-        for link in range(_FIRST_LINK, _FIRST_LINK + len(bodies)):
+        for link in range(self._palm, self._palm + len(bodies)):
             bullet.changeDynamics(self.id, link, lateralFriction=SURFACE)
             if bullet.gui:
-                shade = (0.25, 0.3, 0.4, 1) if link == _FIRST_LINK else (0.65, 0.68, 0.72, 1)
+                shade = (0.25, 0.3, 0.4, 1) if link == self._palm else (0.65, 0.68, 0.72, 1)
                 bullet.changeVisualShape(self.id, link, rgbaColor=shade)
         self._motors = [self._couple(links, fingers) for links, fingers in self._groups()]
         self.park()
@@ -59,24 +62,25 @@ class Hand:
     def _parts(self) -> list[Part]:
         R_base_hand = self.gripper.T_hand_base[:3, :3].T
         parts = [Part((), 0.0, np.zeros(3))]
-        parts.append(Part((), 1.0, np.ones(3), parent=0, kind="prismatic", axis=R_base_hand @ _SWAY_DIRECTION))
+        for parent, slide in enumerate(self._slides[:-1]):
+            parts.append(Part((), 1.0, np.ones(3), parent=parent, kind="prismatic", axis=R_base_hand @ slide))
         for number, body in enumerate(self.gripper.mechanism.bodies):
             if body.joint is None:
-                parts.append(Part(body.pieces, 10.0, np.ones(3), parent=1, kind="prismatic", axis=R_base_hand @ Z))
+                axis = R_base_hand @ Z
+                parts.append(Part(body.pieces, 10.0, np.ones(3), parent=self._palm, kind="prismatic", axis=axis))
                 continue
-            kind = body.joint.kind if number + _FIRST_LINK in self._ranges else "fixed"
+            kind = body.joint.kind if number + self._palm in self._ranges else "fixed"
             mass = _DRIVE_MASS + min(body.mass, _DRIVE_MASS / 2)
             centre = mass_properties(body.pieces)[1] if body.pieces else np.zeros(3)
             T_parent_part = body.joint.at(self._opened[body.joint.name])
             inertia = np.full(3, mass * _DRIVE_RADIUS**2)
-            parts.append(
-                Part(body.pieces, mass, inertia, centre, body.parent + 2, kind, T_parent_part, body.joint.axis)
-            )
+            parent = body.parent + self._palm + 1
+            parts.append(Part(body.pieces, mass, inertia, centre, parent, kind, T_parent_part, body.joint.axis))
         return parts
 
     def _groups(self) -> list[tuple[list[int], list[int]]]:
         """The links that each motor moves, and the fingers among them."""
-        fingers = [{i + _FIRST_LINK for i in bodies} & set(self._ranges) for bodies in self.gripper.finger_bodies]
+        fingers = [{i + self._palm for i in bodies} & set(self._ranges) for bodies in self.gripper.finger_bodies]
         links = {joint.name: link for link, joint in self._joints.items()}
         ties = [{link, links[joint.mimic[0]] if joint.mimic else link} for link, joint in self._joints.items()]
         groups: list[set[int]] = []
@@ -103,26 +107,30 @@ class Hand:
     def park(self) -> None:
         self._bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
 
-    def place(self, grasp: Grasp, above: float) -> None:
-        """Hold the gripper, opened as the grasp says, `above` metres over it."""
+    def place(self, grasp: Grasp, back: float) -> None:
+        """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
         bullet, T = self._bullet, grasp.T_world_base
         bullet.resetBasePositionAndOrientation(self.id, T[:3, 3], bullet.getQuaternionFromEuler(to_rpy(T[:3, :3])))
         values = {link: grasp.joints[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
-        for link, value in {_SWAY: 0.0, _LIFT: above, **{link: values[link] for link in self._ranges}}.items():
+        self._up = grasp.T_world_grasp[2, :3] if is_tilted(grasp) else Z
+        slides = dict(enumerate(self._slides @ (back * Z)))
+        for link, value in (slides | {link: values[link] for link in self._ranges}).items():
             bullet.resetJointState(self.id, link, value, 0.0)
         for motor in self._motors:
             bullet.setJointMotorControl2(self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=1e3)
-        self.move(0.0, above)
+        self.move(0.0, back)
 
-    def move(self, sway: float, lift: float) -> None:
-        """Be this far beside and above the grasp after the next step."""
+    def move(self, sway: float, back: float, up: float = 0.0) -> None:
+        """After the next step, be this far beside the grasp, back along its line of approach, and straight up."""
+        count, targets = len(self._slides), self._slides @ (back * Z + up * self._up)
+        targets[0] += sway
         self._bullet.setJointMotorControlArray(
             self.id,
-            (_SWAY, _LIFT),
+            range(count),
             self._bullet.POSITION_CONTROL,
-            targetPositions=(sway, lift),
-            positionGains=(1.0, 1.0),
-            forces=(_ARM_FORCE, _ARM_FORCE),
+            targetPositions=targets.tolist(),
+            positionGains=[1.0] * count,
+            forces=[_ARM_FORCE] * count,
         )
 
     def squeeze(self) -> np.ndarray:
@@ -155,5 +163,5 @@ class Hand:
         return {joint.name: self._opened[joint.name] + state[0] for joint, state in pairs}
 
     def T_world_base(self) -> np.ndarray:
-        state = self._bullet.getLinkState(self.id, _FIRST_LINK, computeForwardKinematics=True)
+        state = self._bullet.getLinkState(self.id, self._palm, computeForwardKinematics=True)
         return pose(from_quaternion(state[5]), state[4])

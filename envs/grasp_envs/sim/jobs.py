@@ -7,7 +7,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.hand import Hand
-from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.scene import Poses, Scene, is_tilted
 from grasp_envs.sim.trial import Execution, Trial
 from grasp_envs.sim.world import World
 
@@ -41,7 +41,7 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     world = World(bullet, job.scene, job.poses)
     trials: list[Trial] = []
     if job.gripper and job.grasps:
-        start, hand = world.poses(), Hand(bullet, job.gripper)
+        start, hand = world.poses(), Hand(bullet, job.gripper, tilts=any(map(is_tilted, job.grasps)))
         for grasp in reversed(job.grasps):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
             trials.insert(0, Execution(world, hand, grasp, job.film).run())

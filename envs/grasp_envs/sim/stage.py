@@ -20,7 +20,8 @@ class Stage:
     settings: SceneSettings
 
     def scene(self, rng: np.random.Generator) -> Scene:
-        return draw_scene(self.objects.draw(self.settings.count, rng), self.settings, rng)
+        solids = self.objects.draw(self.settings.count, rng, self.settings.bin)
+        return draw_scene(solids, self.settings, rng, self.objects.wide)
 
     def episode(self, seed: int, number: int, select_gripper: bool = False, film: bool = False) -> Episode:
         """It depends on the seed and its number alone. The scene does not depend on the grippers or the policy."""

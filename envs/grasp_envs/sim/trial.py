@@ -1,4 +1,4 @@
-"""One attempt: descend, close, lift, shake, judge."""
+"""One attempt: approach, close, leave, shake, judge."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,14 +6,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import Z, apply, pose, rotation_about
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.sim.bullet import STEP
 from grasp_envs.sim.hand import Hand
-from grasp_envs.sim.scene import Poses
+from grasp_envs.sim.scene import Poses, is_tilted
 from grasp_envs.sim.world import World
 
 COLLISION_FORCE = 20.0
+HIT_FORCE = 1.0
+"""More than this on a wall is a hit [N]."""
 LIFT, LIFT_SECONDS = 0.15, 0.4
 SHAKE, SHAKE_HERTZ, SHAKE_SECONDS = 0.01, 4.0, 0.5
 DESCENT_SPEED = 0.4
@@ -23,6 +26,12 @@ _TOUCH = 0.0005
 _WELL_ABOVE = 0.02
 """More than a dropped object falls between two looks at it [m]."""
 _FRAME_STEPS = 16
+_OVERLAP = 0.001
+"""A hand that starts this deep in anything starts in collision [m]."""
+_OVER_RIM = 0.02
+"""How far the hand and its load are taken above a bin's rim [m]."""
+_MORE_LIFTS = 3
+"""For a load that swings down as it is lifted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +50,16 @@ class Trial:
     """The object that was lifted, or else the one nearest to the grasp."""
     moved: np.ndarray | None = None
     """How far each other object ended from where it had been [m]."""
+    hit_fixture: bool = False
+    """Whether the hand or the wrist pressed on a wall."""
     steps: int = 0
     frames: list[Frame] = field(default_factory=list)
+
+
+def _ramp(length: float) -> list[float]:
+    """The way covered after each step of a smooth move. Whatever its length, it accelerates as hard as a `LIFT`."""
+    steps = max(math.floor(round(LIFT_SECONDS / STEP) * math.sqrt(length / LIFT)), 1)
+    return [length * (1 - math.cos(math.pi * step / steps)) / 2 for step in range(1, steps + 1)]
 
 
 class Execution:
@@ -51,8 +68,11 @@ class Execution:
     def __init__(self, world: World, hand: Hand, grasp: Grasp, film: bool = False) -> None:
         self._world, self._bullet, self._hand, self._grasp, self._film = world, world.bullet, hand, grasp, film
         self._before = world.poses()
-        heights = hand.gripper.stroke.point[:, 2]
-        self._dip = float(np.ptp(heights))
+        self._is_tilted = is_tilted(grasp)
+        self._dip = self._tilted_dip() if self._is_tilted else float(np.ptp(hand.gripper.stroke.point[:, 2]))
+        self._rim = world.scene.bin[2] if world.scene.bin else -math.inf
+        self._back = self._up = 0.0  # How far the hand has left the grasp: along its line, and then straight up.
+        self._wall_force = 0.0  # In the last step.
         self._numbers = {body: number for number, body in world.bodies.items()}
         distances = {n: np.linalg.norm(state[:2] - grasp.position[:2]) for n, state in self._before.items()}
         self.trial = Trial(object=min(distances, key=lambda n: float(distances[n]), default=None))
@@ -73,20 +93,25 @@ class Execution:
         self.close()
         if not self._touched():
             return Outcome.EMPTY
-        if not self._lift():
-            return Outcome.SLIPPED
+        if not self._leave():
+            return self._why_stopped()
         if (outcome := self._judge()) != Outcome.SUCCESS:
             return outcome
-        return self._judge() if self._shake() else Outcome.SLIPPED
+        return self._judge() if self._shake() and self._clear_rim() else self._why_stopped()
+
+    def _why_stopped(self) -> Outcome:
+        return Outcome.COLLISION if self._wall_force > COLLISION_FORCE else Outcome.SLIPPED
 
     def descend(self) -> bool:
-        """From just above the pile. False if the gripper presses on anything too hard."""
-        above = max(self._world.span(self._before)[1] - self._grasp.position[2], 0.0) + (
-            0.1 if self._bullet.gui else 0.005
-        )
-        self._hand.place(self._grasp, above)
-        for height in [*np.arange(above, 0, -DESCENT_SPEED * STEP)[1:], 0.0, 0.0]:
-            self._hand.move(0.0, height)
+        """Along the line of approach. False if the gripper starts in anything, or presses on it too hard."""
+        from_pregrasp = self._is_tilted or bool(self._world.walls)
+        start = self._grasp.standoff if from_pregrasp else self._just_above_the_pile()
+        self._hand.place(self._grasp, start)
+        if from_pregrasp and (overlapped := self._overlapped()):
+            self.trial.hit_fixture = not overlapped.isdisjoint(self._world.walls)
+            return False
+        for back in [*np.arange(start, 0, -DESCENT_SPEED * STEP)[1:], 0.0, 0.0]:
+            self._hand.move(0.0, back)
             self._step()
             forces: dict[int, float] = {}
             for contact in self._bullet.getContactPoints(self._hand.id):
@@ -94,6 +119,16 @@ class Execution:
             if max(forces.values(), default=0.0) > COLLISION_FORCE:
                 return False
         return True
+
+    def _just_above_the_pile(self) -> float:
+        """Straight down onto an open table, the move before this can touch nothing."""
+        above = max(self._world.span(self._before)[1] - self._grasp.position[2], 0.0)
+        return above + (0.1 if self._bullet.gui else 0.005)
+
+    def _overlapped(self) -> set[int]:
+        bodies = [self._world.table, *self._world.walls, *self._numbers]
+        contacts = (contact for body in bodies for contact in self._bullet.getClosestPoints(self._hand.id, body, 0.0))
+        return {contact[2] for contact in contacts if contact[8] < -_OVERLAP}
 
     def close(self) -> None:
         """Until the fingers stall."""
@@ -104,24 +139,48 @@ class Execution:
             if np.abs(before - remaining).max() < 0.0002:
                 break
 
-    def _lift(self) -> bool:
-        steps = round(LIFT_SECONDS / STEP)
-        return self._carry([(0.0, LIFT * (1 - math.cos(math.pi * step / steps)) / 2) for step in range(1, steps + 1)])
+    def _leave(self) -> bool:
+        """Back along the line of approach, and then up. For a grasp from straight above that is one move."""
+        if self._is_tilted and not self._carry([(0.0, back, 0.0) for back in _ramp(self._grasp.standoff)]):
+            return False
+        return self._lift(max(LIFT, self._depth_in_bin() + _OVER_RIM)) and self._clear_rim()
+
+    def _clear_rim(self) -> bool:
+        for _ in range(_MORE_LIFTS):
+            if (depth := self._depth_in_bin()) > -_OVER_RIM / 2 and not self._lift(depth + _OVER_RIM):
+                return False
+        return True
+
+    def _depth_in_bin(self) -> float:
+        """How far below the rim the hand or its load reaches. On a table, minus infinity."""
+        lows = (self._world.span([number])[0] for number in self._touched())
+        return self._rim - min([self._grasp.position[2] + self._risen - self._dip, *lows])
+
+    @property
+    def _risen(self) -> float:
+        return float(self._up - self._back * self._grasp.approach[2])
+
+    def _lift(self, height: float) -> bool:
+        return self._carry([(0.0, self._back, self._up + up) for up in _ramp(height)])
 
     def _shake(self) -> bool:
         times = STEP * np.arange(1, round(SHAKE_SECONDS / STEP) + 1)
-        return self._carry([(SHAKE * math.sin(2 * math.pi * SHAKE_HERTZ * time), LIFT) for time in times])
+        sways = (SHAKE * math.sin(2 * math.pi * SHAKE_HERTZ * time) for time in times)
+        return self._carry([(sway, self._back, self._up) for sway in sways])
 
-    def _carry(self, path: list[tuple[float, float]]) -> bool:
-        """Move through these sways and lifts. False as soon as the fingers hold nothing."""
-        for step, (sway, lift) in enumerate(path, 1):
-            self._hand.move(sway, lift)
+    def _carry(self, path: list[tuple[float, float, float]]) -> bool:
+        """Go through these arguments of `Hand.move`. False as soon as the fingers hold nothing, or ram a wall."""
+        for step, (sway, back, up) in enumerate(path, 1):
+            self._back, self._up = back, up
+            self._hand.move(sway, back, up)
             self._step()
+            if self._wall_force > COLLISION_FORCE:
+                return False
             if step % 12 == 0:
                 self._hand.squeeze()
                 if not (touched := self._touched(0.003)):
                     return False
-                self._spare_bystanders(touched, lift)
+                self._spare_bystanders(touched, self._risen)
         return True
 
     def _spare_bystanders(self, touched: set[int], lift: float) -> None:
@@ -143,7 +202,7 @@ class Execution:
             return Outcome.OBSTACLE
         if len(lifted) > 1:
             return Outcome.SEVERAL
-        if not clear:
+        if not clear or self._world.span(clear)[0] < self._rim:
             return Outcome.SLIPPED
         (self.trial.object,) = clear
         return Outcome.SUCCESS
@@ -163,13 +222,27 @@ class Execution:
                 self._record()
             self._bullet.step()
             self.trial.steps += 1
+            if self._world.walls:
+                self._feel_walls()
+
+    def _feel_walls(self) -> None:
+        contacts = (self._bullet.getContactPoints(self._hand.id, wall) for wall in self._world.walls)
+        self._wall_force = max(sum(contact[9] for contact in on_wall) for on_wall in contacts)
+        self.trial.hit_fixture |= self._wall_force > HIT_FORCE
+
+    def _tilted_dip(self) -> float:
+        """How far below the grasp point the hand may reach, open or closed, in a shake [m]."""
+        grasp, mechanism = self._grasp, self._hand.gripper.mechanism
+        states = (mechanism.pieces(joints, grasp.T_world_base) for joints in (grasp.joints, grasp.joints_closed))
+        lowest = all_vertices([piece for state in states for piece, _ in state])[:, 2].min()
+        return float(grasp.position[2] - lowest) + SHAKE
 
     def _record(self) -> None:
         if self._film:
             self.trial.frames.append(Frame(self._world.poses(), self._hand.joints(), self._hand.T_world_base()))
 
     def _draw_grasp(self) -> None:
-        T_world_grasp = pose(rotation_about(Z, self._grasp.yaw), self._grasp.position)
+        T_world_grasp = self._grasp.T_world_grasp
         for x, y in self._hand.gripper.opening(self._grasp.width).fingers[:, :2]:
             points = apply(T_world_grasp, np.array([[x, y, 0], [x, y, 0.08], [0, 0, 0.08], [0, 0, 0.12]]))
             for start, end in pairwise(points):

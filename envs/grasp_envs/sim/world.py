@@ -1,13 +1,14 @@
-"""A scene's objects on the table, in the simulator."""
+"""A scene's objects on the table or in its bin, in the simulator."""
 
 import colorsys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.sensing.observation import REACH
+from grasp_envs.sim.bins import turn_that_fits
 from grasp_envs.sim.bullet import SURFACE, Bullet, Part
 from grasp_envs.sim.scene import Poses, Scene
 
@@ -16,6 +17,8 @@ MIN_MASS = 0.02
 _DROP_RANGE = 0.08
 _FENCE = 0.1
 _REDROPS = 3
+_BIN_FENCE_HEIGHT = 2.0
+"""While a bin is filled, a fence continues its walls upwards, above any heap [m]."""
 # Bullet keeps a pair's contact points within a share of the smaller shape's radius, fixed when the two first meet.
 # With a small share a pad keeps one point and a small cube rocks out. With a large one a can rolls by itself.
 _SETTLING = {"numSolverIterations": 20, "contactBreakingThreshold": 0.02}
@@ -33,6 +36,7 @@ class World:
         """Build the scene with its objects at `poses`, or drop them in."""
         self.bullet, self.scene = bullet, scene
         self.table = bullet.reset()
+        self.walls = [self._add_box(wall.center, wall.size, SURFACE) for wall in scene.workspace.fixtures]
         self.bodies: dict[int, int] = {}
         self._aside: dict[int, tuple[float, float]] = {}  # With the span of each.
         self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
@@ -110,7 +114,9 @@ class World:
             self.bullet.changeDynamics(body, -1, linearDamping=0.0, angularDamping=0.0)
 
     def outside(self) -> list[int]:
-        return [number for number, state in self.poses().items() if np.abs(state[:2]).max() > REACH]
+        """Objects whose centre is beyond the bin's walls, or out of reach on the table."""
+        reach = np.divide(self.scene.bin[:2], 2) if self.scene.bin else REACH
+        return [number for number, state in self.poses().items() if (np.abs(state[:2]) > reach).any()]
 
     def _put(self, number: int, state: np.ndarray) -> None:
         self.bullet.resetBasePositionAndOrientation(self.bodies[number], state[:3], state[3:])
@@ -133,7 +139,7 @@ class World:
             self.bullet.changeVisualShape(body, -1, rgbaColor=(*colour, 1))
 
     def _drop_all(self, rng: np.random.Generator) -> None:
-        fence = self._build_fence() if self.scene.pile else []
+        fence = self._build_fence() if self.scene.pile or self.scene.bin else []
         for number in range(len(self.scene.solids)):
             self._drop(number, rng)
         if fence:
@@ -149,12 +155,11 @@ class World:
             self.settle()
 
     def _drop(self, number: int, rng: np.random.Generator) -> None:
-        quaternion = unit(rng.normal(size=4))
+        size = self.scene.bin
+        quaternion = turn_that_fits(self._vertices[number], size, rng) if size else unit(rng.normal(size=4))
         points = self._turned(number, quaternion)
         low, high = points.min(axis=0), points.max(axis=0)
-        xy = rng.uniform(-_DROP_RANGE, _DROP_RANGE, 2)
-        if self.scene.pile:
-            xy = np.clip(xy, np.minimum(-_FENCE - low[:2], 0), np.maximum(_FENCE - high[:2], 0))
+        xy = self._drop_place(low[:2], high[:2], rng)
         below = 0.0
         for other, body in self.bodies.items():
             start, end = np.array(self.bullet.getAABB(body))
@@ -165,13 +170,25 @@ class World:
         self._put(number, np.array([*xy, below - low[2] + 0.005, *quaternion]))
         self.settle(56)
 
+    def _drop_place(self, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """x and y for an object that reaches from `low` to `high` around its centre."""
+        if self.scene.bin:
+            size = np.array(self.scene.bin[:2])
+            return -size / 2 - low + rng.random(2) * (size - (high - low))
+        xy = rng.uniform(-_DROP_RANGE, _DROP_RANGE, 2)
+        return np.clip(xy, np.minimum(-_FENCE - low, 0), np.maximum(_FENCE - high, 0)) if self.scene.pile else xy
+
     def _build_fence(self) -> list[int]:
-        walls = []
-        for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-            shape = self.bullet.createCollisionShape(self.bullet.GEOM_BOX, halfExtents=(0.2, 0.2, 0.25))
-            place = (x * (_FENCE + 0.2), y * (_FENCE + 0.2), 0.25)
-            walls.append(self.bullet.createMultiBody(0, shape, basePosition=place, useMaximalCoordinates=True))
-            self.bullet.changeDynamics(walls[-1], -1, lateralFriction=0.0)
-            if self.bullet.gui:
-                self.bullet.changeVisualShape(walls[-1], -1, rgbaColor=(1, 1, 1, 0.1))
-        return walls
+        size = self.scene.bin
+        x, y, height = (size[0] / 2, size[1] / 2, _BIN_FENCE_HEIGHT) if size else (_FENCE, _FENCE, 0.5)
+        side = max(0.4, 2 * x, 2 * y)
+        places = [(i * (x + side / 2), j * (y + side / 2), height / 2) for i, j in ((1, 0), (-1, 0), (0, 1), (0, -1))]
+        return [self._add_box(place, (side, side, height), friction=0.0, opacity=0.1) for place in places]
+
+    def _add_box(self, centre: Sequence[float], size: Sequence[float], friction: float, opacity: float = 0.5) -> int:
+        shape = self.bullet.createCollisionShape(self.bullet.GEOM_BOX, halfExtents=[side / 2 for side in size])
+        body = self.bullet.createMultiBody(0, shape, basePosition=centre, useMaximalCoordinates=True)
+        self.bullet.changeDynamics(body, -1, lateralFriction=friction)
+        if self.bullet.gui:
+            self.bullet.changeVisualShape(body, -1, rgbaColor=(1, 1, 1, opacity))
+        return int(body)
