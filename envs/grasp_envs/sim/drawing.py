@@ -11,7 +11,7 @@ from grasp_envs.geometry.raycast import TABLE, cast, pixel_rays
 from grasp_envs.geometry.transforms import apply, inverse, look_at
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sim.scene import FIXTURE, Poses, Scene
+from grasp_envs.sim.scene import FIXTURE, Poses, Scene, is_tilted
 from grasp_envs.sim.trial import Frame
 from grasp_envs.sim.world import object_colour
 
@@ -66,10 +66,20 @@ def scene_picture(camera: Camera, scene: Scene, poses: Poses, hand: tuple[Grippe
 
 def film(scene: Scene, gripper: Gripper, grasp: Grasp, frames: Sequence[Frame], side: int = 240) -> list[np.ndarray]:
     """An attempt, from a side that shows the fingers close."""
-    if scene.bin:  # From across the bin, and steeply enough to see over the near wall.
-        x, y, _ = grasp.position
-        camera = Camera((x / 2, y / 2, scene.bin[2]), 1.4 * max(scene.bin), 0.7, math.atan2(-y, -x), (side, side))
+    if scene.bin:
+        camera = _bin_camera(scene.bin, grasp, side)
     else:
         camera = Camera((*grasp.position[:2], 0.115), 0.36, 1.1, grasp.yaw - 1.2, (side, side))
     hand = gripper.with_wrist() if scene.needs_wrist([grasp]) else gripper
     return [scene_picture(camera, scene, frame.poses, (hand, frame)) for frame in frames]
+
+
+def _bin_camera(size: Sequence[float], grasp: Grasp, side: int) -> Camera:
+    """From across the bin, steeply enough to see over the near wall, and from the side of a tilted hand."""
+    xy = grasp.position[:2]
+    towards_camera = -xy
+    if is_tilted(grasp):
+        sideways = np.array([-grasp.approach[1], grasp.approach[0]])
+        towards_camera = sideways if sideways @ xy < 0 else -sideways
+    azimuth = math.atan2(towards_camera[1], towards_camera[0])
+    return Camera((*xy / 2, size[2]), max(size[0], size[1], size[2] + 0.35), 0.85, azimuth, (side, side))
