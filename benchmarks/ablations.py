@@ -2,24 +2,24 @@
 
 import torch
 
-from grasping.models.cross_convolution.model import CrossConvolution
+from grasping.models.with_gravity import WithGravity
 
 
-class WithoutCrossConvolution(CrossConvolution):
+class WithoutCrossConvolution(WithGravity):
     architecture = "ablation-without-cross-convolution"
 
     def head_logits(self, cross, features):
         return super().head_logits(torch.zeros_like(cross), features)
 
 
-class WithoutFingerFeatures(CrossConvolution):
+class WithoutFingerFeatures(WithGravity):
     architecture = "ablation-without-finger-features"
 
     def head_logits(self, cross, features):
         return super().head_logits(cross, features._replace(fingers=torch.zeros_like(features.fingers)))
 
 
-class WithoutGripperImage(CrossConvolution):
+class WithoutGripperImage(WithGravity):
     architecture = "ablation-without-gripper-image"
 
     def encode_gripper(self, images):

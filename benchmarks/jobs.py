@@ -12,5 +12,5 @@ def next_job(policy: Policy, episode: Episode, epsilon: float) -> Job | None:
     if episode.is_over:
         return None
     (gripper,) = episode.grippers
-    grasps, explored = choose_grasps(policy, episode.capture, gripper, ATTEMPTS_PER_SCENE, epsilon, episode.rng)
+    grasps, explored = choose_grasps(policy, episode, ATTEMPTS_PER_SCENE, epsilon)
     return episode.try_grasps(gripper, grasps, explored) if grasps else None

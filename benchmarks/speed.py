@@ -106,7 +106,9 @@ def _decision(policy: Policy, jobs: list[Job]) -> Rows:
     for job in jobs * 3:
         T = job.scene.cameras[0][0]
         view = DepthView(cast(job.scene.pieces(job.poses), _INTRINSICS, T, (480, 640)).depth, _INTRINSICS, T)
-        actions = allowed_actions(Terrain(observe([view], [gripper], None)[0]), openings, policy.grid.yaws(openings))
+        actions = allowed_actions(
+            Terrain(observe([view], [gripper], None)[0].top), openings, policy.grid.yaws(openings)
+        )
         rows.append(
             {
                 "seconds": seconds(policy.predict, [view], gripper),

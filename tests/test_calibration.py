@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.scenes import capture_of
 from support.totes import camera, render, slab, turn
 
 from grasp_envs.errors import InputError

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 from support.hands import jaws, placed, save
-from support.scenes import BOX, POSE, Box, K, assert_across, camera, pixel_of, render, view
+from support.scenes import BOX, POSE, Box, K, assert_across, camera, capture_of, pixel_of, render, view
 
 from grasp_envs.geometry import convex, raycast
 from grasp_envs.geometry.transforms import pose
 from grasp_envs.sensing.cameras import corrupt
-from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Kind
 from grasping import DepthView, Gripper, InputError, Workspace
 
@@ -23,7 +22,7 @@ def test_our_renderer_agrees_with_the_analytic_scene():
 def test_the_observation_tells_free_target_obstacle_and_unknown_apart():
     tall = Box((0.05, 0.05, 0.12), (-0.08, 0.06), 0)
     depth, label = render([BOX, tall])
-    seen = fuse([DepthView(depth, K, POSE, obstacle_mask=label == 1)], Workspace())
+    seen = capture_of([DepthView(depth, K, POSE, obstacle_mask=label == 1)]).top
 
     def at(x, y):
         row, column = int((y + 0.192) / 0.002), int((x + 0.192) / 0.002)
@@ -35,7 +34,7 @@ def test_the_observation_tells_free_target_obstacle_and_unknown_apart():
     # 20 mm behind the far edge, the line of sight from y = -0.12, z = 0.6 has dropped by 20 × 480 / 205 mm.
     assert at(-0.1, 0.105) == (Kind.UNKNOWN, pytest.approx(0.12 - 0.047, abs=0.008))
     behind = camera((-0.2, 0.3, 0.5))
-    seen = fuse([view([BOX, tall]), view([BOX, tall], behind)], Workspace())
+    seen = capture_of([view([BOX, tall]), view([BOX, tall], behind)]).top
     assert at(-0.1, 0.105) == (Kind.FREE, 0)
 
 
@@ -197,7 +196,7 @@ def test_a_blocking_neighbour_lights_up_and_a_far_object_does_not(policy, grippe
 
     target = Box(at=(0.0, 0.0), degrees=0)
     neighbour, far = Box((0.02, 0.04, 0.035), (0.048, 0.0), 0), Box((0.03,) * 3, (-0.1, 0.11), 0)
-    seen, opening = fuse([view([target, neighbour, far])], Workspace()), gripper.opening(0.08)
+    seen, opening = capture_of([view([target, neighbour, far])]).top, gripper.opening(0.08)
     why = explain(policy.scorer, seen, opening, gripper.grasp((0, 0, 0.037), 0, 0.08))
     y, x = (np.indices(why.scene.shape) + 0.5) * 0.002 - 0.192
 

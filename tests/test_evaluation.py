@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 import trimesh
 from scipy.stats import ttest_rel
-from support.scenes import view
+from support.scenes import capture_of, view
 
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fusion import fuse
 from grasp_envs.workers.pool import Pool
-from grasping import DepthView, Policy, Workspace
+from grasping import DepthView, Policy
 from grasping.evaluation.comparison import paired_difference
 from grasping.evaluation.play import best_grasp, play
 from grasping.evaluation.summary import interval, scene_record, summarize
@@ -101,7 +99,7 @@ def test_the_summary_counts_as_worked_by_hand():
 
 
 def test_the_random_floor_draws_evenly_from_the_allowed_actions(gripper):
-    capture, policy = Capture(fuse([view()], Workspace())), Policy(Chance(np.random.default_rng(0)))
+    capture, policy = capture_of([view()]), Policy(Chance(np.random.default_rng(0)))
     openings = [gripper.opening(0.04), gripper.opening(0.08)]
     allowed = allowed_actions(Terrain(capture.top), openings, policy.grid.yaws(openings))
     drawn = [policy.choose(capture, [(gripper, openings)])[0] for _ in range(150)]
@@ -119,7 +117,7 @@ def test_the_policy_selects_the_gripper_that_fits(cli):
 
 
 def test_a_random_opening_is_the_one_drawn_and_not_the_policys(policy, gripper):
-    episode = SimpleNamespace(capture=Capture(fuse([view()], Workspace())), grippers=[gripper])
+    episode = SimpleNamespace(capture=capture_of([view()]), grippers=[gripper])
     for seed in range(4):
         episode.rng = np.random.default_rng(seed)
         drawn = (0.04, 0.05, 0.06, 0.07, 0.08)[np.random.default_rng(seed).integers(5)]

@@ -9,6 +9,7 @@ from support.processes import SMALL
 
 from grasp_envs.grasp import Outcome
 from grasping import Policy
+from grasping.replay.shards import Shard
 from grasping.replay.store import Store
 from grasping.training.examples import Examples
 
@@ -35,6 +36,14 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
     real, by_chance = accuracy("real", "parts/train"), accuracy("by_chance", "shuffled")
     print(f"accuracy on {len(labels)} unseen attempts: {real:.0%}; from shuffled labels: {by_chance:.0%}")
     assert real >= GOAL > by_chance
+
+
+def test_attempts_prepared_on_several_cores_are_those_prepared_on_one(finished_run, policy, monkeypatch):
+    replay = Store(finished_run / "replay_buffer")
+    one, several = Examples(replay, policy.scorer).get(replay.ids), Examples(replay, policy.scorer)
+    several.preload(2, lambda: False)
+    monkeypatch.setattr(Shard, "attempts", None)
+    assert policy.scorer(several.get(replay.ids).examples).tolist() == policy.scorer(one.examples).tolist()
 
 
 def test_online_training_improves_the_policy(cli):

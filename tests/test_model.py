@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit
-from support.scenes import BOX, Box, view
+from support.scenes import BOX, Box, capture_of, view
 
 from benchmarks.direct import direct_logits
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.planning.actions import Placement, allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts, mirror
-from grasp_envs.sensing.fusion import fuse
 from grasp_envs.sensing.observation import Observation
-from grasping import Gripper, Policy, Workspace
+from grasping import Gripper, Policy
 from grasping.models.calibration import Calibration
 from grasping.models.cross_convolution.dense import dense_logits
 from grasping.models.cross_convolution.inputs import crop_batch, make_examples
@@ -28,7 +27,7 @@ YAWS = np.arange(8) * np.pi / 4
 
 @pytest.fixture(scope="module")
 def observation():
-    return fuse([view([BOX, Box((0.05, 0.02, 0.07), (-0.02, 0.01), 80), Box((0.02,) * 3, (-0.15, 0.15))])], Workspace())
+    return capture_of([view([BOX, Box((0.05, 0.02, 0.07), (-0.02, 0.01), 80), Box((0.02,) * 3, (-0.15, 0.15))])]).top
 
 
 @pytest.fixture(scope="module")

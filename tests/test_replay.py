@@ -180,7 +180,7 @@ def test_everything_that_format_2_has_room_for_comes_back():
     first, after, last = stored(Path("a"))
     for name in (*fields, "id"):
         np.testing.assert_array_equal(getattr(after, name), getattr(push, name))
-    np.testing.assert_equal(vars(after.capture.top), vars(turned))
+    np.testing.assert_equal(after.capture.seen.__getstate__(), turned.__getstate__())
     np.testing.assert_equal((dict(first.labels), dict(after.labels)), ({"mask": mask}, labels))
     assert after.capture.fixtures == capture.fixtures and after.next_capture is last.capture
     assert (last.displacement, last.moved, last.next_capture, last.labels) == (None, None, None, {})

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,14 +12,13 @@ import torch
 import trimesh
 from support.attempts import stored
 from support.processes import SMALL, Trainer, contents, metrics
-from support.scenes import view
+from support.scenes import capture_of, view
 
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.fusion import fuse
+from grasp_envs.sensing.capture import Capture
 from grasp_envs.workers import pipes
-from grasping import Workspace
-from grasping.inference.search import Scored
+from grasping.inference.search import Request, Search
 from grasping.replay.store import Store
 from grasping.training.exploration import epsilon_greedy
 from grasping.training.learner import Learner
@@ -44,9 +44,12 @@ def test_epsilon_falls_linearly_and_then_stays():
 @pytest.mark.parametrize("epsilon", [0, 0.3, 0.8, 1])
 def test_the_share_of_exploring_attempts_follows_epsilon(gripper, epsilon):
     rng = np.random.default_rng(0)
-    actions = allowed_actions(Terrain(fuse([view()], Workspace())), [gripper.opening(0.08)], np.arange(8) * np.pi / 8)
-    scored = Scored(gripper, actions, rng.normal(0, 2, len(actions)))
-    scenes = [epsilon_greedy(scored, 8, epsilon, rng) for _ in range(200)]
+    actions = allowed_actions(Terrain(capture_of([view()]).top), [gripper.opening(0.08)], np.arange(8) * np.pi / 8)
+    scorer = SimpleNamespace(score=lambda actions: rng.normal(0, 2, len(actions)))
+    scored = Search(scorer, None, Capture(actions.observation), Request()).score(gripper, actions)
+    scenes = [
+        [(each.number, explores) for each, explores in epsilon_greedy([scored], 8, epsilon, rng)] for _ in range(200)
+    ]
     assert np.mean([explores for scene in scenes for _, explores in scene]) == pytest.approx(epsilon, abs=0.04)
     assert all(len({index for index, _ in scene}) == 8 for scene in scenes)
     assert all(explores or index == scored.logits.argmax() for (index, explores), *_ in scenes)

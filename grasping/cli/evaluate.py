@@ -39,7 +39,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 
 def _show_comparison(comparison: dict[str, Any]) -> None:
-    for label, key in (("Success", "success_rate"), ("Cleared", "cleared_rate")):
+    for label, key in (("Success", "success_rate"), ("Motions", "motion_success_rate"), ("Cleared", "cleared_rate")):
         points, low, high = (100 * value for value in (comparison[key]["difference"], *comparison[key]["ci95"]))
         print(
             f"{label} against the {comparison['result'][key]:.1%} of {comparison['policy']}: {points:+.1f} points "

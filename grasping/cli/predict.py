@@ -5,16 +5,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from grasp_envs.errors import InputError
+import numpy as np
+
+from grasp_envs.errors import InputError, require
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.observing import as_grippers
-from grasp_envs.sensing.fusion import fuse
+from grasp_envs.sensing.fusion.fuse import fuse
+from grasp_envs.sensing.readers.images import read_colour
+from grasp_envs.sensing.survey import survey
+from grasp_envs.sensing.views import DepthView
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
-from grasping.inference.policy import Policy
+from grasping.inference.policy import Grasps, Policy
 from grasping.models.model import Model
 from grasping.reports.prediction import SIDE, explanation_picture, prediction_picture, stacked
 
@@ -28,12 +33,18 @@ class Predict(Inputs):
     gripper: tuple[str, ...]
     """Built-in names, or .urdf, .xacro and .toml files. Of several, each grasp uses the best."""
     top_k: int = 1
+    max_tilt: float = 0.0
+    """How far from straight down a grasp may come in [rad]."""
+    min_score: float = 0.0
+    """Offer no grasp that is less likely to hold."""
     load_checkpoint: str | None = None
     """A run or a .pth file. By default the shipped policy."""
     model: str | None = None
     """The package.module:Class of a checkpoint that was trained with --model."""
     image: Path | None = None
-    """Draw the height map, the unknown cells and the grasps to this PNG, also when the input is refused."""
+    """Draw the grasps on the cameras' images and the height map to this PNG, also when the input is refused."""
+    color: tuple[Path, ...] = ()
+    """For each view, the colour image that is aligned with it, to draw on instead of the depth."""
     explain: bool = False
     """Add to the picture what drove the best grasp's score. Without --image it goes to explanation.png."""
     json: Path | None = None
@@ -43,49 +54,71 @@ class Predict(Inputs):
 def predict(arguments: Sequence[str]) -> None:
     flags = parse(Predict, "predict", arguments)
     image = flags.image or (Path("explanation.png") if flags.explain else None)
+    require(image or not flags.color, "--color is only drawn on, so it needs --image.")
     check_output(image, "--image")
     check_output(flags.json, "--json")
     workspace, views = read_workspace(flags), read_views(flags)
-    grippers = {each.name: each for each in as_grippers([Gripper.load(source) for source in flags.gripper])}
-    for gripper in grippers.values():
-        for warning in gripper.warnings:
-            log.warning("%s: %s", gripper.name, warning)
+    colours, grippers = _read_colours(flags.color, views), _load_grippers(flags.gripper)
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
     try:
-        grasps = policy.predict(views, list(grippers.values()), workspace, flags.top_k)
+        limits: dict[str, Any] = {"max_tilt": flags.max_tilt, "min_score": flags.min_score}
+        grasps = policy.predict(views, list(grippers.values()), workspace, flags.top_k, **limits)
     except InputError as error:
         if image:
-            write_png(image, prediction_picture(fuse(views, workspace), [], grippers, [str(error)]))
+            write_png(image, prediction_picture(survey(views, workspace), colours, [], grippers, [str(error)]))
         raise
 
-    for warning in grasps.warnings:
-        log.warning("%s", warning)
-    write_json(
-        flags.json,
-        {"grasps": [each.to_dict() for each in grasps], "reason": grasps.reason, "warnings": grasps.warnings},
-    )
-    if grasps:
-        rows = [
-            (
-                f"{g.score:.3f}",
-                *(f"{value:.4f}" for value in g.position),
-                f"{math.degrees(g.yaw):.1f}",
-                f"{g.width:.4f}",
-                g.gripper,
-            )
-            for g in grasps
-        ]
-        print_table(["score", "x [m]", "y [m]", "z [m]", "yaw [°]", "width [m]", "gripper"], rows)
-    else:
-        print(f"No grasp: {grasps.reason}.")
+    result = {"grasps": [each.to_dict() for each in grasps], "reason": grasps.reason, "warnings": grasps.warnings}
+    write_json(flags.json, result)
+    _show(grasps)
     if image:
-        observation = fuse(views, workspace)
-        parts = [prediction_picture(observation, grasps, grippers, [*grasps.warnings, grasps.reason or ""])]
+        surveyed = survey(views, workspace)
+        parts = [prediction_picture(surveyed, colours, grasps, grippers, [grasps.reason or "", *grasps.warnings])]
         if flags.explain and grasps:
-            parts.append(
-                explanation_picture(
-                    cast(Model, policy.scorer), observation, grippers[grasps[0].gripper], grasps[0], 2 * SIDE // 3
-                )
-            )
+            best, model = grasps[0], cast(Model, policy.scorer)
+            seen = fuse(surveyed).project(best.approach)
+            parts.append(explanation_picture(model, seen, grippers[best.gripper], best, 2 * SIDE // 3))
         write_png(image, stacked(parts))
         print(f"Picture: {image}")
+
+
+def _read_colours(paths: Sequence[Path], views: Sequence[DepthView]) -> list[np.ndarray]:
+    require(
+        len(paths) in (0, len(views)), f"--color has {len(paths)} file(s) for {len(views)} view(s). Give one for each."
+    )
+    colours = [read_colour(path) for path in paths]
+    for path, colour, view in zip(paths, colours, views, strict=False):
+        require(
+            colour.shape[:2] == view.given_shape,
+            f"{path} has shape {colour.shape[:2]}, but its view has {view.given_shape}. Give the colour image that is "
+            "aligned with the depth.",
+        )
+    return colours
+
+
+def _load_grippers(sources: Sequence[str]) -> dict[str, Gripper]:
+    grippers = as_grippers([Gripper.load(source) for source in sources])
+    for gripper in grippers:
+        for warning in gripper.warnings:
+            log.warning("%s: %s", gripper.name, warning)
+    return {gripper.name: gripper for gripper in grippers}
+
+
+def _show(grasps: Grasps) -> None:
+    for warning in grasps.warnings:
+        log.warning("%s", warning)
+    if not grasps:
+        print(f"No grasp: {grasps.reason}.")
+        return
+    rows = [
+        (
+            f"{grasp.score:.3f}",
+            *(f"{value:.4f}" for value in grasp.position),
+            f"{math.degrees(grasp.yaw):.1f}",
+            f"{grasp.width:.4f}",
+            grasp.gripper,
+            " ".join(f"{value:.2f}" for value in grasp.approach.round(2) + 0.0),
+        )
+        for grasp in grasps
+    ]
+    print_table(["score", "x [m]", "y [m]", "z [m]", "yaw [°]", "width [m]", "gripper", "approach"], rows)

@@ -13,13 +13,19 @@ Records = Sequence[dict[str, Any]]
 
 def compare(own: Records, rival: Records) -> dict[str, Any]:
     """For each rate, the first policy's less the rival's, with its paired 95% interval. Scenes are in one order."""
-    rates = {"success_rate": "attempts", "cleared_rate": "targets"}
-    return {rate: paired_difference(_counts(own, key), _counts(rival, key)) for rate, key in rates.items()}
+    own_counts, rival_counts = _counts(own), _counts(rival)
+    return {rate: paired_difference(own_counts[rate], rival_counts[rate]) for rate in own_counts}
 
 
-def _counts(records: Records, key: str) -> np.ndarray:
-    successes = [sum(attempt["outcome"] == Outcome.SUCCESS for attempt in record["attempts"]) for record in records]
-    return np.column_stack([successes, [len(record[key]) for record in records]])
+def _counts(records: Records) -> dict[str, np.ndarray]:
+    outcomes = [[attempt["outcome"] for attempt in record["attempts"]] for record in records]
+    totals = {
+        "success_rate": [len(each) for each in outcomes],
+        "motion_success_rate": [len(each) - each.count(Outcome.DECLINED) for each in outcomes],
+        "cleared_rate": [len(record["targets"]) for record in records],
+    }
+    successes = [each.count(Outcome.SUCCESS) for each in outcomes]
+    return {rate: np.column_stack([successes, total]) for rate, total in totals.items()}
 
 
 def paired_difference(own: np.ndarray, rival: np.ndarray) -> dict[str, Any]:

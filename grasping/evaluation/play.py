@@ -2,43 +2,64 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from itertools import islice
 
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Outcome
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers.pool import Pool
+from grasping.inference.picker import Picker
 from grasping.inference.policy import Policy
 
-Player = Callable[[Episode], Grasp | None]
-"""Gives an episode's next grasp from its capture, or None to decline."""
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """How a policy may play. The same go for all that are compared."""
+
+    max_tilt: float = 0.0
+    min_score: float = 0.0
+    memory: bool = False
+    """Report each result to the Picker, and stop when it does, as a robot would."""
+    random_opening: bool = False
 
 
-def best_grasp(policy: Policy, episode: Episode, random_opening: bool = False) -> Grasp | None:
-    assert episode.capture is not None
-    options = policy.options(episode.grippers)
-    if random_opening:
-        options = [(gripper, [openings[int(episode.rng.integers(len(openings)))]]) for gripper, openings in options]
-    return next(iter(policy.choose(episode.capture, options)), None)
+class Player:
+    """One policy in one episode."""
+
+    def __init__(self, policy: Policy, episode: Episode, rules: Rules) -> None:
+        self.episode, self._policy, self._rules = episode, policy, rules
+        self._picker = Picker(policy, episode.grippers, max_tilt=rules.max_tilt, min_score=rules.min_score)
+
+    def next_job(self) -> Job:
+        episode, rules = self.episode, self._rules
+        assert episode.capture is not None
+        if rules.memory and episode.steps:
+            self._picker.report(episode.steps[-1].trial.outcome == Outcome.SUCCESS)
+        options = self._policy.options(episode.grippers)
+        if rules.random_opening:
+            options = [(each, [openings[int(episode.rng.integers(len(openings)))]]) for each, openings in options]
+        grasp = self._picker.decide(episode.capture, options)
+        if grasp is None and rules.memory:
+            episode.most_steps = len(episode.steps) + 1
+        gripper = next(each for each in episode.grippers if grasp is None or each.name == grasp.gripper)
+        return episode.try_grasps(gripper, [grasp] if grasp else [])
 
 
-def play(episodes: Iterable[Episode], player: Player, pool: Pool, at_once: int) -> Iterator[Episode]:
+def play(
+    episodes: Iterable[Episode], policy_for: Callable[[Episode], Policy], rules: Rules, pool: Pool, at_once: int
+) -> Iterator[Episode]:
     """Each episode as it ends, in no fixed order."""
-    waiting = iter(episodes)
-    running: dict[Future[Result], Episode] = {}
+    waiting = (Player(policy_for(episode), episode, rules) for episode in episodes)
+    running: dict[Future[Result], Player] = {}
     while True:
-        running |= {pool.submit(episode.first_job()): episode for episode in islice(waiting, at_once - len(running))}
+        running |= {pool.submit(each.episode.first_job()): each for each in islice(waiting, at_once - len(running))}
         if not running:
             return
         for future in wait(running, return_when=FIRST_COMPLETED).done:
-            episode = running.pop(future)
-            episode.record(future.result())
-            if episode.is_over:
-                yield episode
+            player = running.pop(future)
+            player.episode.record(future.result())
+            if player.episode.is_over:
+                yield player.episode
             else:
-                running[pool.submit(_next_job(episode, player(episode)))] = episode
-
-
-def _next_job(episode: Episode, grasp: Grasp | None) -> Job:
-    gripper = next(each for each in episode.grippers if grasp is None or each.name == grasp.gripper)
-    return episode.try_grasps(gripper, [grasp] if grasp else [])
+                running[pool.submit(player.next_job())] = player

@@ -11,8 +11,8 @@ from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.pool import Pool
 from grasping.display import Display
 from grasping.evaluation.comparison import compare
-from grasping.evaluation.play import Player, play
-from grasping.evaluation.players import players
+from grasping.evaluation.contestants import Contestant, contestants
+from grasping.evaluation.play import Rules, play
 from grasping.evaluation.settings import Evaluate
 from grasping.evaluation.summary import scene_record, summarize
 from grasping.stage import load_stage, start_pool
@@ -23,7 +23,8 @@ _FAILURES_PER_SUCCESS = 4
 _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
     "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
-    "num_open_scale", "min_open_scale", "max_open_scale",
+    "num_open_scale", "min_open_scale", "max_open_scale", "bin", "is_wide", "max_tilt", "min_score",
+    "memory",
 )  # fmt: skip
 
 
@@ -31,13 +32,13 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     """The figures, and with `flags.save` the first failures and successes, in that order."""
     flags.check()
     stage = load_stage(flags.with_category_folder(), flags.scene_settings(flags.noise), flags.category_name or "test")
-    player, *rivals = players(flags)
+    contestant, *rivals = contestants(flags)
     cv2.setNumThreads(1)
     result: dict[str, Any] = {"settings": {name: getattr(flags, name) for name in _REPORTED}}
     records: list[dict[str, Any]] = []
     filmed: Filmed = []
     with start_pool(flags) as pool:
-        for episode in _played(flags, stage, player, pool, film=bool(flags.save)):
+        for episode in _played(flags, stage, contestant, pool, film=bool(flags.save)):
             records.append(scene_record(episode))
             if flags.save:
                 filmed = _first_few([*filmed, *((episode, step) for step in episode.steps)], flags.n_vis_stored)
@@ -49,11 +50,19 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     return result, filmed
 
 
-def _played(flags: Evaluate, stage: Stage, player: Player, pool: Pool, film: bool) -> Iterator[Episode]:
+def _played(flags: Evaluate, stage: Stage, contestant: Contestant, pool: Pool, film: bool) -> Iterator[Episode]:
     selects = flags.mode == "select_gripper"
     episodes = (stage.episode(flags.seed, number, selects, film) for number in range(flags.n_test))
+    rules = Rules(
+        max_tilt=flags.max_tilt,
+        min_score=flags.min_score,
+        memory=bool(flags.memory),
+        random_opening=flags.random_open_scale,
+    )
     with Display() as display:
-        for count, episode in enumerate(play(episodes, player, pool, 1 if flags.gui else 2 * flags.workers + 1), 1):
+        for count, episode in enumerate(
+            play(episodes, contestant, rules, pool, 1 if flags.gui else 2 * flags.workers + 1), 1
+        ):
             display.show(f"scene {count} of {flags.n_test}", count / flags.n_test)
             yield episode
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sensing.capture import MAX_TILT
 from grasp_envs.workers.pool import core_count
 from grasping.flags import WorldFlags
 
@@ -36,6 +37,12 @@ class Evaluate(WorldFlags):
     """Scenes in all."""
     random_open_scale: bool = False
     """Draw each attempt's opening at random, instead of letting the policy choose."""
+    max_tilt: float = 0.0
+    """How far from straight down a grasp may come in [rad]."""
+    min_score: float = 0.0
+    """Decline rather than try a grasp that is less likely to hold."""
+    memory: bool | None = None
+    """Remember failures as a Picker does, and end a scene when it stops. By default True in a bin, else False."""
     noise: Literal["none", "sensor"] | None = None
     """The camera model. By default none, and sensor in a bin."""
     save: Path | None = None
@@ -47,6 +54,7 @@ class Evaluate(WorldFlags):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "noise", self.noise or self.default_noise)
+        object.__setattr__(self, "memory", self.bin is not None if self.memory is None else self.memory)
 
     def grid(self, own: ActionGrid | None = None) -> ActionGrid:
         """A policy's own action grid, but for the flags that are given."""
@@ -60,6 +68,10 @@ class Evaluate(WorldFlags):
     def check(self) -> None:
         super().check()
         self.grid()
+        require(
+            0 <= self.max_tilt <= MAX_TILT, f"--max_tilt must be from 0 to {MAX_TILT} radians, not {self.max_tilt}."
+        )
+        require(0 <= self.min_score <= 1, f"--min_score must be from 0 to 1, not {self.min_score}.")
         require(0 <= self.n_vis_stored <= 1000, f"--n_vis_stored must be 0 to 1,000, not {self.n_vis_stored}.")
         require(1 <= self.n_test <= 100_000, f"--n_test must be 1 to 100,000 scenes, not {self.n_test}.")
         require(

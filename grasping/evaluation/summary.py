@@ -82,10 +82,18 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
         return {name: _rate(groups[name]) for name in sorted(groups)}
 
     overall = _rate((scene, attempt["outcome"]) for scene, attempt in attempts)
+    motions = _rate(
+        (scene, attempt["outcome"]) for scene, attempt in attempts if attempt["outcome"] != Outcome.DECLINED
+    )
+    cleared = [sum(attempt["outcome"] == Outcome.SUCCESS for attempt in record["attempts"]) for record in records]
     targets = sum(len(record["targets"]) for record in records)
     failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] != Outcome.SUCCESS)
     return overall | {
-        "motions": overall["attempts"] - failures[Outcome.DECLINED],
+        "motions": motions["attempts"],
+        "motion_success_rate": motions["success_rate"],
+        "motion_ci95": motions["ci95"],
+        "cleared_ci95": interval(cleared, [len(record["targets"]) for record in records]),
+        "warned": sum(bool(attempt.get("warnings")) for _, attempt in attempts),
         "scenes": len(records),
         "targets": targets,
         "cleared_rate": overall["successes"] / max(targets, 1),

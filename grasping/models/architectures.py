@@ -9,10 +9,11 @@ from collections.abc import Callable
 from grasp_envs.errors import InputError, require
 from grasping.models.cross_convolution.model import CrossConvolution
 from grasping.models.model import Model, ModelType
+from grasping.models.with_gravity import WithGravity
 
 ModelClass = Callable[[ModelType], Model]
-DEFAULT: ModelClass = CrossConvolution
-_BUILT_IN: tuple[ModelClass, ...] = (CrossConvolution,)
+DEFAULT: ModelClass = WithGravity
+_BUILT_IN: tuple[ModelClass, ...] = (CrossConvolution, WithGravity)
 _MEMBERS = ("architecture", "score", "examples", "forward", "costs", "decays", "state_dict")
 
 

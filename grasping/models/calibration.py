@@ -12,7 +12,7 @@ class Calibration(NamedTuple):
     slope: float = 1.0
     offset: float = 0.0
 
-    def probability(self, logits: np.ndarray) -> np.ndarray:
+    def probability(self, logits: np.ndarray | float) -> np.ndarray:
         return expit(self.slope * np.asarray(logits, float) + self.offset)
 
     def logit(self, probabilities: np.ndarray | float) -> np.ndarray:

@@ -132,6 +132,10 @@ class Store:
             found.update(zip(members, attempts, strict=True))
         return found
 
+    def shard_starts(self) -> dict[Path, int]:
+        """The id of each shard's first attempt."""
+        return {self.folder.path / entry.name: start for entry, start in zip(self.entries, self._starts, strict=False)}
+
     def scene_mates(self, attempt_id: int) -> list[int]:
         """The ids that are stored with the same scene as this one, itself included."""
         number = bisect.bisect_right(self._starts, attempt_id) - 1

@@ -15,7 +15,6 @@ from grasping.reports.pictures import Colour
 
 _FINGER_LENGTH, _STEM_LENGTH = 0.04, 0.03
 """Of the fork that stands for a hand [m]."""
-_NO_DEPTH: Colour = (0, 0, 0)
 _FIXTURE: Colour = (0, 190, 190)
 
 
@@ -63,9 +62,9 @@ class CameraView:
 
 
 def _depth_colours(depth: np.ndarray) -> np.ndarray:
-    """Darker where nearer, with even steps of shade for even shares of the image so that small things show."""
+    """Darker where nearer, and black for no depth. Common depths get more of the shades, so small things show."""
     known = depth[depth > 0]
     levels = np.quantile(known[:: len(known) // 20_000 + 1], np.linspace(0, 1, 33))
     by_rank = np.interp(depth, levels, np.linspace(1, 0, 33))
     by_depth = np.interp(depth, levels[[0, -2]], (1, 0))
-    return np.where(depth[..., None] > 0, pictures.height_colours((by_rank + 2 * by_depth) / 3), np.uint8(_NO_DEPTH))
+    return np.where(depth[..., None] > 0, pictures.height_colours((by_rank + 2 * by_depth) / 3), np.uint8(0))

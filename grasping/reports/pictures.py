@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from grasp_envs.geometry.transforms import Z, pose, rotation_about
+from grasp_envs.geometry.transforms import Z, inverse, pose
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import HALF_WIDTH, NOTHING, Opening
@@ -38,13 +38,13 @@ def write(picture: np.ndarray, text: str, corner: Sequence[float], colour: Colou
 
 
 class TopView:
-    """An observation from above, with world x to the right and y upward."""
+    """An observation from above, with its x to the right and y upward."""
 
     def __init__(self, observation: Observation, side: int = 576) -> None:
         self.observation, self.zoom = observation, side / max(observation.height.shape)
-        targets = observation.height[observation.kind == Kind.TARGET]
+        targets = (observation.height - observation.table_height)[observation.kind == Kind.TARGET]
         self.top = max(float(np.percentile(targets, 99)) * HEIGHT_UNIT if len(targets) else 0.0, 0.05)
-        colours = height_colours(observation.ceiling * HEIGHT_UNIT / self.top)
+        colours = height_colours((observation.ceiling - observation.table_height) * HEIGHT_UNIT / self.top)
         for kind, tint in ((Kind.UNKNOWN, UNKNOWN), (Kind.OBSTACLE, OBSTACLE)):
             colours[observation.kind == kind] = 0.35 * colours[observation.kind == kind] + 0.65 * np.array(tint)
         self.picture = self.enlarged(colours)
@@ -60,7 +60,8 @@ class TopView:
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour = BEST, label: str = "") -> None:
         """Each pad, and the way that it closes."""
-        turn, centre = rotation_about(Z, grasp.yaw)[:2, :2], grasp.position[:2] - self.observation.center[:2]
+        T_grid_grasp = inverse(self.observation.T_world_grid) @ grasp.T_world_grasp
+        turn, centre = T_grid_grasp[:2, :2], T_grid_grasp[:2, 3]
         for finger in opening.fingers:
             pad, direction = finger[:2], finger[2:4]
             across = np.array([-direction[1], direction[0]]) * finger[HALF_WIDTH]

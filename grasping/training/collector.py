@@ -16,7 +16,7 @@ from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
 from grasping.inference.policy import Policy
-from grasping.training.curriculum import training_episode
+from grasping.training.curriculum import draw_lesson
 from grasping.training.exploration import choose_grasps
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
@@ -38,6 +38,7 @@ class Timing:
 @dataclass(eq=False)
 class _Slot:
     episode: Episode
+    max_tilt: float
     job: Future[Result] | None
     """The one under way."""
 
@@ -82,10 +83,9 @@ class Collector:
                 return slot
             episode, count = slot.episode, self._settings.attempts_per_scene
             if episode.capture and not episode.is_over:
-                (gripper,) = episode.grippers
-                grasps, explored = choose_grasps(policy, episode.capture, gripper, count, epsilon, self._rng)
+                grasps, explored = choose_grasps(policy, episode, count, epsilon, slot.max_tilt)
                 if grasps:
-                    slot.job = self._pool.submit(episode.try_grasps(gripper, grasps, explored))
+                    slot.job = self._pool.submit(episode.try_grasps(episode.grippers[0], grasps, explored))
                     self._running.append(slot)
                     return slot
             slot = self._upcoming.pop(0) if self._upcoming else self._drop_scene()
@@ -109,5 +109,5 @@ class Collector:
 
     def _drop_scene(self) -> _Slot:
         self._turn += 1
-        episode = training_episode(self._stage, self._settings, self._turn, self._rng)
-        return _Slot(episode, self._pool.submit(episode.first_job()))
+        episode, max_tilt = draw_lesson(self._stage, self._settings, self._turn, self._rng)
+        return _Slot(episode, max_tilt, self._pool.submit(episode.first_job()))

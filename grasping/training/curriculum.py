@@ -1,6 +1,7 @@
 """The episodes that training plays."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,23 +10,48 @@ from grasp_envs.sim.scene import SceneSettings
 from grasp_envs.sim.stage import Stage
 from grasping.training.settings import Settings
 
+_BIN_SHARE = 0.25
 _PILE_SHARE, _OBSTACLE_SHARE = 0.1, 0.15
-_PILE_STEPS = 8
-"""What is left of a mixed-in pile after this many steps is an ordinary scene, and slower to simulate."""
+"""Of the scenes on a table."""
+_WIDE_SHARE, _TILTING_TABLE_SHARE = 0.4, 0.2
+_BIN_SIZES = ((0.25, 0.2, 0.06), (0.55, 0.4, 0.2))
+_MOST_STEPS = 8
+"""In a mixed-in pile or bin. What is left after that is an ordinary scene, and slower to simulate."""
+_MAX_TILT = 1.1
 
 
-def training_episode(stage: Stage, flags: Settings, turn: int, rng: np.random.Generator) -> Episode:
+class Lesson(NamedTuple):
+    episode: Episode
+    max_tilt: float
+
+
+def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generator) -> Lesson:
     """Physical values stray from evaluation's, and so do the contents unless a flag fixes them."""
-    settings = replace(stage.settings, noise=flags.noise, vary=True)
-    if flags.target_num is None and flags.obstacle_num is None and not flags.pile:
-        settings = _any_contents(settings, rng)
-    scene = replace(stage, settings=settings).scene(rng)
-    return Episode(scene, [stage.grippers.pick(turn, rng)], settings.most_steps, rng)
+    settings, objects = replace(stage.settings, noise=flags.noise, vary=True), stage.objects
+    tilts = flags.bin is not None
+    if flags.target_num is None and flags.obstacle_num is None and not flags.pile and not flags.bin:
+        # A user's own objects may be too large for any of our bins.
+        in_bin = not (flags.narrow or objects.own) and rng.random() < _BIN_SHARE
+        settings = _any_bin(settings, rng) if in_bin else _any_table(settings, rng)
+        if not flags.narrow:
+            objects = replace(objects, wide=objects.wide or rng.random() < _WIDE_SHARE)
+            tilts = in_bin or rng.random() < _TILTING_TABLE_SHARE
+    scene = replace(stage, settings=settings, objects=objects).scene(rng)
+    episode = Episode(scene, [stage.grippers.pick(turn, rng)], settings.most_steps, rng)
+    return Lesson(episode, _MAX_TILT * tilts if flags.max_tilt is None else flags.max_tilt)
 
 
-def _any_contents(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings:
+def _any_table(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings:
     kind = rng.random()
     if kind < _PILE_SHARE:
-        return replace(settings, pile=True, targets=int(rng.integers(8, 16)), steps=settings.steps or _PILE_STEPS)
+        return replace(settings, pile=True, targets=int(rng.integers(8, 16)), steps=settings.steps or _MOST_STEPS)
     targets = int(rng.integers(3, 7))
     return replace(settings, targets=targets, obstacles=int(rng.integers(1, 4)) if kind > 1 - _OBSTACLE_SHARE else 0)
+
+
+def _any_bin(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings:
+    length, width, depth = rng.uniform(*_BIN_SIZES).round(3).tolist()
+    targets = int(rng.integers(3, 11))
+    return replace(
+        settings, bin=(length, width, depth), targets=targets, steps=settings.steps or min(targets, _MOST_STEPS)
+    )

@@ -12,6 +12,7 @@ from scipy.special import expit
 from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from grasp_envs.attempt import Attempt
+from grasp_envs.workers.pool import core_count
 from grasping.inference.policy import Policy
 from grasping.models.architectures import DEFAULT, import_model
 from grasping.models.calibration import Calibration
@@ -31,6 +32,7 @@ _REHEARSAL_ATTEMPTS = 5000
 _REHEARSAL_WEIGHT = 0.3
 _CALIBRATION_ATTEMPTS = 8000
 _VALIDATION_ATTEMPTS, _VALIDATION_BATCH = 4000, 128
+_PRELOADED_ATTEMPTS, _MOST_PRELOADERS = 5000, 16
 _LEAST_PRIORITY = 0.5
 
 
@@ -61,7 +63,7 @@ class Learner:
         self.model = (start.model if start else model_class(settings.model_type)).to(self._device).eval()
         self._optimization = Optimization(self.model, settings.learning_rate, is_loaded=start is not None)
         self._optimization.trained.train()
-        self._examples = Examples(replay, self.model)
+        self._examples = Examples(replay, self.model, settings.cache_mb)
         self._rehearsal = Rehearsal(copy.deepcopy(self.model)) if start else None
         self.calibration = self._first_calibration = start.calibration if start else Calibration()
         self._recent = np.zeros((0, 2))
@@ -70,6 +72,11 @@ class Learner:
             self._restore(start.training)
         elif start and start.training:
             self._optimization.restore_adam(start.training)
+
+    def preload(self) -> None:
+        """Worth it only with many attempts and cores to spare."""
+        if len(self._replay) >= _PRELOADED_ATTEMPTS and core_count() > 2:
+            self._examples.preload(min(core_count(), _MOST_PRELOADERS), self._interrupted)
 
     def policy(self) -> Policy:
         return Policy(self.model, self.calibration, self._settings.grid)

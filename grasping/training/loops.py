@@ -31,6 +31,7 @@ def collect(settings: Settings, collector: Collector, policy: Policy, books: Boo
 
 def offline(learner: Learner, books: Bookkeeper) -> None:
     """Only learn, from stored attempts."""
+    learner.preload()
     for _ in books.epochs():
         losses = learner.fit()
         books.end_epoch(losses=losses, validation={"validation_loss": learner.validate()})

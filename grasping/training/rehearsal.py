@@ -55,8 +55,8 @@ class Rehearsal:
         openings = grid.openings(gripper)
         actions = allowed_actions(terrain, openings, grid.yaws(openings))
         scored = Search(self.teacher, None, capture, Request()).score(gripper, actions)
-        chosen = epsilon_greedy(scored, _ACTIONS_PER_SCENE, _EXPLORING_SHARE, rng)
-        if examples := self.teacher.examples(terrain, [actions.placement(index) for index, _ in chosen]):
+        chosen = epsilon_greedy([scored], _ACTIONS_PER_SCENE, _EXPLORING_SHARE, rng)
+        if examples := self.teacher.examples(terrain, [actions.placement(each.number) for each, _ in chosen]):
             self._examples += examples
             self._logits += self.teacher.forward(examples).tolist()
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sensing.capture import MAX_TILT
 from grasp_envs.sim.scene import Noise
 from grasping.flags import WorldFlags
 
@@ -34,6 +35,8 @@ class Settings(WorldFlags):
     """Grasps tried from each observed state."""
     noise: Noise = "mixed"
     """The camera model. `mixed` gives half of the scenes sensor noise of varied strength."""
+    max_tilt: float | None = None
+    """How far from straight down a grasp may come in [rad]. By default 1.1 in bins and on some tables, else 0."""
     model_type: Literal["adagrasp", "adagrasp_init_only", "scene_only"] = "adagrasp"
     """The network sees the gripper open and closed, open only, or not at all."""
     num_rotations: int = ActionGrid.num_rotations
@@ -48,6 +51,8 @@ class Settings(WorldFlags):
     """Greedy episodes drawn in each snapshot."""
     replay_buffer_size: int | None = None
     """Capacity in attempts. By default 50,000 more than are loaded."""
+    cache_mb: int = 400
+    """Memory for prepared attempts. What does not fit is read from disk whenever it is sampled."""
     load_replay_buffer: tuple[str, ...] = ()
     """Take in the attempts of these runs or folders, ours or AdaGrasp's, and with --resume those added since."""
     load_checkpoint: str | None = None
@@ -82,7 +87,7 @@ class Settings(WorldFlags):
             "epoch": (1, 10**9), "iter_per_epoch": (0, 10**6), "batch_size": (1, 8192), "exploration_epoch": (0, 10**9),
             "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
             "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7),
-            "min_epsilon": (0, 1), "max_epsilon": (0, 1),
+            "min_epsilon": (0, 1), "max_epsilon": (0, 1), "max_tilt": (0, MAX_TILT), "cache_mb": (1, 10**6),
         }  # fmt: skip
         for name, (low, high) in ranges.items():
             value = getattr(self, name)

@@ -1,10 +1,9 @@
 """Playing a snapshot's episodes for its page."""
 
-from functools import partial
 from itertools import takewhile
 
 from grasp_envs.workers.pool import Pool
-from grasping.evaluation.play import best_grasp, play
+from grasping.evaluation.play import Rules, play
 from grasping.inference.policy import Policy
 from grasping.reports.snapshot import write_snapshot
 from grasping.training.plan import Plan
@@ -22,6 +21,8 @@ def draw_snapshot(plan: Plan, pool: Pool | None, stop: Stop, policy: Policy, epo
     episodes = [plan.stage.episode(settings.seed, number, film=True) for number in range(settings.num_vis)]
     for episode in episodes:
         episode.most_steps = min(episode.most_steps, _MOST_STEPS)
-    played = play(episodes, partial(best_grasp, policy), pool, 1 if settings.gui else _AT_ONCE)
+    played = play(
+        episodes, lambda _: policy, Rules(max_tilt=settings.max_tilt or 0.0), pool, 1 if settings.gui else _AT_ONCE
+    )
     page = plan.run.pages / f"epoch_{epoch:06}" / "vis.html"
     write_snapshot(page, settings.exp, epoch, policy, takewhile(lambda _: not stop.reason, played))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from grasp_envs.sensing.fusion.fuse import fuse
+from grasp_envs.sensing.survey import survey
 from grasping import DepthView
 
 SHAPE = (480, 640)
@@ -63,6 +65,10 @@ def render(boxes=(BOX,), T=POSE):
 
 def view(boxes=(BOX,), T=POSE):
     return DepthView(render(boxes, T)[0], K, T)
+
+
+def capture_of(views, workspace=None):
+    return fuse(survey(views, workspace))
 
 
 def pixel_of(point, T=POSE):

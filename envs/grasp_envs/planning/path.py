@@ -68,7 +68,9 @@ def with_warnings(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
     points = apply(T_capture_grasp.astype(np.float32), hull.swept(grasp.standoff))
     overhead = [box for box in capture.fixtures if box.center[2] - box.size[2] / 2 > _TALL]
     faults = {
-        "meets a fixture": points[np.any([is_within(box, points) for box in overhead], axis=0)] if overhead else []
+        "meets a fixture": points[np.any([is_within(box, points) for box in overhead], axis=0)]
+        if overhead
+        else points[:0]
     }
     in_view = np.zeros(len(points), bool)
     for sight in capture.sights:

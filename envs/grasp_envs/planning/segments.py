@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from grasp_envs.sensing.fusion import nearest_known
+from grasp_envs.sensing.images import nearest_known
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 LEVELS = 2
@@ -34,7 +34,7 @@ class Segments(NamedTuple):
         below_step = cv2.dilate(height, np.ones((3, 3), np.uint8)) - height > _STEP / HEIGHT_UNIT
         parts, heaps = _label(solid & ~below_step), _label(solid)
         labels = np.stack([parts, heaps + parts.max() + 1])
-        return Segments(labels, _moments(labels, solid, height))
+        return Segments(labels, _moments(labels, solid, np.maximum(height - observation.table_height, 0)))
 
 
 def _label(mask: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from grasp_envs.sensing.observation import APRON, BORDER, CELL, HEIGHT_UNIT, MAX
 
 
 def tilted(top: Observation, towards_hand: np.ndarray) -> Observation:
-    """For a unit vector in `top`'s frame. The new grid covers the targets, and its x runs down the way that it leans."""
+    """For a unit vector in `top`'s frame. The new grid covers the targets, and its x runs the way that it leans."""
     tilt, azimuth = math.acos(min(towards_hand[2], 1.0)), math.atan2(towards_hand[1], towards_hand[0])
     rotation = rotation_about(Z, azimuth) @ rotation_about(Y, tilt)
     along, across = _grid_lines(top, rotation)

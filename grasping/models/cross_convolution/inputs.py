@@ -11,7 +11,7 @@ from torch import Tensor
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.actions import STRIDE, Placement
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import FINGER_FEATURES, find_contacts, mirror
+from grasp_envs.planning.contacts import find_contacts, mirror
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasping.models.cross_convolution.network import CROP, KERNEL, ActionFeatures
 
@@ -94,7 +94,7 @@ def crop_batch(
     """For `Network.crop_logits`. With `rng`, crops are jittered, and mirrored together with the gripper."""
     count = len(examples)
     patches, middles = np.zeros((count, _PATCH, _PATCH, 4), np.uint8), np.empty((count, 2))
-    fingers = np.zeros((count, max(len(example.fingers) for example in examples), FINGER_FEATURES), np.float32)
+    fingers = np.zeros((count, *max(example.fingers.shape for example in examples)), np.float32)
     present = np.zeros(fingers.shape[:2], np.float32)
     for i, example in enumerate(examples):
         rows, columns = example.scene.shape[:2]

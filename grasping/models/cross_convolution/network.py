@@ -35,6 +35,8 @@ class ActionFeatures(NamedTuple):
 
 
 class Network(nn.Module):
+    finger_features = FINGER_FEATURES
+    """A later architecture may append its own to each finger's."""
     slice_floors: Tensor
     slice_depths: Tensor
     places: Tensor
@@ -60,7 +62,7 @@ class Network(nn.Module):
         blobs = torch.exp(-(self.places**2).sum(dim=0) / (2 * widths**2))
         self.common_kernel = nn.Parameter(8 * blobs / blobs.sum(dim=(1, 2), keepdim=True).sqrt())
         self.finger_encoder = nn.Sequential(
-            nn.Linear(FINGER_FEATURES, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True)
+            nn.Linear(self.finger_features, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True)
         )
         self.head = nn.Sequential(
             nn.Linear(_CHANNELS + 2 * 48 + GRASP_FEATURES + 1, 96),

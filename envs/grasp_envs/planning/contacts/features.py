@@ -44,12 +44,13 @@ def _grasp_features(
     height = terrain.observation.height
     column, row = np.clip(np.rint(cells).astype(int), 0, np.array(height.shape[::-1]) - 1).T
     depth = height[row, column] * HEIGHT_UNIT - z
+    table = terrain.observation.table_height[row, column] * HEIGHT_UNIT  # 0 from straight above.
     middle = len(opening.undersides[0]) // 2
     palm = min(opening.undersides[0, middle, middle] * HEIGHT_UNIT, _HIGHEST_PALM)
     rises = terrain.cautious_heights(opening, xy, yaw) - z
 
     grasp = np.empty((len(z), columns.GRASP_FEATURES), np.float32)
-    grasp[:, columns.GRASP_HEIGHT] = np.minimum(z / _HEIGHT_SCALE, 3)
+    grasp[:, columns.GRASP_HEIGHT] = np.minimum((z - table) / _HEIGHT_SCALE, 3)
     grasp[:, columns.TIGHT], grasp[:, columns.CROWDED] = np.tanh(rises / _CAUTION_SCALE)
     grasp[:, columns.GRASP_DEPTH] = np.clip(depth / columns.DEPTH_SCALE, -1, 3)
     grasp[:, columns.PALM_ROOM] = np.clip((palm - depth) / _PALM_SCALE, 0, 2)

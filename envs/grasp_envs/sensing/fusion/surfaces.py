@@ -39,7 +39,6 @@ def highest_points(
     tops = np.zeros((3, grid.height.size), np.float32)
     for image in images:
         _add_points(image, grid, declared, apron, seen, tops)
-    seen = seen.reshape(grid.height.shape)
     highest, target, obstacle = tops.reshape(3, *grid.height.shape)
 
     is_obstacle = ((obstacle > 0) & (obstacle > highest - _OBSTACLE_SLACK)) | _too_tall(highest)
@@ -49,7 +48,9 @@ def highest_points(
         rows, columns = np.nonzero(highest)
         points = np.column_stack([grid.position(rows, columns), highest[rows, columns]])
         is_obstacle[rows, columns] |= _is_ruled_out(points, declared)
-    return highest, np.select([~seen, highest == 0, is_obstacle], [Kind.UNKNOWN, Kind.FREE, Kind.OBSTACLE], Kind.TARGET)
+    return highest, np.select(
+        [~seen.reshape(highest.shape), highest == 0, is_obstacle], [Kind.UNKNOWN, Kind.FREE, Kind.OBSTACLE], Kind.TARGET
+    )
 
 
 def _add_points(

@@ -1,18 +1,20 @@
 """From evaluation's flags to the policies that play."""
 
-from functools import partial
+from collections.abc import Callable
 
 from grasp_envs.errors import require
-from grasping.evaluation.play import Player, best_grasp
+from grasp_envs.sim.episode import Episode
 from grasping.evaluation.settings import Evaluate
 from grasping.inference.baselines import Chance, Rule
 from grasping.inference.policy import Policy
 from grasping.runs import SHIPPED_NAME
 
+Contestant = Callable[[Episode], Policy]
+"""Chance draws from each episode's own generator, so a policy is asked for by episode."""
 _BASELINES = ("geometric", "random")
 
 
-def players(flags: Evaluate) -> list[Player]:
+def contestants(flags: Evaluate) -> list[Contestant]:
     """The policy under test, and with --compare its rival. A baseline gets the action grid of a learned opponent."""
     names = [flags.policy, *([flags.compare] if flags.compare else [])]
     own = flags.load_checkpoint or SHIPPED_NAME
@@ -20,13 +22,12 @@ def players(flags: Evaluate) -> list[Player]:
     learned = {name: _learned(checkpoint, flags, name == "learned") for name, checkpoint in checkpoints.items()}
     grid = next((policy.grid for policy in learned.values()), flags.grid())
 
-    def player(name: str) -> Player:
-        best = partial(best_grasp, random_opening=flags.random_open_scale)
+    def contestant(name: str) -> Contestant:
         if name == "random":
-            return lambda episode: best(Policy(Chance(episode.rng), grid=grid), episode)
-        return partial(best, learned.get(name) or Policy(Rule(), grid=grid))
+            return lambda episode: Policy(Chance(episode.rng), grid=grid)
+        return lambda _: learned.get(name) or Policy(Rule(), grid=grid)
 
-    return [player(name) for name in names]
+    return [contestant(name) for name in names]
 
 
 def _learned(name: str, flags: Evaluate, is_under_test: bool) -> Policy:
