@@ -15,6 +15,8 @@ from grasping.reports.pictures import Colour
 
 _FINGER_LENGTH, _STEM_LENGTH = 0.04, 0.03
 """Of the fork that stands for a hand [m]."""
+_DARKEST, _TABLE_SHADE = 0.15, 0.1
+"""The height that is drawn darkest [m], and how much of the scale is left out so that the table's noise stays pale."""
 _FIXTURE: Colour = (0, 190, 190)
 
 
@@ -24,7 +26,7 @@ class CameraView:
         # The pose with its corrections, so that grasps land where their things are.
         T_camera_world = np.linalg.inv(T_world_grid @ image.T_grid_camera)
         view, self._T_world_grid = image.view, T_world_grid
-        background = _depth_colours(view.depth) if colour is None else colour
+        background = _depth_colours(image) if colour is None else colour
         self._zoom = min(height / background.shape[0], 2 * height / background.shape[1])
         self.picture = cv2.resize(background, None, fx=self._zoom, fy=self._zoom, interpolation=cv2.INTER_AREA)
 
@@ -61,10 +63,7 @@ class CameraView:
             cv2.polylines(self.picture, [np.rint(pixels).astype(np.int32)], False, colour, thickness, cv2.LINE_AA)
 
 
-def _depth_colours(depth: np.ndarray) -> np.ndarray:
-    """Darker where nearer, and black for no depth. Common depths get more of the shades, so small things show."""
-    known = depth[depth > 0]
-    levels = np.quantile(known[:: len(known) // 20_000 + 1], np.linspace(0, 1, 33))
-    by_rank = np.interp(depth, levels, np.linspace(1, 0, 33))
-    by_depth = np.interp(depth, levels[[0, -2]], (1, 0))
-    return np.where(depth[..., None] > 0, pictures.height_colours((by_rank + 2 * by_depth) / 3), np.uint8(0))
+def _depth_colours(image: Image) -> np.ndarray:
+    """Darker where higher above the table, and black where there is no depth."""
+    colours = pictures.height_colours(np.sqrt((image.coordinate(2) / _DARKEST).clip(0)) - _TABLE_SHADE)
+    return np.where(image.view.depth[..., None] > 0, colours, np.uint8(0))

@@ -92,12 +92,14 @@ class _Placed:
         )
         return min(point[8] for point in points)
 
-    def distances(self, size, centre, degrees=0.0):
-        """From each link to a box, by link number."""
+    def add_box(self, size, centre, degrees=0.0):
         shape = p.createCollisionShape(p.GEOM_BOX, halfExtents=np.array(size) / 2, physicsClientId=self.client)
         turn = Rotation.from_euler("z", degrees, degrees=True).as_quat()
-        body = p.createMultiBody(0, shape, -1, centre, turn, physicsClientId=self.client)
-        found = {}
+        return p.createMultiBody(0, shape, -1, centre, turn, physicsClientId=self.client)
+
+    def distances(self, size, centre, degrees=0.0):
+        """From each link to a box, by link number."""
+        body, found = self.add_box(size, centre, degrees), {}
         for point in p.getClosestPoints(self.hand, body, 1, physicsClientId=self.client):
             found[point[3]] = min(found.get(point[3], 1), point[8])
         return found

@@ -18,6 +18,8 @@ class Box:
     size: tuple = (0.03, 0.06, 0.04)
     at: tuple = (0.05, -0.03)
     degrees: float = 30.0
+    lift: float = 0.0
+    """Of its underside above the table."""
 
     @property
     def rotation(self):
@@ -25,7 +27,7 @@ class Box:
 
     @property
     def centre(self):
-        return np.array([*self.at, self.size[2] / 2])
+        return np.array([*self.at, self.lift + self.size[2] / 2])
 
     def local(self, points):
         return (np.asarray(points) - self.centre) @ self.rotation
@@ -54,11 +56,12 @@ def render(boxes=(BOX,), T=POSE):
     v, u = np.indices(SHAPE)
     rays = np.stack([(u - K[0, 2]) / K[0, 0], (v - K[1, 2]) / K[1, 1], np.ones(SHAPE)], axis=-1) @ T[:3, :3].T
     depth, label = -T[2, 3] / rays[..., 2], np.full(SHAPE, -1)
+    depth[depth < 0] = np.inf  # Above the horizon.
     for number, box in enumerate(boxes):
         half, start, along = np.array(box.size) / 2, box.local(T[:3, 3]), rays @ box.rotation + 1e-12
         one, other = (-half - start) / along, (half - start) / along
         enters, leaves = np.minimum(one, other).max(axis=-1), np.maximum(one, other).min(axis=-1)
-        hit = (enters <= leaves) & (enters < depth)
+        hit = (enters > 0) & (enters <= leaves) & (enters < depth)
         depth[hit], label[hit] = enters[hit], number
     return depth.astype(np.float32), label
 
