@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,15 +9,18 @@ from support.scenes import capture_of, view
 
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.sim.episode import Episode
+from grasp_envs.sim.scene import Scene
 from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Policy
 from grasping.evaluation.comparison import paired_difference
-from grasping.evaluation.play import best_grasp, play
+from grasping.evaluation.play import Player, Rules, play
 from grasping.evaluation.summary import interval, scene_record, summarize
 from grasping.flags import WorldFlags
 from grasping.inference.baselines import Chance
 from grasping.stage import load_stage
 
+DECLINING = Policy(SimpleNamespace(score=lambda actions: np.full(len(actions), -np.inf)))
 EVALUATE = "evaluate --json result.json --gripper_types parallel_80"
 
 
@@ -28,24 +30,24 @@ def pool():
         yield pool
 
 
-def played(pool, player, numbers, noise="none", **flags):
+def played(pool, policy, numbers, noise="none", **flags):
     flags = WorldFlags(gripper_types=("parallel_80",), **flags)
     stage = load_stage(flags, flags.scene_settings(noise), "test")
-    return list(play([stage.episode(0, number) for number in numbers], player, pool, 1))
+    return list(play([stage.episode(0, number) for number in numbers], lambda _: policy, Rules(), pool, 1))
 
 
 def test_a_scene_gives_one_record_alone_or_among_others_on_any_number_of_workers(cli, pool, policy):
     flags = "--n_test 3 --target_num 2 --noise sensor"
     one, two = (cli(EVALUATE, flags, f"--num_envs {count}").json for count in (1, 2))
     assert one == two
-    (alone,) = played(pool, partial(best_grasp, policy), [2], "sensor", target_num=2)
+    (alone,) = played(pool, policy, [2], "sensor", target_num=2)
     assert scene_record(alone) == one["records"][2]
     other = cli(EVALUATE, "--n_test 1 --target_num 2 --seed 1 --num_envs 1 --policy random").json
     assert other["records"][0]["targets"] != one["records"][0]["targets"]
 
 
 def test_predict_on_the_simulators_frames_returns_the_grasp_that_evaluation_ran(pool, policy, gripper):
-    (episode,) = played(pool, partial(best_grasp, policy), [0], "sensor", target_num=2, obstacle_num=1, num_cam=2)
+    (episode,) = played(pool, policy, [0], "sensor", target_num=2, obstacle_num=1, num_cam=2)
     assert len(episode.steps) == 2
     for number, step in enumerate(episode.steps):
         frames = episode.scene.views(step.poses, number)
@@ -54,14 +56,12 @@ def test_predict_on_the_simulators_frames_returns_the_grasp_that_evaluation_ran(
 
 
 def test_declining_counts_as_failing(pool):
-    result = summarize(
-        [scene_record(episode) for episode in played(pool, lambda *_: None, [0], target_num=2, seq_len=3)]
-    )
+    result = summarize([scene_record(episode) for episode in played(pool, DECLINING, [0], target_num=2, seq_len=3)])
     assert (result["attempts"], result["failures"], result["cleared_rate"]) == (3, {"declined": 3}, 0)
 
 
 def test_a_scene_ends_early_when_it_is_clear(pool, policy):
-    (episode,) = played(pool, partial(best_grasp, policy), [0], target_num=1, seq_len=9)
+    (episode,) = played(pool, policy, [0], target_num=1, seq_len=9)
     assert episode.steps[-1].trial.outcome == "success" and len(episode.steps) < 9
 
 
@@ -117,17 +117,16 @@ def test_the_policy_selects_the_gripper_that_fits(cli):
 
 
 def test_a_random_opening_is_the_one_drawn_and_not_the_policys(policy, gripper):
-    episode = SimpleNamespace(capture=capture_of([view()]), grippers=[gripper])
     for seed in range(4):
-        episode.rng = np.random.default_rng(seed)
+        episode = Episode(Scene(()), [gripper], 1, np.random.default_rng(seed))
+        episode.capture = capture_of([view()])
+        (grasp,) = Player(policy, episode, Rules(random_opening=True)).next_job().grasps
         drawn = (0.04, 0.05, 0.06, 0.07, 0.08)[np.random.default_rng(seed).integers(5)]
-        assert best_grasp(policy, episode, random_opening=True).width == pytest.approx(drawn, abs=1e-4)
+        assert grasp.width == pytest.approx(drawn, abs=1e-4)
 
 
 def test_a_pile_lies_closer_together_than_the_same_objects_without_its_fence(pool):
-    piled, spread = (
-        played(pool, lambda _: None, [0], target_num=15, pile=pile, seq_len=1)[0] for pile in (True, False)
-    )
+    piled, spread = (played(pool, DECLINING, [0], target_num=15, pile=pile, seq_len=1)[0] for pile in (True, False))
     assert [solid.name for solid in piled.scene.solids] == [solid.name for solid in spread.scene.solids]
     reach = [np.mean([np.abs(state[:2]).max() for state in each.steps[0].poses.values()]) for each in (piled, spread)]
     assert reach[0] < reach[1] and WorldFlags(pile=True).targets == 15

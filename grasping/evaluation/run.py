@@ -1,6 +1,7 @@
 """One evaluation, from flags to figures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -24,14 +25,15 @@ _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
     "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
     "num_open_scale", "min_open_scale", "max_open_scale", "bin", "is_wide", "max_tilt", "min_score",
-    "memory",
+    "memory", "clear_above",
 )  # fmt: skip
 
 
 def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     """The figures, and with `flags.save` the first failures and successes, in that order."""
     flags.check()
-    stage = load_stage(flags.with_category_folder(), flags.scene_settings(flags.noise), flags.category_name or "test")
+    settings = replace(flags.scene_settings(flags.noise), clear_above=flags.clear_above)
+    stage = load_stage(flags.with_category_folder(), settings, flags.category_name or "test")
     contestant, *rivals = contestants(flags)
     cv2.setNumThreads(1)
     result: dict[str, Any] = {"settings": {name: getattr(flags, name) for name in _REPORTED}}

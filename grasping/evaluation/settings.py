@@ -41,6 +41,8 @@ class Evaluate(WorldFlags):
     """How far from straight down a grasp may come in [rad]."""
     min_score: float = 0.0
     """Decline rather than try a grasp that is less likely to hold."""
+    clear_above: float | None = 0.1
+    """Tell the policy that space outside all views is free from this height [m]. It only bears on warnings."""
     memory: bool | None = None
     """Remember failures as a Picker does, and end a scene when it stops. By default True in a bin, else False."""
     noise: Literal["none", "sensor"] | None = None

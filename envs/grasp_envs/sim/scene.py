@@ -47,10 +47,14 @@ class Scene:
     noise: float = 0.0
     seed: int = 0
     bin: BinSize | None = None
+    clear_above: float | None = None
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace.bin((0, 0, 0), self.bin, WALL) if self.bin else Workspace()
+        """What the policy is told."""
+        if self.bin:
+            return Workspace.bin((0, 0, 0), self.bin, WALL, clear_above=self.clear_above)
+        return Workspace(clear_above=self.clear_above)
 
     def needs_wrist(self, grasps: Iterable[Grasp]) -> bool:
         """Straight down onto an open table, the wrist meets nothing that the hand has not passed."""
@@ -85,6 +89,8 @@ class SceneSettings:
     cameras: int | None = None
     """By default a random number for each scene, and one over a bin."""
     noise: Noise = "none"
+    clear_above: float | None = None
+    """As a workspace declares it. It only bears on warnings."""
     vary: bool = False
     """For training: size, mass, friction and a bin's cameras stray from evaluation's fixed values."""
 
@@ -98,6 +104,7 @@ class SceneSettings:
         has_cameras = self.cameras is None or 1 <= self.cameras <= MAX_CAMERAS
         require(has_cameras, f"--num_cam must be 1 to {MAX_CAMERAS}, not {self.cameras}.")
         require(self.steps is None or self.steps >= 1, f"--seq_len must be at least 1, not {self.steps}.")
+        Workspace(clear_above=self.clear_above)
         if self.bin is not None:
             check_bin(self.bin)
 
@@ -127,4 +134,14 @@ def draw_scene(solids: list[Solid], settings: SceneSettings, rng: np.random.Gene
         solids = [new if new.fits(settings.bin) else old for new, old in zip(varied, solids, strict=True)]
         friction = rng.uniform(*(_WIDE_FRICTION if wide else _VARIED_FRICTION))
     cameras = tuple((T, miscalibrated(T, pose_noise, rng)) for T in placed)
-    return Scene(tuple(solids), obstacles, settings.pile, friction, cameras, depth_noise, seed, settings.bin)
+    return Scene(
+        tuple(solids),
+        obstacles,
+        pile=settings.pile,
+        friction=friction,
+        cameras=cameras,
+        noise=depth_noise,
+        seed=seed,
+        bin=settings.bin,
+        clear_above=settings.clear_above,
+    )

@@ -1,0 +1,87 @@
+"""`Picker`, and the limits that it shares with `predict`."""
+
+import math
+
+import numpy as np
+import pytest
+from support.scenes import BOX, POSE, Box, K, assert_across, render, view
+
+from grasp_envs.sensing.cameras import corrupt
+from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
+
+OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
+
+
+def noisy(boxes, seed):
+    return DepthView(corrupt(render(boxes)[0], 1.0, np.random.default_rng(seed)), K, POSE)
+
+
+def is_alike(one, other):
+    return np.linalg.norm(one.position[:2] - other.position[:2]) < 0.015 and abs(math.sin(one.yaw - other.yaw)) < 0.45
+
+
+@pytest.mark.parametrize("name", ["load", "geometric"])
+def test_a_failed_grasp_is_not_offered_again_until_its_surroundings_change(gripper, name):
+    picker, near = Picker(getattr(Policy, name)(), gripper), Box((0.015,) * 3, (0.035, 0.018), 30)
+    first = picker.next(view())
+    picker.report(False)
+    for seen in (view(), noisy([BOX], 0), noisy([BOX], 1), view([BOX, Box((0.3, 0.02, 0.4), (0, 0.17), 0)])):
+        assert not is_alike(picker.next(seen), first)
+    picker.next(view([Box(at=(0.06, -0.03)), near]))
+    assert picker.next(view()).to_dict()["position"] == first.to_dict()["position"]
+
+
+def test_after_failures_on_one_object_the_others_get_their_turn(policy, gripper):
+    picker, seen, tried = Picker(policy, gripper), view([BOX, OTHER]), []
+    for _ in range(4):
+        tried.append(bool(picker.next(seen).position[0] > 0))
+        picker.report(False)
+    assert set(tried) == {True, False}
+
+
+def test_it_tells_empty_from_stuck(policy, gripper):
+    picker, seen, tried = Picker(policy, gripper), view(), []
+    assert picker.next(view([])) is None and picker.reason.startswith("empty")
+    while (action := picker.next(seen)) and len(tried) < 20:
+        assert picker.reason is None and not any(is_alike(action, earlier) for earlier in tried)
+        tried.append(action)
+        picker.report(False)
+    assert 2 <= len(tried) < 20 and picker.reason.startswith("stuck") and "failed already" in picker.reason
+    picker = Picker(policy, gripper, min_score=0.7)
+    assert picker.next(view([Box((0.15, 0.15, 0.03))])) is None and picker.reason.startswith("stuck")
+
+
+def test_it_keeps_to_min_score(policy, gripper):
+    awkward = view([Box((0.074, 0.12, 0.008))])
+    best = policy.predict(awkward, gripper)[0].score
+    picker = Picker(policy, gripper, min_score=(1 + best) / 2)
+    assert picker.next(awkward) is None and f"scores {best:.2f}" in picker.reason and picker.reason.startswith("stuck")
+    assert min(grasp.score for grasp in policy.predict(view(), gripper, top_k=100, min_score=0.6)) >= 0.6
+
+
+def test_reachable_is_asked_best_first_and_about_the_twin(policy, gripper):
+    asked = []
+
+    def only_backwards_and_left(grasp):
+        asked.append(grasp)
+        return grasp.yaw < 0 and grasp.position[0] < 0 and grasp.T_world_pregrasp[2, 3] > grasp.T_world_base[2, 3]
+
+    seen = view([BOX, OTHER])
+    action = Picker(policy, gripper, reachable=only_backwards_and_left).next(seen)
+    assert_across(action, OTHER)
+    assert action.yaw < 0 and [each.score for each in asked] == sorted((each.score for each in asked), reverse=True)
+    assert abs(asked[0].yaw - asked[1].yaw) == pytest.approx(math.pi)
+    picker = Picker(policy, gripper, reachable=lambda _: False)
+    assert picker.next(seen) is None and "reachable" in picker.reason
+
+
+def test_it_logs_each_reported_attempt_once(cli, policy, gripper):
+    picker, actions = Picker(policy, gripper, log="log"), []
+    for success in (False, True):
+        actions.append(picker.next(view()))
+        picker.report(success)
+    with pytest.raises(InputError, match="no action to report"):
+        picker.report(True)
+    logged = [(a.position.tolist(), a.success, a.step) for a in ReplayBuffer.open("log")]
+    assert logged == [(actions[0].position.tolist(), False, 0), (actions[1].position.tolist(), True, 1)]
+    assert cli("train --learn_only --load_replay_buffer log --epoch 1 --iter_per_epoch 1").status == 0
