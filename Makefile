@@ -26,7 +26,7 @@ benchmark: .venv/dev
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	$(BIN)/python -m compileall -q grasping envs
-	$(BIN)/python -c 'from grasp_envs.planning.actions import compile_kernels; compile_kernels()'
+	$(BIN)/python -c 'from grasping.inference.compiling import compile_kernels; compile_kernels()'
 	touch $@
 
 .venv/dev: .venv/base

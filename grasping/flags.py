@@ -20,7 +20,7 @@ class WorldFlags:
     ray_address: str | None = None
     """Run the simulators as actors on this Ray cluster: HOST:PORT, or auto."""
     worker_timeout: float | None = None
-    """Seconds after which a silent simulator is replaced. By default it follows the size of the job."""
+    """Seconds after which a silent simulator is replaced. By default it follows the job, and not the machine's load."""
     gpu: int | None = None
     """GPU number, or -1 for the CPU. By default a GPU if there is one."""
     model: str | None = None
@@ -43,7 +43,7 @@ class WorldFlags:
     wide: bool = False
     """Take half of the built-in objects from the wide set: 10 to 300 mm, 5 g to 1.5 kg. The default in a bin."""
     narrow: bool = False
-    """Leave the wide set out, even in a bin."""
+    """Leave the wide set out, even in a bin. Training then mixes in no bins or tilts either."""
     seq_len: int | None = None
     """Steps in a scene. By default the number of targets, and twice that in a bin."""
     num_cam: int | None = None

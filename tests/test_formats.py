@@ -1,4 +1,4 @@
-"""Files as version 1 of each format stored them. Every release must open them, so never change `stored/`."""
+"""Files as each version of each format stored them. Every release must open them, so never change `stored/`."""
 
 import json
 import shutil
@@ -38,6 +38,24 @@ def test_the_gripper_description_opens_and_grasps():
     gripper = Gripper.load(STORED / "gripper.toml")
     assert (gripper.name, gripper.force, gripper.max_width) == ("old hand", 30, pytest.approx(0.06, abs=1e-4))
     assert len(Policy.load(STORED / "checkpoint.pth").predict([view()], gripper)) == 1
+
+
+def test_version_2_opens_whole_with_its_fixtures_and_tilts_and_merges_with_version_1(cli):
+    folder = STORED.with_name("version_2")
+    expected, attempts = json.loads((folder / "expected.json").read_text()), stored(folder / "replay_buffer")
+    for a, row in zip(attempts, expected["attempts"], strict=True):
+        *exact, projected, has_next = row
+        assert [*a.position, a.yaw, *a.approach, a.width, a.outcome, a.id, int(a.capture.top.maps.sum())] == exact
+        assert a.capture.project(a.approach).maps.sum() == pytest.approx(projected, rel=1e-4)
+        assert (a.next_capture is not None) == has_next
+    model, replay = Policy.load(folder / "checkpoint.pth").scorer, Store(folder / "replay_buffer")
+    assert model(Examples(replay, model).get(replay.ids).examples).tolist() == pytest.approx(
+        expected["logits"], abs=1e-3
+    )
+
+    assert cli("replay merge", STORED, folder, STORED, "--out both --json result.json").json["attempts"] == 8 + 6
+    (old,) = (STORED / "replay_buffer").glob("shard-*")
+    assert min(Path("both").glob("shard-*")).read_bytes() == old.read_bytes()
 
 
 def test_training_goes_on_from_both(cli):

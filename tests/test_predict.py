@@ -68,6 +68,18 @@ def test_masks_explanations_and_pictures(cli):
     assert Image.open("why.png").height > Image.open("plain.png").height + 200
 
 
+def test_the_best_grasp_is_drawn_where_the_box_is_in_the_colour_image_even_without_a_pose(cli):
+    cv2.imwrite("rgb.png", np.full((480, 640, 3), (0, 200, 0), np.uint8))
+    ran = cli("predict --intrinsics K.txt --gripper parallel_80 --depth mm.png --color rgb.png --image seen.png")
+    assert ran.status == 0, ran.err
+    photo = np.asarray(Image.open("seen.png"))[:576, :768].astype(int)
+    assert (photo == (0, 200, 0)).all(axis=2).mean() > 0.95
+    drawn = np.argwhere(photo[..., 0] > 200).mean(axis=0) * 480 / 576
+    assert np.linalg.norm(drawn - np.argwhere(LABEL == 0).mean(axis=0)) < 25
+    cv2.imwrite("rgb.png", np.zeros((720, 1280, 3), np.uint8))
+    assert "aligned with the depth" in cli(PREDICT, "--depth mm.png --color rgb.png --image seen.png").err
+
+
 def test_a_users_file_is_never_overwritten(cli):
     before = Path("mm.png").read_bytes()
     ran = cli(PREDICT, "--depth mm.png --image mm.png")

@@ -1,5 +1,6 @@
 """Other people's files. They are skipped unless GRASPING_DATA names their folder; docs/benchmarks.md lists them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from support.attempts import stored
 from benchmarks.data import GRIPPERS
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
+from grasp_envs.sensing.readers.images import read_image
+from grasping import DepthView, Workspace
 
 
 @pytest.mark.parametrize(
@@ -39,8 +42,6 @@ def tote(data, *numbers):
 
 
 def test_a_real_tote_gives_grasps_on_what_its_empty_picture_lacks(cli, data):
-    from grasp_envs.sensing.readers import read_image
-
     folder = data / "depth/arc_tote"
     full, empty = (read_image(folder / f"{name}-1.depth.png") * 1e-4 for name in ("input", "background"))
     K, T = (np.loadtxt(folder / f"camera-1.{name}.txt") for name in ("intrinsics", "pose"))
@@ -50,6 +51,31 @@ def test_a_real_tote_gives_grasps_on_what_its_empty_picture_lacks(cli, data):
     assert len(grasps) == 3
     for grasp in grasps:
         assert (np.linalg.norm(objects[:, :2] - grasp["position"][:2], axis=1) < 0.01).sum() > 20
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_none_of_the_ten_best_grasps_is_on_the_real_tote(policy, gripper, data, number):
+    """The empty picture shows the tote. Nothing of it that rises from the floor may lie between the fingers."""
+    folder = data / "depth/arc_tote"
+    K = np.loadtxt(folder / f"camera-{number}.intrinsics.txt")
+    full, empty = (read_image(folder / f"{name}-{number}.depth.png") * 1e-4 for name in ("input", "background"))
+    grasps = policy.predict(DepthView(full, K), gripper, top_k=10)
+    assert len(grasps) == 10 and any("found a bin" in warning for warning in grasps.warnings)
+    v, u = np.nonzero(empty)
+    tote = (np.linalg.inv(K) @ [u, v, np.ones(len(u))] * empty[v, u]).T
+    for grasp in grasps:
+        x, y, z = ((tote - grasp.position) @ grasp.T_world_grasp[:3, :3]).T
+        assert ((np.abs(x) < grasp.width / 2) & (np.abs(y) < 0.01) & (z > 0.012) & (z < 0.05)).sum() < 10
+
+
+def test_no_best_grasp_in_the_cornell_frames_is_on_a_speck(policy, gripper, data):
+    """Each frame shows one object, so the best grasp lies near one of those that people marked on it."""
+    folder = data / "depth/cornell"
+    K, T = np.loadtxt(folder / "intrinsics.txt"), np.loadtxt(folder / "pose.txt")
+    for name, label in json.loads((folder / "labels.json").read_text()).items():
+        seen = DepthView(read_image(folder / f"{name}.png"), K, T)
+        (grasp,) = policy.predict(seen, gripper, Workspace(label["workspace"]))
+        assert np.linalg.norm(label["centres"] - seen.pixels(grasp.position[None]), axis=1).min() < 35, name
 
 
 def test_the_totes_two_views_disagree(cli, data):

@@ -105,9 +105,3 @@ def allowed_actions(
     with ThreadPoolExecutor(threads) as executor:
         parts = list(executor.map(at_opening, range(len(openings))))
     return Actions(observation, openings, yaws, shift, *(np.concatenate(part) for part in zip(*parts, strict=True)))
-
-
-def compile_kernels() -> None:
-    """numba compiles on first use and keeps the result on disk. An installer can call this to get that done."""
-    gripper, bare_table = Gripper.load("parallel_80"), Observation(np.zeros(3), np.zeros((3, 64, 64), np.int16))
-    allowed_actions(Terrain(bare_table), [gripper.opening(gripper.max_width)], np.zeros(1))

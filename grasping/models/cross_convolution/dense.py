@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from grasp_envs.kernels import kernel
 from grasp_envs.planning.actions import Actions, lattice_points
 from grasping.models.cross_convolution.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
-from grasping.models.cross_convolution.network import CROP, ActionFeatures, Network, cross_convolve
+from grasping.models.cross_convolution.network import CROP, ActionFeatures, Network
 
 _CELLS_AT_ONCE = {"cpu": 8_000, "cuda": 400_000}
 """Lattice cells in one batch of rotations: few enough to stay in a CPU's cache, and all of them on a GPU."""
@@ -20,7 +21,8 @@ def dense_logits(network: Network, actions: Actions) -> np.ndarray:
         return logits
     device = network.device
     image = scene_image(actions.observation)[None]
-    kernels = network.encode_gripper(gripper_tensor([gripper_image(opening) for opening in actions.openings], device))
+    grippers = gripper_tensor([opening.derived(gripper_image) for opening in actions.openings], device)
+    kernels = _channels_last(network.encode_gripper(grippers))
     scales = np.array([opening.scale for opening in actions.openings], np.float32)
 
     rotations, slot = np.unique(actions.rotation, return_inverse=True)
@@ -28,22 +30,48 @@ def dense_logits(network: Network, actions: Actions) -> np.ndarray:
     firsts = np.array([own.min(axis=0) for own in cells])
     sizes = np.array([own.max(axis=0) for own in cells]) - firsts + 1
     step = max(_CELLS_AT_ONCE[device.type] // int(np.prod(sizes.max(axis=0) + CROP // 2)), 1)
-    cross = torch.empty(len(actions), kernels.shape[1], device=device)
+    cross = np.empty((len(actions), kernels.shape[-1]), np.float32)
     for start in range(0, len(rotations), step):
         batch = slice(start, start + step)
         size, yaws = sizes[batch].max(axis=0), actions.yaws[rotations[batch]]
         middles = lattice_points(firsts[batch] + (size - 1) / 2, yaws, actions.shift)
         width, height = (CROP + 2 * (size - 1)).tolist()
-        maps = cross_convolve(
-            network.encode_scene(turned_windows(image, middles, yaws, (height, width), device)), kernels
-        )
+        scenes = _channels_last(network.encode_scene(turned_windows(image, middles, yaws, (height, width), device)))
         members = np.flatnonzero((slot >= start) & (slot < start + step))
-        x, y = (actions.cell[members] - firsts[slot[members]]).T
-        cross[members] = maps[actions.opening[members], slot[members] - start, :, y, x]
+        corners = actions.cell[members] - firsts[slot[members]]
+        cross[members] = _cross_convolve(scenes, kernels, slot[members] - start, actions.opening[members], corners)
 
     for start in range(0, len(actions), _ACTIONS_AT_ONCE[device.type]):
         batch = slice(start, start + _ACTIONS_AT_ONCE[device.type])
-        arrays = (actions.fingers[batch], actions.summary[batch], scales[actions.opening[batch]])
-        fingers, summary, scale = (torch.from_numpy(array).to(device) for array in arrays)
-        logits[batch] = network.head_logits(cross[batch], ActionFeatures(fingers, None, summary, scale)).cpu().numpy()
+        arrays = (cross[batch], actions.fingers[batch], actions.summary[batch], scales[actions.opening[batch]])
+        own, fingers, summary, scale = (torch.from_numpy(array).to(device) for array in arrays)
+        logits[batch] = network.head_logits(own, ActionFeatures(fingers, None, summary, scale)).cpu().numpy()
     return logits
+
+
+def _channels_last(maps: torch.Tensor) -> np.ndarray:
+    return maps.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
+@kernel(fastmath=True)
+def _cross_convolve(
+    scenes: np.ndarray, kernels: np.ndarray, scene: np.ndarray, opening: np.ndarray, corners: np.ndarray
+) -> np.ndarray:
+    """(N, C): each action's kernel times the window of its scene that begins at its corner, summed channel by channel.
+
+    Few cells hold an allowed action, so this is several times faster than sliding the kernels over everything.
+    """
+    _, side, _, channels = kernels.shape
+    scene_rows, kernel_rows = scenes.reshape(*scenes.shape[:2], -1), kernels.reshape(len(kernels), side, -1)
+    cross, sums = np.zeros((len(scene), channels), np.float32), np.empty(side * channels, np.float32)
+    for i in range(len(scene)):
+        x, y = corners[i]
+        sums[:] = 0
+        for row in range(side):
+            seen, weights = scene_rows[scene[i], y + row, x * channels :], kernel_rows[opening[i], row]
+            for j in range(side * channels):
+                sums[j] += seen[j] * weights[j]
+        for column in range(side):
+            for channel in range(channels):
+                cross[i, channel] += sums[column * channels + channel]
+    return cross

@@ -79,12 +79,13 @@ class Example:
 
 def make_examples(terrain: Terrain, placements: Sequence[Placement]) -> list[Example]:
     scene = scene_image(terrain.observation)
-    grippers = {opening: gripper_image(opening) for opening in {placement.opening for placement in placements}}
     examples = []
     for opening, position, yaw in placements:
         xy, z = position[None, :2].copy(), position[2:].copy()
         _, fingers, summary = find_contacts(terrain, opening, xy, z, np.array([yaw], float), keep_all=True)
-        examples.append(Example(scene, grippers[opening], xy[0], yaw, opening.scale, fingers[0], summary[0]))
+        examples.append(
+            Example(scene, opening.derived(gripper_image), xy[0], yaw, opening.scale, fingers[0], summary[0])
+        )
     return examples
 
 

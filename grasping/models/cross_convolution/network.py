@@ -7,7 +7,6 @@ over the whole scene gives there.
 from typing import NamedTuple
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
@@ -111,13 +110,3 @@ class Network(nn.Module):
     def crop_logits(self, crops: Tensor, grippers: Tensor, features: ActionFeatures) -> Tensor:
         """Logits for N actions, each with its own gripper-aligned crop, (N, 4, CROP, CROP)."""
         return self.head_logits((self.encode_scene(crops) * self.encode_gripper(grippers)).sum(dim=(2, 3)), features)
-
-
-def cross_convolve(scenes: Tensor, kernels: Tensor) -> Tensor:
-    """Slide each kernel (K, C, k, k) over each scene (R, C, H, W), channel by channel: (K, R, C, H - k + 1, ...)."""
-    height, width = scenes.shape[-2:]
-    size = (next_fast_len(height, real=True), next_fast_len(width, real=True))
-    spectra = torch.fft.rfft2(scenes.float().contiguous(), size)
-    kernel_spectra = torch.fft.rfft2(kernels.float().contiguous(), size).conj().resolve_conj()
-    valid = (..., slice(height - KERNEL + 1), slice(width - KERNEL + 1))
-    return torch.stack([torch.fft.irfft2(spectra * kernel, size)[valid] for kernel in kernel_spectra])

@@ -1,0 +1,16 @@
+"""Getting numba's work done at install time."""
+
+import numpy as np
+
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.capture import Capture
+from grasp_envs.sensing.observation import Kind, Observation
+from grasping.inference.policy import Policy
+
+
+def compile_kernels() -> None:
+    """numba compiles on first use and keeps the result on disk, so one decision on a made-up block does it."""
+    maps = np.zeros((3, 64, 64), np.int16)
+    maps[0, 24:40, 24:40], maps[2, 24:40, 24:40] = 60, Kind.TARGET
+    policy = Policy.load()
+    policy.choose(Capture(Observation(np.zeros(3), maps)), policy.options([Gripper.load("parallel_80")]))
