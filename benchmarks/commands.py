@@ -43,9 +43,9 @@ def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
     return json.loads(record.read_text())
 
 
-def evaluate(folder: Path, *flags: object) -> dict[str, Any]:
+def evaluate(folder: Path, *flags: object, keep_records: bool = False) -> dict[str, Any]:
     run(folder, "evaluate", "--json", "result.json", *flags)
-    return json.loads((folder / "result.json").read_text(), object_hook=_without_details)
+    return json.loads((folder / "result.json").read_text(), object_hook=None if keep_records else _without_details)
 
 
 def _without_details(result: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from benchmarks.data import GRIPPERS
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
 from grasp_envs.sensing.readers.images import read_image
+from grasp_envs.sensing.survey import survey
 from grasping import DepthView, Workspace
 
 
@@ -45,6 +46,8 @@ def test_a_real_tote_gives_grasps_on_what_its_empty_picture_lacks(cli, data):
     folder = data / "depth/arc_tote"
     full, empty = (read_image(folder / f"{name}-1.depth.png") * 1e-4 for name in ("input", "background"))
     K, T = (np.loadtxt(folder / f"camera-1.{name}.txt") for name in ("intrinsics", "pose"))
+    surveyed = survey([DepthView(full, K, T)], Workspace((0.9745, 0.1828, -0.183)))
+    T = surveyed.T_world_grid @ surveyed.images[0].T_grid_camera  # The file's pose is tilted by 1.5°.
     v, u = np.nonzero((full > 0) & (empty - full > 0.015))
     objects = (np.linalg.inv(K) @ [u, v, np.ones(len(u))] * full[v, u]).T @ T[:3, :3].T + T[:3, 3]
     grasps = cli(*tote(data, 1), "--top_k 3").json["grasps"]
