@@ -10,25 +10,27 @@ import tyro
 from grasp_envs.errors import InputError
 from grasp_envs.workers.pool import core_count
 
-Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning"]
+Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning", "arm"]
 
 
 def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None) -> None:
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
-        parts: What to measure. All but speed, replay and ablations need GRASPING_DATA.
+        parts: What to measure. All but speed, replay, ablations and arm need GRASPING_DATA.
         attempts: For each success rate, at least.
         runs: Keep the training runs in this folder, and use those that it already holds.
     """
     # They import torch, which the workers spawned from this module must not.
+    from benchmarks.arm import arm
     from benchmarks.calibration import calibration
     from benchmarks.fine_tuning import fine_tuning
     from benchmarks.quality import ablations, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.speed import speed
 
-    measures = {each.__name__: each for each in (speed, replay, calibration, shipped, scratch, ablations, fine_tuning)}
+    functions = (speed, replay, calibration, shipped, scratch, ablations, fine_tuning, arm)
+    measures = {each.__name__: each for each in functions}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)
