@@ -25,8 +25,10 @@ _HAND, _FINGERS = 8, (9, 10)
 _GROUND_COLOUR = (214, 208, 196)
 _BESIDE = 0.3
 """A hand at a greater y has left the tote behind [m]."""
-_FRAME_SIZE, _STEPS_PER_FRAME, _FRAME_MS = (480, 360), 120, 80
-"""At 240 steps a second, the animation runs about six times as fast as the arm."""
+_FRAME_SIZE, _STEPS_PER_FRAME, _FRAME_MS = (480, 400), 75, 60
+"""At 240 steps a second, the animation runs about five times as fast as the arm."""
+_FILLING_STEPS = 1450
+"""The animation starts when the tote is full."""
 
 
 class Referee:
@@ -112,7 +114,7 @@ class Film:
         if self._steps == 0:
             _paint(scene)
         self._steps += 1
-        if self._steps % _STEPS_PER_FRAME == 0:
+        if self._steps > _FILLING_STEPS and self._steps % _STEPS_PER_FRAME == 0:
             self._frames.append(_picture(scene))
 
     def save(self, path: Path) -> None:
@@ -130,8 +132,8 @@ def _paint(scene: BulletClient) -> None:
 
 def _picture(scene: BulletClient) -> Image.Image:
     width, height = _FRAME_SIZE
-    view = p.computeViewMatrix((1.2, 0.05, 1.05), (0.4, 0.16, 0.2), (0, 0, 1))
-    projection = p.computeProjectionMatrixFOV(42, width / height, 0.1, 5)
+    view = p.computeViewMatrix((1.42, 0.25, 1.2), (0.36, 0.18, 0.31), (0, 0, 1))
+    projection = p.computeProjectionMatrixFOV(43, width / height, 0.1, 5)
     _, _, colours, _, bodies = scene.getCameraImage(width, height, view, projection, lightDirection=(2, -1, 3))
     pixels = np.reshape(colours, (height, width, 4))[..., :3].astype(np.uint8)
     pixels[np.isin(np.reshape(bodies, (height, width)), (-1, _GROUND))] = _GROUND_COLOUR

@@ -33,7 +33,7 @@ world.setGravity(0, 0, -9.81)
 
 
 def plan(grasp):
-    """Joint angles from above, through the pregrasp, to the grasp. Empty if the arm cannot reach, or would touch."""
+    """Joint angles down through the pregrasp to the grasp, or [] if out of reach. The Picker keeps the hand clear."""
     start, end, path = grasp.T_world_pregrasp[:3, 3], grasp.T_world_base[:3, 3], [READY]
     model.resetJointStatesMultiDof(robot, ARM, np.c_[READY])
     for place in (*np.linspace((*start[:2], 0.48), start, 5), *np.linspace(start, end, 15)):
@@ -75,7 +75,5 @@ while len(outcomes) < 2 * count:
     outcomes.append(sum(world.getJointState(robot, joint)[0] for joint in FINGERS) > 0.003)  # Is anything held?
     picker.report(outcomes[-1])
     move([BESIDE], (0.04, 0.04), pause=120)  # Let go.
-cleared = sum(
-    world.getBasePositionAndOrientation(body)[0][1] > 0.16 for body in range(world.getNumBodies())
-)  # Past the wall.
+cleared = sum(world.getBasePositionAndOrientation(body)[0][1] > 0.16 for body in range(world.getNumBodies()))
 print(f"Cleared {cleared} of {count} in {len(outcomes)} motions ({picker.reason or 'out of motions'}).")
