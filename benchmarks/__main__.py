@@ -10,7 +10,9 @@ import tyro
 from grasp_envs.errors import InputError
 from grasp_envs.workers.pool import core_count
 
-Part = Literal["speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning", "arm"]
+Part = Literal[
+    "speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning", "tote", "tote_speed", "arm"
+]
 
 
 def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None) -> None:
@@ -28,8 +30,9 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     from benchmarks.quality import ablations, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.speed import speed
+    from benchmarks.tote import tote, tote_speed
 
-    functions = (speed, replay, calibration, shipped, scratch, ablations, fine_tuning, arm)
+    functions = (speed, replay, calibration, shipped, scratch, ablations, fine_tuning, tote, tote_speed, arm)
     measures = {each.__name__: each for each in functions}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))

@@ -51,6 +51,15 @@ def test_it_tells_empty_from_stuck(policy, gripper):
     assert picker.next(view([Box((0.15, 0.15, 0.03))])) is None and picker.reason.startswith("stuck")
 
 
+def test_a_thing_that_slips_and_shifts_every_time_is_given_up_until_someone_moves_it(policy, gripper):
+    picker, motions = Picker(policy, gripper), 0
+    while picker.next(view([Box(at=(0.05 + 0.02 * (motions % 2), -0.03))])) and motions < 20:
+        picker.report(False)
+        motions += 1
+    assert motions == 5 and picker.reason.startswith("stuck")
+    assert picker.next(view([Box(degrees=120)]))
+
+
 def test_it_keeps_to_min_score(policy, gripper):
     awkward = view([Box((0.074, 0.12, 0.008))])
     best = policy.predict(awkward, gripper)[0].score

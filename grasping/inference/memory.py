@@ -19,30 +19,41 @@ _CHANGED_HEIGHT, _CHANGED_AREA = 0.006, 1e-4
 _RULED_OUT = Nearness(0.018, math.radians(30))
 _COST_PER_FAILURE = 1.5
 """In logits, for all grasps on an object that one has failed on, so that the others get their turn."""
-_MOST_FAILURES = 6
-"""After this many in one place, nothing more is tried there."""
+_MOST_FAILURES = 5
+"""After this many on one object, nothing more is tried on it."""
+_SAME_THING = 0.1
+"""A failed grasp may have moved what lies this near to it [m]."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Failure:
     grasp: Grasp
     scene: Observation
+    has_moved: bool = False
+    """A failed grasp has shifted its object since. The same grasp may now work, but the object is still suspect."""
 
 
 class Memory:
     def __init__(self) -> None:
         self._failures: list[_Failure] = []
+        self._just_failed: Grasp | None = None
         self._scene: Observation | None = None
         self._objects = np.zeros((0, 0), int)
 
     def add(self, grasp: Grasp, scene: Observation) -> None:
         self._failures.append(_Failure(grasp, scene))
+        self._just_failed = grasp
 
     def look(self, scene: Observation) -> None:
-        """Forget the failures around which this view from above differs from theirs."""
-        self._scene = scene
-        self._failures = [each for each in self._failures if not _has_changed(each, scene)]
-        if self._failures:
+        """Forget the failures around which this view from above differs, unless a failure made the difference."""
+        kept, last = [], self._just_failed
+        for failure in self._failures:
+            if not _has_changed(failure, scene):
+                kept.append(failure)
+            elif last and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
+                kept.append(_Failure(failure.grasp, scene, has_moved=True))
+        self._failures, self._scene, self._just_failed = kept, scene, None
+        if kept:
             self._objects = Segments.of(scene).labels[0]
 
     def penalty(self, gripper: Gripper, poses: Poses) -> np.ndarray:
@@ -51,10 +62,11 @@ class Memory:
         if scene is None or not self._failures:
             return failures
         objects, is_ruled_out = self._object_under(scene, poses.position), np.zeros(len(failures), bool)
-        for grasp in (each.grasp for each in self._failures if each.grasp.gripper == gripper.name):
+        for failure in (each for each in self._failures if each.grasp.gripper == gripper.name):
+            grasp = failure.grasp
             R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
             position, yaw = (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0])
-            is_ruled_out[poses.near(position, yaw, -R_scene_grasp[:, 2], _RULED_OUT)] = True
+            is_ruled_out[poses.near(position, yaw, -R_scene_grasp[:, 2], _RULED_OUT)] |= not failure.has_moved
             failures += objects == self._object_under(scene, position)
         return np.where(is_ruled_out | (failures >= _MOST_FAILURES), np.inf, _COST_PER_FAILURE * failures)
 
