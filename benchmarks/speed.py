@@ -24,6 +24,7 @@ from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Gripper, Policy
 from grasping.flags import WorldFlags
 from grasping.models.cross_convolution.dense import dense_logits
+from grasping.models.cross_convolution.model import CrossConvolution
 from grasping.replay.store import Store
 from grasping.stage import load_stage
 from grasping.training.examples import Examples
@@ -101,7 +102,7 @@ def _scaling(jobs: list[Job]) -> Rows:
 def _decision(policy: Policy, jobs: list[Job]) -> Rows:
     """Whole, and the network's part alone beside the plain way to run it on the same actions."""
     _use_threads(2)
-    gripper, network, rows = Gripper.load("parallel_80"), policy.scorer, []
+    gripper, network, rows = Gripper.load("parallel_80"), CrossConvolution("adagrasp"), []
     openings = policy.grid.openings(gripper)
     for job in jobs * 3:
         T = job.scene.cameras[0][0]
