@@ -1,6 +1,7 @@
 """One attempt: approach, close, leave, shake, judge."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -48,6 +49,11 @@ class Trial:
     outcome: Outcome = Outcome.EMPTY
     object: int | None = None
     """The object that was lifted, or else the one nearest to the grasp."""
+    gripped: int | None = None
+    """The object that the hand closed on; of several, the one nearest to the grasp."""
+    raised: float = 0.0
+    turned: float = 0.0
+    """How far that object rose [m] and turned [rad] for as long as the hand touched it."""
     moved: np.ndarray | None = None
     """How far each other object ended from where it had been [m]."""
     hit_fixture: bool = False
@@ -74,8 +80,11 @@ class Execution:
         self._back = self._up = 0.0  # How far the hand has left the grasp: along its line, and then straight up.
         self._wall_force = 0.0  # In the last step.
         self._numbers = {body: number for number, body in world.bodies.items()}
-        distances = {n: np.linalg.norm(state[:2] - grasp.position[:2]) for n, state in self._before.items()}
-        self.trial = Trial(object=min(distances, key=lambda n: float(distances[n]), default=None))
+        self._when_gripped = np.zeros(7)  # The gripped object's pose.
+        self.trial = Trial(object=self._nearest(self._before))
+
+    def _nearest(self, numbers: Iterable[int]) -> int | None:
+        return min(numbers, key=lambda n: math.dist(self._before[n][:2], self._grasp.position[:2]), default=None)
 
     def run(self) -> Trial:
         if self._bullet.gui:
@@ -83,7 +92,8 @@ class Execution:
         self.trial.outcome = self._outcome()
         self._world.bring_back()
         self._record()
-        others, after = [number for number in self._before if number != self.trial.object], self._world.poses()
+        own = self.trial.object if self.trial.gripped is None else self.trial.gripped
+        others, after = [number for number in self._before if number != own], self._world.poses()
         self.trial.moved = np.array([np.linalg.norm(after[n][:3] - self._before[n][:3]) for n in others], np.float32)
         return self.trial
 
@@ -91,8 +101,10 @@ class Execution:
         if not self.descend():
             return Outcome.COLLISION
         self.close()
-        if not self._touched():
+        self.trial.gripped = self._nearest(self._touched())
+        if self.trial.gripped is None:
             return Outcome.EMPTY
+        self._when_gripped = self._world.pose(self.trial.gripped)
         if not self._leave():
             return self._why_stopped()
         if (outcome := self._judge()) != Outcome.SUCCESS:
@@ -180,8 +192,15 @@ class Execution:
                 self._hand.squeeze()
                 if not (touched := self._touched(0.003)):
                     return False
+                self._follow_load(touched)
                 self._spare_bystanders(touched, self._risen)
         return True
+
+    def _follow_load(self, touched: set[int]) -> None:
+        if self.trial.gripped in touched:
+            before, now = self._when_gripped, self._world.pose(self.trial.gripped)
+            self.trial.raised = max(self.trial.raised, float(now[2] - before[2]))
+            self.trial.turned = max(self.trial.turned, 2 * math.acos(min(abs(now[3:] @ before[3:]), 1.0)))
 
     def _spare_bystanders(self, touched: set[int], lift: float) -> None:
         """While the gripper and its one object are well above the rest, nothing there can affect the outcome."""

@@ -50,8 +50,10 @@ class World:
             self.restore(poses)
 
     def poses(self) -> Poses:
-        read = self.bullet.getBasePositionAndOrientation
-        return {number: np.concatenate(read(body)) for number, body in self.bodies.items()}
+        return {number: self.pose(number) for number in self.bodies}
+
+    def pose(self, number: int) -> np.ndarray:
+        return np.concatenate(self.bullet.getBasePositionAndOrientation(self.bodies[number]))
 
     def restore(self, poses: Poses) -> None:
         """Put objects there, asleep until the gripper comes near."""
