@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from grasp_envs.errors import require
+from grasp_envs.grippers.families import FAMILIES, Split, family_members
 from grasp_envs.grippers.gripper import Gripper, generated_gripper
-from grasp_envs.grippers.sources import FAMILIES, Split, family_members
 
 
 def with_distinct_names(grippers: Sequence[Gripper]) -> list[Gripper]:

@@ -20,13 +20,31 @@ DEFAULT_FORCE = 20.0
 DEFAULT_WRIST_DIAMETER = 0.09
 """The last link of a common collaborative arm [m]."""
 _MIN_WRIST_DIAMETER, _MAX_WRIST_DIAMETER = 0.005, 0.3
+DEFAULT_PRESSURE = 60_000.0
+"""How far a common vacuum ejector takes a cup below the air around it [Pa]."""
+_MIN_PRESSURE, _MAX_PRESSURE = 1_000, 101_325  # [Pa]; the second is a perfect vacuum at sea level.
+_MIN_CUP_DIAMETER, _MAX_CUP_DIAMETER = 0.002, 0.2  # [m]
+_MAX_WIDTH = 0.35  # [m]
 _KEYS = (
-    "urdf", "name", "base_link", "approach_axis", "closing_axis", "grasp_point", "max_width", "force", "joints",
-    "wrist_diameter", "format_version",
+    "urdf", "name", "base_link", "approach_axis", "closing_axis", "grasp_point", "max_width", "min_width", "force",
+    "joints", "wrist_diameter", "xacro_args", "suction", "format_version",
 )  # fmt: skip
+_SUCTION_KEYS = ("link", "diameter", "pressure")
 _STRINGS_AND_COMMENTS = (
     r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)', r'"(?:\\.|[^"\\\n])*"?', r"'''.*?(?:'{3,5}|\Z)", r"'[^'\n]*'?", r"#[^\n]*",
 )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Suction:
+    """A suction cup."""
+
+    link: str | None
+    """The link that the cup is part of; None means: infer it."""
+    diameter: float
+    """Of the rim [m]."""
+    pressure: float = DEFAULT_PRESSURE
+    """Below that of the air around it [Pa]."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,10 @@ class Description:
     joints: dict[str, tuple[float, float]] = field(default_factory=dict)
     """(open, closed); the two are equal for a joint that is held still."""
     wrist_diameter: float = DEFAULT_WRIST_DIAMETER
+    min_width: float | None = None
+    """The narrowest opening that the hand can approach with [m]; the stroke, for a hand that only opens fully."""
+    xacro_args: dict[str, str] = field(default_factory=dict)
+    suction: Suction | None = None
 
     @staticmethod
     def read(path: Path) -> "Description":
@@ -68,10 +90,21 @@ class Description:
                 lines.append(f"{key} = {axis_text(axis)}")
         if self.wrist_diameter != DEFAULT_WRIST_DIAMETER:
             lines.append(f"wrist_diameter = {self.wrist_diameter}")
-        lines += [f"force = {self.force or DEFAULT_FORCE}", "[joints]  # [open, closed], or one number to hold still"]
+        if self.grasp_point is not None:
+            lines.append(f"grasp_point = {self.grasp_point.tolist()}")
+        for key in ("max_width", "min_width"):
+            if (width := getattr(self, key)) is not None:
+                lines.append(f"{key} = {width}")
+        lines.append(f"force = {self.force or DEFAULT_FORCE}")
+        if self.xacro_args:
+            lines += ["[xacro_args]", *(f"{_key(name)} = {_quoted(value)}" for name, value in self.xacro_args.items())]
+        if cup := self.suction:
+            link = [] if cup.link is None else [f"link = {_quoted(cup.link)}"]
+            lines += ["[suction]", *link, f"diameter = {cup.diameter}", f"pressure = {cup.pressure}"]
+        lines.append("[joints]  # [open, closed], or one number to hold still")
         for name, (opened, closed) in self.joints.items():
             value = f"{opened:.5g}" if opened == closed else f"[{opened:.5g}, {closed:.5g}]"
-            lines.append(f"{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else _quoted(name)} = {value}")
+            lines.append(f"{_key(name)} = {value}")
         return "\n".join(lines)
 
 
@@ -94,6 +127,10 @@ def _quoted(text: object) -> str:
     return json.dumps(str(text), ensure_ascii=False)
 
 
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+
+
 def _from_table(table: dict[str, Any], path: Path) -> Description:
     version = table.get("format_version", FORMAT_VERSION)
     require(version == FORMAT_VERSION, f"format version {version} is unknown; this release reads {FORMAT_VERSION}.")
@@ -102,7 +139,7 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
     require("urdf" in table, 'it must name a file, as in urdf = "hand.urdf", above [joints].')
     for key in ("urdf", "name", "base_link"):
         require(isinstance(table.get(key, ""), str), f"{key} must be text in quotes.")
-    for key, high, units in (("force", 1000, "newtons"), ("max_width", 0.35, "metres")):
+    for key, high, units in (("force", 1000, "newtons"), ("max_width", _MAX_WIDTH, "metres")):
         value = table.get(key, high)
         require(_is_number(value) and 0 < value <= high, f"{key} is {value!r}, not a number from 0 to {high} {units}.")
     wrist = table.get("wrist_diameter", DEFAULT_WRIST_DIAMETER)
@@ -110,10 +147,12 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
         _is_number(wrist) and (wrist == 0 or _MIN_WRIST_DIAMETER <= wrist <= _MAX_WRIST_DIAMETER),
         f"wrist_diameter is {wrist!r}, not 0 or a number from {_MIN_WRIST_DIAMETER} to {_MAX_WRIST_DIAMETER} metres.",
     )
-    require(isinstance(table.get("joints", {}), dict), "joints must be a table: [joints].")
+    for key in ("joints", "xacro_args", "suction"):
+        require(isinstance(table.get(key, {}), dict), f"{key} must be a table: [{key}].")
     joints = {}
     for name, value in table.get("joints", {}).items():
-        require(name not in _KEYS, f"'{name}' stands under [joints]; move it above that line.")
+        is_misplaced = name in _KEYS and name != "suction"  # A joint may well have that name.
+        require(not is_misplaced, f"'{name}' stands under [joints]; move it above that line.")
         opened, closed = _vector(f"joint {name}", [value, value] if _is_number(value) else value, 2)
         joints[name] = (float(opened), float(closed))
     return Description(
@@ -127,7 +166,47 @@ def _from_table(table: dict[str, Any], path: Path) -> Description:
         force=table.get("force"),
         joints=joints,
         wrist_diameter=float(wrist),
+        min_width=_min_width(table),
+        xacro_args=_xacro_args(table.get("xacro_args", {})),
+        suction=_suction(table["suction"]) if "suction" in table else None,
     )
+
+
+def _min_width(table: dict[str, Any]) -> float | None:
+    if "min_width" not in table:
+        return None
+    width, high = table["min_width"], table.get("max_width", _MAX_WIDTH)
+    limit = f"max_width, {high}" if "max_width" in table else high
+    require(_is_number(width) and 0 <= width <= high, f"min_width is {width!r}, not a number from 0 to {limit} metres.")
+    return float(width)
+
+
+def _xacro_args(table: dict[str, Any]) -> dict[str, str]:
+    """As they would stand on xacro's command line."""
+    for name, value in table.items():
+        is_plain = isinstance(value, str | bool) or _is_number(value)
+        require(is_plain, f"the xacro argument {name} is {value!r}, not text in quotes, a number, true or false.")
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in table.items()}
+
+
+def _suction(table: dict[str, Any]) -> Suction:
+    for key in table:
+        require(key not in _KEYS, f"'{key}' stands under [suction]; move it above that line.")
+        require(key in _SUCTION_KEYS, f"unknown key '{key}' under [suction]. Its keys are {', '.join(_SUCTION_KEYS)}.")
+    require("diameter" in table, "[suction] must give the cup's diameter in metres, as in diameter = 0.03.")
+    require(isinstance(table.get("link", ""), str), "link must be text in quotes.")
+    diameter, pressure = table["diameter"], table.get("pressure", DEFAULT_PRESSURE)
+    require(
+        _is_number(diameter) and _MIN_CUP_DIAMETER <= diameter <= _MAX_CUP_DIAMETER,
+        f"diameter is {diameter!r}, not a number from {_MIN_CUP_DIAMETER} to {_MAX_CUP_DIAMETER} metres. "
+        "For 30 mm, write 0.03.",
+    )
+    require(
+        _is_number(pressure) and _MIN_PRESSURE <= pressure <= _MAX_PRESSURE,
+        f"pressure is {pressure!r}, not a number from {_MIN_PRESSURE} to {_MAX_PRESSURE} pascals below the air "
+        "around the cup. For a vacuum of 60 kPa, write 60000.",
+    )
+    return Suction(link=table.get("link"), diameter=float(diameter), pressure=float(pressure))
 
 
 def _is_number(value: object) -> bool:

@@ -12,7 +12,7 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
 from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grasp import Grasp
-from grasp_envs.grippers import sources
+from grasp_envs.grippers import families, sources
 from grasp_envs.grippers.description import DEFAULT_FORCE, DEFAULT_WRIST_DIAMETER, Description
 from grasp_envs.grippers.inference.steps import infer_kinematics
 from grasp_envs.grippers.kinematics import Kinematics
@@ -35,7 +35,7 @@ class Gripper(Kinematics):
     def load(source: str | os.PathLike[str]) -> "Gripper":
         """A built-in name, or a `.urdf`, `.xacro` or `.toml` file."""
         source = os.fspath(source)
-        if member := sources.family_member(source):
+        if member := families.family_member(source):
             return generated_gripper(*member)
         gripper = _infer(*sources.read(source))
         gripper.opening(gripper.max_width)  # Refuses an oversized hand now, not in the middle of a run.
@@ -111,8 +111,8 @@ class Gripper(Kinematics):
 
 
 @cache
-def generated_gripper(split: sources.Split, number: int) -> Gripper:
-    return _infer(*sources.generate(split, number))
+def generated_gripper(split: families.Split, number: int) -> Gripper:
+    return _infer(*families.generate(split, number))
 
 
 def _infer(urdf: Urdf, description: Description) -> Gripper:
