@@ -6,8 +6,8 @@ from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, Scene, is_tilted
+from grasp_envs.sim.tools import mount
 from grasp_envs.sim.trial import Execution, Trial
 from grasp_envs.sim.world import World
 
@@ -41,11 +41,11 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     world = World(bullet, job.scene, job.poses)
     trials: list[Trial] = []
     if job.gripper and job.grasps:
-        start, hand = world.poses(), Hand(bullet, job.gripper, tilts=any(map(is_tilted, job.grasps)))
+        start, tool = world.poses(), mount(bullet, job.gripper, tilts=any(map(is_tilted, job.grasps)))
         for grasp in reversed(job.grasps):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
-            trials.insert(0, Execution(world, hand, grasp, job.film).run())
-        bullet.removeBody(hand.id)
+            trials.insert(0, Execution(world, tool, grasp, job.film).run())
+        bullet.removeBody(tool.id)
         if trials[0].outcome == Outcome.SUCCESS and trials[0].object is not None:
             world.remove(trials[0].object)
         world.settle()

@@ -1,0 +1,81 @@
+"""A rigid, position-controlled arm: a chain of slides that any tool rides on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from grasp_envs.geometry.transforms import Z, from_quaternion, pose, to_rpy
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sim.bullet import SURFACE, Bullet, Part
+from grasp_envs.sim.scene import is_tilted
+
+_ARM_FORCE = 5000.0
+_PALM_MASS = 10.0
+_SWAY_DIRECTION = np.array([1.0, 1.0, 0.0]) / np.sqrt(2)
+"""In the hand frame: a shake pulls both along the pads and against them."""
+_ACROSS_DIRECTION = np.cross(Z, _SWAY_DIRECTION)
+_PARKED = (0.0, 0.0, 10.0)
+
+
+class Arm:
+    """The slides and the tool's palm. A tool extends it, and calls `load` with the parts that move on the palm."""
+
+    id: int
+    """Of the one simulated body that the arm and its tool make."""
+
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
+        """Only with `tilts` has it the third slide, which a tilted tool needs to go up."""
+        self.bullet, self.gripper = bullet, gripper
+        self._slides = np.array([_SWAY_DIRECTION, *[_ACROSS_DIRECTION] * tilts, Z])  # In the hand frame.
+        self._up = Z
+        self.palm = len(self._slides) - 1
+        """The link number of the mechanism's body 0. As a `Part.parent` it is one more."""
+
+    def load(self, moving: Sequence[Part] = ()) -> None:
+        """Put the arm into the simulator, parked. `moving` become the links after the palm."""
+        bullet = self.bullet
+        self.id = bullet.load([*self._slides_and_palm(), *moving], fixed=True)
+        for link in range(self.palm, self.palm + 1 + len(moving)):
+            bullet.changeDynamics(self.id, link, lateralFriction=SURFACE)
+            if bullet.gui:
+                shade = (0.25, 0.3, 0.4, 1) if link == self.palm else (0.65, 0.68, 0.72, 1)
+                bullet.changeVisualShape(self.id, link, rgbaColor=shade)
+        self.park()
+
+    def _slides_and_palm(self) -> list[Part]:
+        R_base_hand = self.gripper.T_hand_base[:3, :3].T
+        parts = [Part((), 0.0, np.zeros(3))]
+        for parent, slide in enumerate(self._slides[:-1]):
+            parts.append(Part((), 1.0, np.ones(3), parent=parent, kind="prismatic", axis=R_base_hand @ slide))
+        pieces = self.gripper.mechanism.bodies[0].pieces
+        return [*parts, Part(pieces, _PALM_MASS, np.ones(3), parent=self.palm, kind="prismatic", axis=R_base_hand @ Z)]
+
+    def park(self) -> None:
+        self.bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
+
+    def place(self, grasp: Grasp, back: float) -> None:
+        """Hold the tool `back` metres before the grasp on its line of approach."""
+        bullet, T = self.bullet, grasp.T_world_base
+        bullet.resetBasePositionAndOrientation(self.id, T[:3, 3], bullet.getQuaternionFromEuler(to_rpy(T[:3, :3])))
+        self._up = grasp.T_world_grasp[2, :3] if is_tilted(grasp) else Z
+        for link, value in enumerate(self._slides @ (back * Z)):
+            bullet.resetJointState(self.id, link, value, 0.0)
+        self.move(0.0, back)
+
+    def move(self, sway: float, back: float, up: float = 0.0) -> None:
+        """After the next step, be this far beside the grasp, back along its line of approach, and straight up."""
+        count, targets = len(self._slides), self._slides @ (back * Z + up * self._up)
+        targets[0] += sway
+        self.bullet.setJointMotorControlArray(
+            self.id,
+            range(count),
+            self.bullet.POSITION_CONTROL,
+            targetPositions=targets.tolist(),
+            positionGains=[1.0] * count,
+            forces=[_ARM_FORCE] * count,
+        )
+
+    def T_world_base(self) -> np.ndarray:
+        state = self.bullet.getLinkState(self.id, self.palm, computeForwardKinematics=True)
+        return pose(from_quaternion(state[5]), state[4])
