@@ -91,7 +91,7 @@ class GraspEnv(gymnasium.Env):
         require(is_valid, f"an action is x, y, yaw and opening, each from -1 to 1, not {values.tolist()}.")
         xy, yaw = values[None, :2] * REACH, values[2:3] * math.pi
         share = float(np.interp(values[3], (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
-        opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.stroke.width[-1]))
+        opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.min_width))
         seen = self._observation
         position = seen.center + np.append(xy, Terrain(seen).heights(opening, xy, yaw))
         grasp = self._gripper.grasp(position, float(yaw[0]), opening.width)

@@ -53,7 +53,7 @@ def check(arguments: Sequence[str]) -> int:
         "name": gripper.name,
         "fingers": gripper.fingers,
         "max_width": gripper.max_width,
-        "min_width": float(gripper.stroke.width[-1]),
+        "min_width": gripper.min_width,
         "force": gripper.force,
         "base_link": base_link,
         "approach_axis": approach.tolist(),

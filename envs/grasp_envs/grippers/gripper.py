@@ -22,7 +22,7 @@ from grasp_envs.grippers.wrist import add_wrist, remove_wrist
 
 @dataclass(frozen=True, eq=False)
 class Gripper(Kinematics):
-    """Get one from `Gripper.load`. Public: `name`, `fingers`, `max_width`, `force`, `warnings` and `grasp`."""
+    """From `Gripper.load`. Public: `name`, `fingers`, `max_width`, `min_width`, `force`, `warnings` and `grasp`."""
 
     force: float
     """Per finger [N]."""
@@ -51,11 +51,11 @@ class Gripper(Kinematics):
         is_usable = direction.shape == (3,) and np.isfinite(direction).all() and abs(unit(direction)[2]) > 1e-6
         require(is_usable, f"approach must be a direction in x, y and z that is not level, not {direction.tolist()}.")
         direction = unit(direction)
-        closure = self.closure(width)
+        closure = min(self.closure(width), self.closure(self.least_opening))
         return Grasp(
             position=point,
             yaw=wrap_angle(yaw),
-            width=float(np.clip(width, self.stroke.width[-1], self.max_width)),
+            width=float(np.clip(width, self.min_width, self.max_width)),
             score=float(score),
             gripper=self.name,
             joints=self.joints_at(closure),

@@ -53,6 +53,8 @@ class Kinematics:
     motion: Motion = field(repr=False)
     T_hand_base: np.ndarray = field(repr=False)
     stroke: Stroke = field(repr=False)
+    least_opening: float = field(default=0.0, kw_only=True, repr=False)
+    """Some hands can close all the way, but cannot stop and wait at a narrower width than this [m]."""
 
     @property
     def fingers(self) -> int:
@@ -61,6 +63,11 @@ class Kinematics:
     @property
     def max_width(self) -> float:
         return float(self.stroke.width[0])
+
+    @property
+    def min_width(self) -> float:
+        """The narrowest opening to approach with. For a hand that only opens fully it equals `max_width`."""
+        return max(self.least_opening, float(self.stroke.width[-1]))
 
     def closure(self, width: float) -> float:
         require(

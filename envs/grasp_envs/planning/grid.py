@@ -47,6 +47,8 @@ class ActionGrid:
         return np.arange(self.num_rotations // (2 if repeats else 1)) * self.yaw_step
 
     def openings(self, gripper: Gripper) -> list[Opening]:
-        """Narrowest first. A single one is the widest."""
-        scales = np.linspace(self.max_open_scale, self.min_open_scale, self.num_open_scale)[::-1]
-        return [gripper.opening(max(scale * gripper.max_width, gripper.stroke.width[-1])) for scale in scales]
+        """Narrowest first. A single one is the widest. None is below the gripper's `min_width`, and none repeats."""
+        scales = np.linspace(self.max_open_scale, self.min_open_scale, self.num_open_scale)
+        return [
+            gripper.opening(width) for width in np.unique(np.maximum(scales * gripper.max_width, gripper.min_width))
+        ]

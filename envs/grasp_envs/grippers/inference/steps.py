@@ -11,7 +11,7 @@ from grasp_envs.grippers.description import Description
 from grasp_envs.grippers.inference.joints import closing_motion, given_motion, mid_range
 from grasp_envs.grippers.inference.layout import find_approach, find_fingers, orient
 from grasp_envs.grippers.inference.refusals import Unclear, ask_user, refuse_arm
-from grasp_envs.grippers.inference.travel import Travel
+from grasp_envs.grippers.inference.travel import WIDTH_TOLERANCE, Travel
 from grasp_envs.grippers.kinematics import Kinematics
 from grasp_envs.grippers.mechanism import read_mechanism
 
@@ -47,8 +47,17 @@ def infer_kinematics(urdf: Urdf, description: Description) -> tuple[Kinematics, 
         motion=travel.motion,
         T_hand_base=fingers.T_hand_base,
         stroke=stroke,
+        least_opening=_least_opening(description.min_width or 0.0, float(stroke.width[0])),
     )
     return hand if description.grasp_point is None else _with_grasp_point(hand, description.grasp_point), warnings
+
+
+def _least_opening(min_width: float, stroke: float) -> float:
+    """A `min_width` that is about the stroke means that the hand only opens fully."""
+    require(
+        min_width < stroke + WIDTH_TOLERANCE, f"min_width is {min_width} m, but the hand opens only {stroke:.4f} m."
+    )
+    return stroke if min_width > stroke - WIDTH_TOLERANCE else min_width
 
 
 def _with_grasp_point(hand: Kinematics, point_in_base: np.ndarray) -> Kinematics:

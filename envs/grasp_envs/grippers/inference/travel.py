@@ -18,8 +18,8 @@ _MIN_WIDTH = 0.004
 _FLAT_LEAN, _USEFUL_LEAN = math.radians(50), math.radians(10)
 # Hinges close together need more lean to open at all. Where the gap would be less than this [m], they get that lean.
 _NARROW_GAP, _NARROW_LEAN = 0.05, 0.6 * _FLAT_LEAN
-_WIDTH_TOLERANCE = 0.003
-"""By this much a datasheet's max_width may exceed what the meshes show [m]."""
+WIDTH_TOLERANCE = 0.003
+"""By this much a datasheet's stroke may differ from what the meshes show [m]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class Travel:
         """The least closure from `start` to `end` that keeps to this width."""
         centre = centre_of(self._pads(self._tips(start)))
         widest = self._width(self._tips(start), centre)
-        is_reached = max_width < widest + _WIDTH_TOLERANCE
+        is_reached = max_width < widest + WIDTH_TOLERANCE
         require(is_reached, f"max_width is {max_width} m, but the joints open only {widest:.4f} m.")
         return _boundary(lambda closure: self._width(self._tips(closure), centre) <= max_width, end, start)
 
