@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,16 +10,64 @@ from grasp_envs.errors import InputError
 from grasp_envs.files import read_text
 
 _LEVELS = 4
+"""How many folders above a file are searched for its packages."""
 
 
-def package_folders(name: str, source: Path) -> list[Path]:
-    """Where ROS package `name` may be, likeliest first. The last are for a renamed folder without a manifest."""
-    above = list(source.resolve().parents)[:_LEVELS]
-    roots = [Path(root) for root in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if root]
-    roots += [Path(root) / "share" for root in os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep) if root]
-    declared = [folder for folder in above if _package_name(folder) == name]
-    named = [folder / name for folder in above + roots if (folder / name).is_dir()]
-    return list(dict.fromkeys(declared + named + above))
+class Packages:
+    """The ROS packages that the file `source` can see."""
+
+    def __init__(self, source: Path) -> None:
+        self.source = source
+
+    def folders(self, name: str) -> list[Path]:
+        """Where package `name` may be, likeliest first: where ROS finds it, around the file, or else a guess."""
+        above = list(self.source.resolve().parents)[:_LEVELS]
+        roots = _listed("ROS_PACKAGE_PATH") + [prefix / "share" for prefix in _listed("AMENT_PREFIX_PATH")]
+        known = [self._on_package_path[name]] if name in self._on_package_path else []
+        known += [root / name for root in roots if (root / name).is_dir()]
+        known += [folder for folder in above if _package_name(folder) == name]
+        named = [folder / name for folder in above if (folder / name).is_dir()]
+        # A renamed copy has no manifest. One with a manifest is another package, whatever files it has.
+        own = next((folder for folder in above if _package_name(folder)), None)
+        renamed = [folder for folder in above if not own or not folder.is_relative_to(own)]
+        return list(dict.fromkeys(known + named if known else named + renamed)) or [self.source.parent / name]
+
+    def mesh(self, filename: str) -> Path:
+        """The file that `<mesh filename=...>` means."""
+        name, here, advice = filename.strip().replace("\\", "/").removeprefix("file://"), self.source.parent, ""
+        if match := re.fullmatch(r"(?:package|model)://([^/]+)/(.+)", name):
+            package, name = match[1], match[2]
+            tried = [folder / name for folder in self.folders(package)]
+            tried.append(here / package / name)  # PyBullet's own files write package://meshes/...
+            advice = f" If package {package} is elsewhere, add a folder above it to ROS_PACKAGE_PATH."
+        else:
+            tried = [here / name, self.source.resolve().parent.parent / name]
+        tried = list(dict.fromkeys(each for path in tried for each in (path, Path(unquote(str(path))))))
+        for path in tried:
+            if path.is_file():
+                return path
+            if path.parent.is_dir():  # Files from Windows often differ in case from their URDF.
+                for other in path.parent.iterdir():
+                    if other.name.lower() == path.name.lower():
+                        return other
+        raise InputError(f"mesh {filename} is missing. Tried: {', '.join(map(str, tried))}.{advice}")
+
+    @cached_property
+    def _on_package_path(self) -> dict[str, Path]:
+        """By the names in their manifests, at any depth."""
+        if not (roots := _listed("ROS_PACKAGE_PATH")):
+            return {}
+        import rospkg
+
+        try:
+            ros = rospkg.RosPack([str(root) for root in roots])
+            return {name: Path(ros.get_path(name)) for name in ros.list()}
+        except (rospkg.InvalidManifest, SyntaxError) as error:  # The second is how older releases report bad XML.
+            raise InputError(f"a package under ROS_PACKAGE_PATH cannot be read: {error}") from error
+
+
+def _listed(variable: str) -> list[Path]:
+    return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
 
 
 def _package_name(folder: Path) -> str | None:
@@ -27,25 +76,3 @@ def _package_name(folder: Path) -> str | None:
     except InputError:
         return None
     return match[1] if match else None
-
-
-def find_mesh(filename: str, source: Path) -> Path:
-    """The file that `<mesh filename=...>` in `source` means."""
-    name = filename.strip().replace("\\", "/").removeprefix("file://")
-    if match := re.fullmatch(r"(?:package|model)://([^/]+)/(.+)", name):
-        name = match[2]
-        folders = package_folders(match[1], source)
-        tried = [folder / name for folder in folders] + [folders[0] / match[1] / name]
-        tried.append(source.parent / match[1] / name)  # PyBullet's own files write package://meshes/...
-    else:
-        tried = [source.parent / name, source.resolve().parent.parent / name]
-    tried = list(dict.fromkeys(tried + [Path(unquote(str(path))) for path in tried]))
-    for path in tried:
-        if path.is_file():
-            return path
-    for path in tried:  # Files from Windows often differ in case from their URDF.
-        if path.parent.is_dir():
-            for other in path.parent.iterdir():
-                if other.name.lower() == path.name.lower():
-                    return other
-    raise InputError(f"mesh {filename} is missing. Tried: {', '.join(map(str, tried))}.")

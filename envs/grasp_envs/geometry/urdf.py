@@ -1,6 +1,7 @@
-"""URDF and xacro files, read into plain records."""
+"""URDF files, read into plain records. Xacro and MJCF are turned into URDF first."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -11,11 +12,13 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import MAX_NESTING, read_text, too_deep
 from grasp_envs.geometry import convex
+from grasp_envs.geometry.confined import MAX_FILE_MB
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.meshes import convex_pieces
-from grasp_envs.geometry.packages import find_mesh
+from grasp_envs.geometry.mjcf import MJCF
+from grasp_envs.geometry.packages import Packages
 from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
-from grasp_envs.geometry.xacro import MAX_FILE_MB, expand_xacro
+from grasp_envs.geometry.xacro import XACRO
 
 MAX_LINKS = 500
 MAX_SHAPES = 2_000
@@ -50,12 +53,10 @@ class Joint:
 class Urdf:
     """A tree of links. Meshes are read only for the links asked about, so an arm's need not be present."""
 
-    def __init__(self, text: str, source: Path) -> None:
-        self.source = source
-        robot = _parse_xml(text, source)
-        if source.suffix.lower() == ".xacro" or any(element.tag.startswith("xacro:") for element in robot.iter()):
-            robot = _parse_xml(expand_xacro(source), source)
-        require(robot.tag == "robot", f"{source} is not a URDF: its top element is <{robot.tag}>, not <robot>.")
+    def __init__(self, text: str, source: Path, xacro_args: Mapping[str, str] | None = None) -> None:
+        self.source, self._packages = source, Packages(source)
+        robot, self.warnings = _plain_urdf(text, source, xacro_args or {})
+        require(robot.tag == "robot", f"{source} starts with <{robot.tag}>, where URDF has <robot> and MJCF <mujoco>.")
         links = robot.findall("link")
         require(links, f"{source} has no links. If it only defines xacro macros, give the file that calls them.")
         require(len(links) <= MAX_LINKS, f"{source} has {len(links)} links; the limit is {MAX_LINKS}.")
@@ -74,8 +75,8 @@ class Urdf:
         require(len(self.joints_below(self.root)) == len(self.joints), f"{source} has joints that form a loop.")
 
     @staticmethod
-    def read(path: Path) -> "Urdf":
-        return Urdf(read_text(path, MAX_FILE_MB), path)
+    def read(path: Path, xacro_args: Mapping[str, str] | None = None) -> "Urdf":
+        return Urdf(read_text(path, MAX_FILE_MB), path, xacro_args)
 
     def joints_below(self, link: str) -> list[Joint]:
         """Depth first, so that a parent comes before its children."""
@@ -110,7 +111,7 @@ class Urdf:
         missing = []
         for mesh in self.links[link].findall("visual/geometry/mesh"):
             try:
-                find_mesh(mesh.get("filename", ""), self.source)
+                self._packages.mesh(mesh.get("filename", ""))
             except InputError:
                 missing.append(mesh.get("filename", ""))
         return missing
@@ -120,7 +121,7 @@ class Urdf:
         files = []
         for mesh in (mesh for link in self.links.values() for mesh in link.iter("mesh")):
             try:
-                files.append(find_mesh(mesh.get("filename", ""), self.source))
+                files.append(self._packages.mesh(mesh.get("filename", "")))
             except InputError:
                 continue
         return files
@@ -129,8 +130,11 @@ class Urdf:
         if shape.tag == "mesh":
             advice = 'If it is in millimetres, give its <mesh> scale="0.001 0.001 0.001".'
             scale = self._numbers(shape, "scale", (1.0, 1.0, 1.0))
-            path = find_mesh(shape.get("filename", ""), self.source)
+            path = self._packages.mesh(shape.get("filename", ""))
             return convex_pieces(path, scale, _MESH_SIZES, advice, max_pieces)
+        if shape.tag == "hull":  # Not URDF's own: it stands for the shapes of MJCF that URDF lacks.
+            count = max(len(shape.get("points", "").split()) // 3, 1)
+            return [Convex.around(self._numbers(shape, "points", (0.0,) * 3 * count).reshape(-1, 3))]
         radius, length = (float(self._numbers(shape, name, (0.0,))[0]) for name in ("radius", "length"))
         if shape.tag == "box":
             return [convex.box(self._numbers(shape, "size", (0.0, 0.0, 0.0)))]
@@ -177,6 +181,17 @@ class Urdf:
             f'{self.source}: <{element.tag} {key}="{text}"> needs {len(default)} finite number(s).',
         )
         return np.array(values)
+
+
+def _plain_urdf(text: str, source: Path, xacro_args: Mapping[str, str]) -> tuple[Element, list[str]]:
+    """Its top element, and warnings about the conversion."""
+    top = _parse_xml(text, source)
+    is_xacro = source.suffix.lower() == ".xacro" or any(element.tag.startswith("xacro:") for element in top.iter())
+    if top.tag == "mujoco" or is_xacro or xacro_args:
+        require(top.tag != "mujoco" or not xacro_args, f"{source} is MJCF, which takes no [xacro_args].")
+        converted = (MJCF if top.tag == "mujoco" else XACRO).ask(source, xacro_args)
+        return _parse_xml(converted.urdf, source), converted.warnings
+    return top, []
 
 
 def _parse_xml(text: str, source: Path) -> Element:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.geometry.convex import Convex, mass_properties
+from grasp_envs.geometry.convex import Convex, all_vertices, mass_properties
 from grasp_envs.geometry.urdf import Joint, Urdf
 
 MAX_JOINTS = 40
 _PIECES_PER_MESH = 6
 _DENSITY = 2700.0  # Aluminium.
+_MARKER_SIZE = 0.021
+"""Files draw their tool frame as a ball of up to 20 mm between the fingers. Wrist cameras are larger [m]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +92,11 @@ def read_mechanism(urdf: Urdf, base_link: str) -> tuple[Mechanism, list[str]]:
             resolved = replace(joint, T_parent_child=T_body_child, mimic=_leader(joint, moving, urdf))
             bodies.append(Body(joint.child, parent, resolved, (), 0.0))
 
-    warnings, massless = [], []
-    role = "collision" if any(urdf.has(link, "collision") for link in place) else "visual"
-    if role == "visual":
-        warnings.append("no link has collision geometry, so the visual geometry is used.")
-    elif missing := sorted({name for link in place for name in urdf.missing_visuals(link)}):
-        warnings.append(f"visual meshes are missing, which does not affect grasping: {', '.join(missing)}.")
+    palm_links = [link for link, (index, _) in place.items() if index == 0]
+    shapes, warnings = _link_shapes(urdf, list(place), palm_links)
+    massless = []
     for link, (index, T_body_link) in place.items():
-        pieces = tuple(piece.moved(T_body_link) for piece in urdf.pieces(link, role, _PIECES_PER_MESH))
+        pieces = tuple(piece.moved(T_body_link) for piece in shapes[link])
         mass = urdf.mass(link)
         if mass is None and pieces:
             massless.append(link)
@@ -106,7 +105,32 @@ def read_mechanism(urdf: Urdf, base_link: str) -> tuple[Mechanism, list[str]]:
         bodies[index] = replace(body, pieces=body.pieces + pieces, mass=body.mass + (mass or 0.0))
     if massless:
         warnings.append(f"links without inertia get the mass of their shape in aluminium: {', '.join(massless)}.")
-    return Mechanism(tuple(bodies)), warnings
+    return Mechanism(tuple(bodies)), urdf.warnings + warnings
+
+
+def _link_shapes(urdf: Urdf, links: list[str], palm_links: list[str]) -> tuple[dict[str, list[Convex]], list[str]]:
+    """Each link's collision shapes. One that has none, as a wrist camera often does, is still in the way."""
+    solid = [link for link in links if urdf.has(link, "collision")]
+    shapes = {link: urdf.pieces(link, "collision", _PIECES_PER_MESH) for link in links}
+    warnings, drawn = [], []
+    if missing := sorted({name for link in solid for name in urdf.missing_visuals(link)}):
+        warnings.append(f"visual meshes are missing, which does not affect grasping: {', '.join(missing)}.")
+    for link in (link for link in links if link not in solid and urdf.has(link, "visual")):
+        try:
+            pieces = urdf.pieces(link, "visual", _PIECES_PER_MESH)
+        except InputError as error:
+            if not solid:
+                raise
+            warnings.append(f"link {link} is left out, as it has only a visual shape, which is of no use. {error}")
+            continue
+        if link in palm_links and np.ptp(all_vertices(pieces), axis=0).max() <= _MARKER_SIZE:
+            warnings.append(f"link {link} is left out, as its small visual shape seems only to mark a frame.")
+        else:
+            shapes[link] = pieces
+            drawn.append(link)
+    if drawn:
+        warnings.append(f"links without collision geometry get their visual geometry: {', '.join(drawn)}.")
+    return shapes, warnings
 
 
 def _leader(joint: Joint, moving: Sequence[Joint], urdf: Urdf) -> tuple[str, float, float] | None:

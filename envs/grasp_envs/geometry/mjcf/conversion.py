@@ -1,0 +1,44 @@
+"""The program that compiles an MJCF file with MuJoCo, and answers with a URDF."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from grasp_envs.errors import InputError
+from grasp_envs.files import read_text
+from grasp_envs.geometry.confined import MAX_FILE_MB, Converted
+from grasp_envs.geometry.meshes import SUFFIXES
+from grasp_envs.geometry.mjcf import MJCF
+
+
+def _convert(path: Path, _arguments: dict[str, str]) -> Converted:
+    os.environ["MUJOCO_GL"] = "disable"  # Nothing is drawn, so no graphics library is needed.
+    try:
+        import mujoco
+    except ImportError:
+        raise InputError(f"{path} is MJCF, which needs MuJoCo. Install it with: pip install 'grasping[mjcf]'") from None
+    from grasp_envs.geometry.mjcf.couplings import find_couplings
+    from grasp_envs.geometry.mjcf.links import to_urdf
+
+    mujoco.set_mju_user_warning(print)  # It would otherwise leave a log file in the user's folder.
+    text, folder = read_text(path, MAX_FILE_MB).lstrip(), path.absolute().parent
+    try:
+        with contextlib.chdir(folder):
+            spec = mujoco.MjSpec.from_string(text)
+            spec.compiler.usethread = False  # Each thread would count against the memory limit.
+            spec.compiler.fusestatic = False  # A description may name any body as its base link.
+            model = spec.compile()
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"{path} cannot be compiled as MJCF: {' '.join(str(error).split())}") from error
+    files = {}
+    for mesh in spec.meshes:
+        file = folder / getattr(mesh, "compiler", spec.compiler).meshdir / mesh.file
+        is_in_own_frame = not any(mesh.refpos) and not any(mesh.refquat[1:])
+        if file.suffix.lower() in SUFFIXES and file.is_file() and is_in_own_frame:
+            files[model.mesh(mesh.name).id] = file
+    couplings = find_couplings(model)
+    return Converted(to_urdf(model, files, couplings), couplings.warnings)
+
+
+if __name__ == "__main__":
+    MJCF.answer(_convert)
