@@ -10,6 +10,7 @@ from rich.progress import track
 
 from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import GripperSet, Split
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import FolderReport, load_folder
 from grasp_envs.sim.scene import SceneSettings
@@ -24,8 +25,7 @@ def load_stage(flags: WorldFlags, settings: SceneSettings, split: Split) -> Stag
     """Reads the user's files, so that any fault in them shows before a worker starts."""
     grippers = GripperSet(flags.gripper_types, split)
     for gripper in grippers.named:
-        for warning in gripper.warnings:
-            log.warning("%s: %s", gripper.name, warning)
+        warned_about(gripper)
     if flags.objects is None:
         return Stage(grippers, ObjectSet(split, wide=flags.is_wide), settings)
     report = read_objects(Path(flags.objects).expanduser(), flags.object_units)
@@ -38,6 +38,13 @@ def load_stage(flags: WorldFlags, settings: SceneSettings, split: Split) -> Stag
     if too_large := [solid.name for solid in report.usable if not solid.fits(settings.bin)]:
         log.warning("%d objects fit the bin; left out %s", len(fitting), ", ".join(too_large))
     return Stage(grippers, objects, settings)
+
+
+def warned_about(gripper: Gripper) -> Gripper:
+    """The same gripper, once its warnings are logged."""
+    for warning in gripper.warnings:
+        log.warning("%s: %s", gripper.name, warning)
+    return gripper
 
 
 def start_pool(flags: WorldFlags) -> Pool:

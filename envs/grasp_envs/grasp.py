@@ -17,11 +17,11 @@ class Grasp:
     """A grasp that an arm can run as it is. Metres and radians, in the world frame."""
 
     position: np.ndarray
-    """The point between the fingertips, at their lowest point, while open."""
+    """The point between the fingertips, at their lowest point, while open. For a cup, the point of contact."""
     yaw: float
     """The way that the first finger closes, seen along world z, in [-π, π). At 0 that is along world +x."""
     width: float
-    """The gap between the pads before closing."""
+    """The gap between the pads before closing, or a cup's diameter."""
     score: float
     """Probability of success."""
     gripper: str

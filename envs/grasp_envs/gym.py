@@ -15,6 +15,7 @@ from grasp_envs.grippers.catalog import GripperSet, Split
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
+from grasp_envs.planning.actions import grasp_heights
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
@@ -93,7 +94,7 @@ class GraspEnv(gymnasium.Env):
         share = float(np.interp(values[3], (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
         opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.min_width))
         seen = self._observation
-        position = seen.center + np.append(xy, Terrain(seen).heights(opening, xy, yaw))
+        position = seen.center + np.append(xy, grasp_heights(Terrain(seen), opening, xy, yaw))
         grasp = self._gripper.grasp(position, float(yaw[0]), opening.width)
         self._run(self._episode.try_grasps(self._gripper, [grasp]))
         outcome, is_clear = self._episode.steps[-1].trial.outcome, not self._episode.targets_left

@@ -10,6 +10,7 @@ from tyro.conf import Positional
 
 from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Outcome
+from grasp_envs.grippers.cups import BELLOWS_STROKE
 from grasp_envs.grippers.description import DEFAULT_FORCE, axis_text
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.bullet import Bullet
@@ -70,14 +71,11 @@ def check(arguments: Sequence[str]) -> int:
     pictures.write(lifted, f"{side * 1000:.0f} mm cube: {trial.outcome}", (8, 18))
     write_png(image, np.hstack([pictures.gripper_picture(gripper, _SIDE), lifted]))
 
-    default = " (the default, since URDF efforts are rarely real; a TOML's `force` changes it)"
     rows = [
-        ("fingers", gripper.fingers),
-        ("stroke", f"{gripper.max_width * 1000:.1f} mm, closing to {gripper.stroke.width[-1] * 1000:.1f} mm"),
-        ("force", f"{gripper.force:g} N per finger" + default * (gripper.force == DEFAULT_FORCE)),
+        *(_cup_rows(gripper) if gripper.is_cup else _finger_rows(gripper)),
         ("base_link", base_link),
         ("approach_axis", axis_text(approach)),
-        ("closing_axis", axis_text(closing)),
+        *([] if gripper.is_cup else [("closing_axis", axis_text(closing))]),
         ("grasp_point", point.tolist()),
         *(
             (f"joint {name}", f"held at {a:.4g}" if a == b else f"{a:.4g} open, {b:.4g} closed")
@@ -88,3 +86,20 @@ def check(arguments: Sequence[str]) -> int:
     ]
     print_table(["gripper", gripper.name], rows)
     return 0 if lifts else 1
+
+
+def _finger_rows(gripper: Gripper) -> list[tuple[str, object]]:
+    default = " (the default, since URDF efforts are rarely real; a TOML's `force` changes it)"
+    return [
+        ("fingers", gripper.fingers),
+        ("stroke", f"{gripper.max_width * 1000:.1f} mm, closing to {gripper.stroke.width[-1] * 1000:.1f} mm"),
+        ("force", f"{gripper.force:g} N per finger" + default * (gripper.force == DEFAULT_FORCE)),
+    ]
+
+
+def _cup_rows(cup: Gripper) -> list[tuple[str, object]]:
+    return [
+        ("suction cup", f"{cup.max_width * 1000:.1f} mm across"),
+        ("bellows", f"give way by {BELLOWS_STROKE * cup.max_width * 1000:.1f} mm"),
+        ("force", f"{cup.force:.1f} N straight out; peels off at {cup.force * cup.max_width / 2:.2f} N m at most"),
+    ]

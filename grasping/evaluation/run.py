@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 
 from grasp_envs.grasp import Outcome
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.episode import Episode, Step
 from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.pool import Pool
@@ -16,7 +17,7 @@ from grasping.evaluation.contestants import Contestant, contestants
 from grasping.evaluation.play import Rules, play
 from grasping.evaluation.settings import Evaluate
 from grasping.evaluation.summary import scene_record, summarize
-from grasping.stage import load_stage, start_pool
+from grasping.stage import load_stage, start_pool, warned_about
 
 Filmed = list[tuple[Episode, Step]]
 _FAILURES_PER_SUCCESS = 4
@@ -25,7 +26,7 @@ _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
     "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
     "num_open_scale", "min_open_scale", "max_open_scale", "bin", "is_wide", "max_tilt", "min_score",
-    "memory", "clear_above",
+    "memory", "clear_above", "with_tools",
 )  # fmt: skip
 
 
@@ -34,6 +35,7 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     flags.check()
     settings = replace(flags.scene_settings(flags.noise), clear_above=flags.clear_above)
     stage = load_stage(flags.with_category_folder(), settings, flags.category_name or "test")
+    stage = replace(stage, tools=[warned_about(Gripper.load(source)) for source in flags.with_tools])
     contestant, *rivals = contestants(flags)
     cv2.setNumThreads(1)
     result: dict[str, Any] = {"settings": {name: getattr(flags, name) for name in _REPORTED}}

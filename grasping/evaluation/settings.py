@@ -33,6 +33,8 @@ class Evaluate(WorldFlags):
     max_open_scale: float | None = None
     mode: Literal["fixed_gripper", "select_gripper"] = "fixed_gripper"
     """The grippers take turns by scene, or the policy picks one of them for each grasp."""
+    with_tools: tuple[str, ...] = ()
+    """Tools that each gripper has beside it, such as suction_30. The policy picks one for each grasp."""
     n_test: int = 100
     """Scenes in all."""
     random_open_scale: bool = False

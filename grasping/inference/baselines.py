@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grasp_envs.planning import contacts
+from grasp_envs.planning import contacts, seals
 from grasp_envs.planning.actions import Actions
 
 # The rule stays as it was released, since every figure is compared with it.
@@ -16,11 +16,23 @@ _DEPTH_WORTH = 2.0
 _SLANT_COST, _LOPSIDED_COST, _CROWDED_COST, _VALLEY_COST, _OBSTACLE_COST = 2.0, 0.5, 0.3, 1.5, 2.0
 _LOGITS_PER_MERIT = 2.0
 
+_PERFECT_SEAL = 2.0
+_SEAL_COSTS = {
+    seals.SLOPE: 0.5, seals.WARP: 1.0, seals.STEEPEST: 1.0, seals.PIT: 1.0, seals.NEAR_DROP: 1.0, seals.NEAR_RISE: 1.0,
+    seals.PART_LEVER: 0.7, seals.BURIED: 1.0,
+}  # fmt: skip
+
 
 class Rule:
-    """Prefer deep, centred grasps with room to descend, on faces square to every pad and on a single object."""
+    """Prefer deep, centred grasps with room to descend, on faces square to every pad and on a single object.
+
+    For a cup, prefer flat, square faces with a margin around the lip, near the middle of an object that lies on top.
+    """
 
     def score(self, actions: Actions) -> np.ndarray:
+        if actions.is_cup:
+            costs = actions.seal[:, list(_SEAL_COSTS)].clip(0) @ list(_SEAL_COSTS.values())
+            return _LOGITS_PER_MERIT * (_PERFECT_SEAL - costs)
         fingers, summary = actions.fingers, actions.summary
 
         def across_pad(first_column: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.grippers.cups import is_round
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.actions import Actions
 from grasp_envs.sensing.observation import Observation
@@ -22,6 +23,8 @@ class Nearness(NamedTuple):
 
 NEAR_COPY = Nearness(0.014, math.radians(30))
 _SAME_APPROACH = math.cos(math.radians(11))
+_ANY_TURN = 1e-3
+"""The period of a round cup, which no turn changes [rad]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Poses:
     @staticmethod
     def of(actions: Actions, gripper: Gripper, top: Observation) -> "Poses":
         period = math.pi if gripper.fingers == 2 else 2 * math.pi
+        if actions.openings[0].derived(is_round):
+            period = _ANY_TURN
         if actions.observation is top:
             return Poses(actions.position, actions.yaw, np.array([0.0, 0.0, -1.0]), period)
         T_top_grid = inverse(top.T_world_grid) @ actions.observation.T_world_grid

@@ -10,7 +10,7 @@ import torch
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.opening import NOTHING, Opening
-from grasp_envs.planning.actions import Placement
+from grasp_envs.planning.actions import Placement, grasp_heights
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import CELL, Kind, Observation
 from grasping.models.model import Model
@@ -40,7 +40,7 @@ def explain(model: Model, observation: Observation, opening: Opening, grasp: Gra
     xy, terrain = position[None, :2], Terrain(observation)
 
     def example(terrain: Terrain, opening: Opening) -> Example:
-        height = terrain.heights(opening, xy, np.array([yaw]))
+        height = grasp_heights(terrain, opening, xy, np.array([yaw]))
         return model.examples(terrain, [Placement(opening, np.append(xy, height), yaw)])[0]
 
     def changes(shown: np.ndarray, trials: Iterator[tuple[tuple[slice, slice], Example]]) -> np.ndarray:

@@ -19,7 +19,7 @@ from grasping.inference.baselines import Rule
 from grasping.inference.passes import Options
 from grasping.inference.search import Request, Search
 from grasping.models.calibration import Calibration
-from grasping.models.scorer import Scorer
+from grasping.models.scorer import Scorer, require_knows_cups
 from grasping.runs import SHIPPED_NAME
 
 
@@ -84,6 +84,8 @@ class Policy:
         return grasps
 
     def options(self, grippers: Sequence[Gripper]) -> Options:
+        for cup in (gripper for gripper in grippers if gripper.is_cup):
+            require_knows_cups(self.scorer, cup.name)
         return [(gripper, self.grid.openings(gripper)) for gripper in grippers]
 
     def probability(self, logits: np.ndarray) -> np.ndarray:

@@ -75,12 +75,17 @@ class Search:
     def why_none(self) -> str:
         best = max((scored.logits.max(initial=-np.inf) for scored in self._found), default=-np.inf)
         if best == -np.inf:
-            return "the fingers cannot get around any target within the workspace"
+            return self._why_no_action()
         if self._refusals:
             return f"none of the {self._refusals} grasps that were good enough is reachable"
         if self._calibration and best < self._logit(self._request.min_score):
             return f"the best grasp scores {self._calibration.probability(best):.2f}, which is below min_score"
         return "every grasp that is good enough has failed already"
+
+    def _why_no_action(self) -> str:
+        kinds = sorted({scored.gripper.is_cup for scored in self._found})
+        faults = ["the cup cannot seal on" if is_cup else "the fingers cannot get around" for is_cup in kinds]
+        return f"{' and '.join(faults)} any target within the workspace"
 
     def score(self, gripper: Gripper, actions: Actions) -> Scored:
         logits, poses = self._scorer.score(actions), Poses.of(actions, gripper, self._capture.top)

@@ -12,6 +12,7 @@ from grasp_envs.planning.contacts import ALONG_X, ALONG_Y, FINGER_FEATURES
 from grasp_envs.sensing.observation import Observation
 from grasping.models.cross_convolution.inputs import Example
 from grasping.models.cross_convolution.model import CrossConvolution
+from grasping.models.scorer import require_knows_cups
 
 _GRAVITY_FEATURES = 3
 _SCALE = 2.0
@@ -26,6 +27,8 @@ class WithGravity(CrossConvolution):
         return super().score(replace(actions, fingers=_with_gravity(actions.fingers, actions.yaw, actions.observation)))
 
     def examples(self, terrain: Terrain, placements: Sequence[Placement]) -> list[Example]:
+        for cup in (each.opening for each in placements if each.opening.is_cup):
+            require_knows_cups(self, cup.gripper)
         return [
             replace(each, fingers=_with_gravity(each.fingers, np.array(each.yaw), terrain.observation))
             for each in super().examples(terrain, placements)

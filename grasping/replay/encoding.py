@@ -75,6 +75,7 @@ def _gripper_row(opening: Opening, geometry: str) -> np.ndarray:
         dip=opening.dip,
         finger_count=len(opening.fingers),
         fingers=np.pad(opening.fingers, ((0, tables.MOST_FINGERS - len(opening.fingers)), (0, 0))),
+        force=opening.force,
         **_UNITS,
     )
 

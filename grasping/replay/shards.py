@@ -124,6 +124,7 @@ class Shard:
             dip=float(row["dip"]),
             undersides=units.undersides(stored, float(row["cell_size"]), float(row["height_unit"])),
             fingers=row["fingers"][: row["finger_count"]].copy(),
+            force=0.0 if row["finger_count"] else float(row["force"]),  # Format 1 has no cups, and no such column.
         )
 
     def _array(self, name: str) -> Any:

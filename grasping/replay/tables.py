@@ -27,7 +27,7 @@ FIXTURE = np.dtype([("scene", "<u4"), ("center", "<f8", 3), ("size", "<f8", 3), 
 GRIPPER = np.dtype(
     [
         ("name", "S256"), ("geometry", "S16"), ("width", "<f8"), ("scale", "<f8"), ("dip", "<f8"), ("cell_size", "<f8"),
-        ("height_unit", "<f8"), ("finger_count", "u1"), ("fingers", "<f4", (MOST_FINGERS, 12)),
+        ("height_unit", "<f8"), ("finger_count", "u1"), ("fingers", "<f4", (MOST_FINGERS, 12)), ("force", "<f8"),
     ]
 )  # fmt: skip
 

@@ -40,8 +40,11 @@ class CameraView:
         self._project: Callable[[np.ndarray], np.ndarray] = in_depth_image if colour is None else as_given
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour, label: str) -> None:
-        """A fork: the pads, the fingers above them, and a stem along the approach."""
+        """A fork: the pads, the fingers above them, and a stem along the approach. A cup is its lip and a stem."""
         hub = Z * _FINGER_LENGTH
+        if opening.is_cup:
+            self._line(apply(grasp.T_world_grasp, pictures.lip(opening)), colour, 2)
+            self._line(apply(grasp.T_world_grasp, np.array([0 * hub, hub + Z * _STEM_LENGTH])), colour, 1)
         for finger in opening.fingers:
             pad, across = np.append(finger[:2], 0), np.array([-finger[3], finger[2], 0]) * finger[HALF_WIDTH]
             self._line(apply(grasp.T_world_grasp, np.array([pad - across, pad + across])), colour, 3)

@@ -37,6 +37,12 @@ def write(picture: np.ndarray, text: str, corner: Sequence[float], colour: Colou
     cv2.putText(picture, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
 
 
+def lip(opening: Opening) -> np.ndarray:
+    """(N, 3): a closed line around a cup, in the grasp frame."""
+    angles = np.linspace(0, 2 * np.pi, 33)
+    return np.column_stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)]) * opening.width / 2
+
+
 class TopView:
     """An observation from above, with its x to the right and y upward."""
 
@@ -59,9 +65,13 @@ class TopView:
         return np.rint((xy * (1, -1) + half) / CELL * self.zoom).astype(np.int32)
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour = BEST, label: str = "") -> None:
-        """Each pad, and the way that it closes."""
+        """Each pad, and the way that it closes; or a cup's lip."""
         T_grid_grasp = inverse(self.observation.T_world_grid) @ grasp.T_world_grasp
         turn, centre = T_grid_grasp[:2, :2], T_grid_grasp[:2, 3]
+        if opening.is_cup:
+            cv2.polylines(
+                self.picture, [self.pixels(lip(opening)[:, :2] @ turn.T + centre)], False, colour, 2, cv2.LINE_AA
+            )
         for finger in opening.fingers:
             pad, direction = finger[:2], finger[2:4]
             across = np.array([-direction[1], direction[0]]) * finger[HALF_WIDTH]
@@ -110,13 +120,14 @@ def highlight(picture: np.ndarray, strength: np.ndarray) -> np.ndarray:
 
 
 def gripper_picture(gripper: Gripper, side: int = 300) -> np.ndarray:
-    """Open and closed, with the grasp frame: x (closing) red, y green, z blue."""
+    """Open and closed, or a cup as it is, with the grasp frame: x (closing) red, y green, z blue."""
     T_world_base = pose(translation=Z * 0.1) @ gripper.T_grasp_base(0.0)
     points = np.vstack([piece.vertices for piece, _ in gripper.pieces(0.0, T_world_base)])
     span = 1.35 * float(np.ptp(points, axis=0).max())
     camera = Camera((0, 0, (points[:, 2].max() + 0.1) / 2 - 0.005), span, 1.4, -1.3, (side, side))
     panels = []
-    for closure, title in ((0.0, f"open: {gripper.max_width * 1000:.0f} mm"), (1.0, "closed")):
+    size = f"{gripper.max_width * 1000:.0f} mm"
+    for closure, title in [(0.0, f"cup: {size}")] if gripper.is_cup else [(0.0, f"open: {size}"), (1.0, "closed")]:
         panel = camera.render(*gripper_pieces(gripper, gripper.joints_at(closure), T_world_base))
         origin, *tips = camera.pixels(np.vstack([np.zeros(3), np.eye(3) * span / 8]) + Z * 0.1).tolist()
         for tip, name, colour in zip(tips, "xyz", ((220, 30, 30), (20, 150, 40), (30, 70, 220)), strict=True):

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grasp_envs.errors import require
+from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
 from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers import families, sources
+from grasp_envs.grippers.cups import infer_cup, observe_cup
 from grasp_envs.grippers.description import DEFAULT_FORCE, DEFAULT_WRIST_DIAMETER, Description
 from grasp_envs.grippers.inference.steps import infer_kinematics
 from grasp_envs.grippers.kinematics import Kinematics
@@ -22,14 +24,27 @@ from grasp_envs.grippers.wrist import add_wrist, remove_wrist
 
 @dataclass(frozen=True, eq=False)
 class Gripper(Kinematics):
-    """From `Gripper.load`. Public: `name`, `fingers`, `max_width`, `min_width`, `force`, `warnings` and `grasp`."""
+    """From `Gripper.load`. Public: `name`, `fingers`, `max_width`, `min_width`, `force`, `warnings` and `grasp`.
+
+    A suction cup is a gripper with 0 fingers, whose `max_width` is its diameter.
+    """
 
     force: float
-    """Per finger [N]."""
+    """Per finger, or a cup's pressure × area [N]."""
     warnings: tuple[str, ...] = ()
     wrist_diameter: float = DEFAULT_WRIST_DIAMETER
     """Of the cylinder that `with_wrist` adds; 0 for none [m]."""
     has_wrist: bool = False
+    soft_pieces: int = 0
+    """So many of the palm's first pieces give way: a cup's bellows."""
+
+    @property
+    def is_cup(self) -> bool:
+        return not self.fingers
+
+    @property
+    def rigid_palm(self) -> tuple[Convex, ...]:
+        return self.mechanism.bodies[0].pieces[self.soft_pieces :]
 
     @staticmethod
     def load(source: str | os.PathLike[str]) -> "Gripper":
@@ -77,7 +92,9 @@ class Gripper(Kinematics):
         if width not in self._openings:
             if len(self._openings) >= 32:
                 self._openings.clear()
-            self._openings[width] = observe_opening(self, width)
+            self._openings[width] = (
+                observe_cup(self, self.rigid_palm, self.force) if self.is_cup else observe_opening(self, width)
+            )
         return self._openings[width]
 
     @cached_property
@@ -107,6 +124,8 @@ class Gripper(Kinematics):
             "bodies": bodies,
             "T_grasp_base": self.T_grasp_base(0.0),
         }
+        if self.is_cup:
+            document["suction"] = {"diameter": self.max_width, "soft_pieces": self.soft_pieces}
         return json.dumps(document, default=lambda array: (array.round(9) + 0.0).tolist()).encode()
 
 
@@ -116,6 +135,15 @@ def generated_gripper(split: families.Split, number: int) -> Gripper:
 
 
 def _infer(urdf: Urdf, description: Description) -> Gripper:
+    if description.suction:
+        cup = infer_cup(urdf, description, description.suction)
+        return Gripper(
+            **vars(cup.tool),
+            force=cup.force,
+            warnings=tuple(cup.warnings),
+            wrist_diameter=description.wrist_diameter,
+            soft_pieces=cup.soft_pieces,
+        )
     kinematics, warnings = infer_kinematics(urdf, description)
     force = float(description.force or DEFAULT_FORCE)
     return Gripper(**vars(kinematics), force=force, warnings=tuple(warnings), wrist_diameter=description.wrist_diameter)

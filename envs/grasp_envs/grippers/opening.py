@@ -21,6 +21,7 @@ MAX_RADIUS = 0.3
 PATH_KNOTS = 5
 # Columns of `Opening.fingers`.
 PAD_X, PAD_Y, DIRECTION_X, DIRECTION_Y, HALF_WIDTH, TRAVEL, TURN, TIP_HEIGHTS = range(8)
+FINGER_COLUMNS = TIP_HEIGHTS + PATH_KNOTS
 _GROW = 0.0019
 """Cell centres up to this far outside a part count as under it, so that some always lie beyond its edge."""
 
@@ -38,6 +39,13 @@ class Opening:
     fingers: np.ndarray
     """(F, 12) float32: pad x, y; closing direction x, y; half the pad's width; travel; the angle that the tip turns
     through; and the tip's height above the grasp point at five even steps of the travel."""
+    force: float = 0.0
+    """With which a cup holds [N]; 0 for fingers."""
+
+    @property
+    def is_cup(self) -> bool:
+        """A cup has no fingers, its `width` is its diameter, and its undersides are those of its rigid parts."""
+        return not len(self.fingers)
 
     @property
     def coordinates(self) -> np.ndarray:
@@ -64,7 +72,9 @@ class Opening:
         """Whether half a turn leaves the fingers as they were, and nearly all of the rest."""
         differs = np.abs(self.undersides.astype(np.int32) - self.undersides[:, ::-1, ::-1]) * HEIGHT_UNIT > 0.004
         pads, travels = self.fingers[:, :2], self.fingers[:, TRAVEL]
-        have_twins = (np.abs(pads[:, None] + pads).max(axis=2).min(axis=1) < 0.001).all() and np.ptp(travels) < 0.001
+        have_twins = self.is_cup or (
+            (np.abs(pads[:, None] + pads).max(axis=2).min(axis=1) < 0.001).all() and np.ptp(travels) < 0.001
+        )
         return bool(have_twins and differs.sum() < 0.1 * (self.undersides != NOTHING).sum())
 
 
@@ -106,5 +116,5 @@ def observe_opening(gripper: Kinematics, width: float) -> Opening:
         )
         turn = math.acos(np.clip((np.trace(opened[tip][:3, :3].T @ closed[tip][:3, :3]) - 1) / 2, -1, 1))
         fingers.append([*path[0, :2], *direction, stroke.half_widths[f], progress[-1], turn, *heights])
-    dip = max(-float(paths[..., 2].min()), -float(undersides.min()) * HEIGHT_UNIT)
+    dip = max(-float(paths[..., 2].min(initial=np.inf)), -float(undersides.min()) * HEIGHT_UNIT)
     return Opening(gripper.name, width, width / gripper.max_width, dip, undersides, np.array(fingers, np.float32))

@@ -21,6 +21,8 @@ def built_in_names() -> list[str]:
 def read(source: str) -> tuple[Urdf, Description]:
     """A built-in gripper, or a user's file."""
     path = ASSETS / "grippers" / f"{source}.urdf" if source in built_in_names() else Path(source).expanduser()
+    if source in built_in_names() and path.with_suffix(".toml").exists():
+        path = path.with_suffix(".toml")
     require(source not in FAMILIES, f"'{source}' is a family of grippers. Name one, such as generated_test_0.")
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(

@@ -12,6 +12,10 @@ DENSITY = 500.0
 """kg/m³, for an object whose file gives no mass: between packaged food and hollow plastic."""
 
 
+def triangles_of(pieces: Sequence[Convex]) -> np.ndarray:
+    return np.concatenate([piece.vertices[piece.triangles] for piece in pieces])
+
+
 @dataclass(frozen=True, eq=False)
 class Solid:
     """Its frame is at the centre of mass, along the principal axes."""
@@ -50,6 +54,11 @@ class Solid:
     def sides(self) -> np.ndarray:
         """(3,) its extent along its own axes [m]."""
         return np.ptp(all_vertices(self.pieces), axis=0)
+
+    @property
+    def triangles(self) -> np.ndarray:
+        """(T, 3, 3): its true surface."""
+        return triangles_of(self.pieces)
 
     def fits(self, bin_size: Sequence[float] | None) -> bool:
         """Whether it can lie flat in a bin of this inner size, below the rim. Everything fits on a table (None)."""

@@ -12,7 +12,8 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain, grown
-from grasp_envs.planning.contacts import find_contacts
+from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts
+from grasp_envs.planning.seals import SEAL_FEATURES, cup_heights, seal_features
 from grasp_envs.sensing.observation import BORDER, Kind, Observation
 
 STRIDE = 0.008
@@ -45,10 +46,16 @@ class Actions:
     """(N, 3) relative to the observation's centre."""
     fingers: np.ndarray
     summary: np.ndarray
-    """These two are `Contacts.fingers` and `Contacts.grasp`."""
+    """These two are `Contacts.fingers` and `Contacts.grasp`. A cup has no fingers, and a summary of 0."""
+    seal: np.ndarray
+    """(N, SEAL_FEATURES) for a cup, and 0 for fingers."""
 
     def __len__(self) -> int:
         return len(self.opening)
+
+    @property
+    def is_cup(self) -> bool:
+        return self.openings[0].is_cup
 
     @property
     def yaw(self) -> np.ndarray:
@@ -82,7 +89,7 @@ def allowed_actions(
     threads: int = 1,
     focus: np.ndarray | None = None,
 ) -> Actions:
-    """At least two fingers would meet something, one of them a target and none an obstacle.
+    """At least two fingers would meet something, one of them a target and none an obstacle. A cup would reach a target.
 
     `focus` is a mask of the cells to look at, by default those of all targets.
     """
@@ -97,11 +104,45 @@ def allowed_actions(
     xy, yaw = points[rotation, index], yaws[rotation]
 
     def at_opening(number: int) -> tuple[np.ndarray, ...]:
-        z = terrain.heights(openings[number], xy, yaw)
-        kept, fingers, summary = find_contacts(terrain, openings[number], xy, z, yaw)
+        if openings[number].is_cup:
+            z, kept = cup_heights(terrain, openings[number], xy, yaw)
+            fingers, summary = _no_fingers(int(kept.sum()))
+        else:
+            z = terrain.heights(openings[number], xy, yaw)
+            kept, fingers, summary = find_contacts(terrain, openings[number], xy, z, yaw)
         position = np.column_stack([xy[kept], z[kept]])
         return np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary
 
     with ThreadPoolExecutor(threads) as executor:
         parts = list(executor.map(at_opening, range(len(openings))))
-    return Actions(observation, openings, yaws, shift, *(np.concatenate(part) for part in zip(*parts, strict=True)))
+    opening, turn, cell, position, fingers, summary = (np.concatenate(part) for part in zip(*parts, strict=True))
+    seal = _seal(terrain, openings[0], position, yaws[turn])  # A cup has only the one opening.
+    return Actions(observation, openings, yaws, shift, opening, turn, cell, position, fingers, summary, seal)
+
+
+def grasp_heights(terrain: Terrain, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    """How high fingers or a cup stop [m], at positions (N, 2) and yaws (N,) that need not be allowed."""
+    return cup_heights(terrain, opening, xy, yaw)[0] if opening.is_cup else terrain.heights(opening, xy, yaw)
+
+
+def features_of(terrain: Terrain, placements: Sequence[Placement]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`fingers`, `summary` and `seal` as `Actions` has them, for placements of one opening that need not be allowed."""
+    opening = placements[0].opening
+    position = np.array([each.position for each in placements], float)
+    yaw = np.array([each.yaw for each in placements], float)
+    if opening.is_cup:
+        fingers, summary = _no_fingers(len(yaw))
+    else:
+        xy, z = position[:, :2].copy(), position[:, 2].copy()
+        _, fingers, summary = find_contacts(terrain, opening, xy, z, yaw, keep_all=True)
+    return fingers, summary, _seal(terrain, opening, position, yaw)
+
+
+def _no_fingers(count: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros((count, 0, FINGER_FEATURES), np.float32), np.zeros((count, GRASP_FEATURES), np.float32)
+
+
+def _seal(terrain: Terrain, opening: Opening, position: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    if opening.is_cup:
+        return seal_features(terrain, opening, position[:, :2], position[:, 2], yaw)
+    return np.broadcast_to(np.float32(0), (len(yaw), SEAL_FEATURES))

@@ -12,6 +12,7 @@ from grasp_envs.grippers.opening import Opening
 from grasp_envs.kernels import kernel
 from grasp_envs.planning.fixed_point import fixed, nearest_cell
 from grasp_envs.planning.footprint import BLOCK_REACH, UNDERSIDE, XY_UNIT, Footprint, X, Y, footprint_of
+from grasp_envs.planning.relief import Relief
 from grasp_envs.planning.segments import Segments
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
@@ -58,6 +59,10 @@ class Terrain:
     @cached_property
     def segments(self) -> Segments:
         return Segments.of(self.observation)
+
+    @cached_property
+    def relief(self) -> Relief:
+        return Relief.of(self.observation, self.segments)
 
     def heights(self, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
         """The height of the grasp point above the table [m], for positions (N, 2) and yaws (N,)."""

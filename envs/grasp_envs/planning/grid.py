@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.errors import require
+from grasp_envs.grippers.cups import is_round
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 
@@ -43,6 +44,8 @@ class ActionGrid:
 
     def yaws(self, openings: Sequence[Opening]) -> np.ndarray:
         """For a symmetric gripper only the first half turn, since the second holds the same grasps."""
+        if all(opening.derived(is_round) for opening in openings):
+            return np.zeros(1)
         repeats = self.num_rotations % 2 == 0 and all(opening.is_symmetric for opening in openings)
         return np.arange(self.num_rotations // (2 if repeats else 1)) * self.yaw_step
 

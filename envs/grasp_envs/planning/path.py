@@ -20,6 +20,7 @@ _TALL = 0.25
 """The move starts above its surroundings, but beside those that are taller than this [m]."""
 _EVERY_CELL, _STEP = 3, 0.008
 """The hand's path is sampled over every third cell of its underside, this often [m]."""
+_CORNERS = np.array([[-1, -1, 0], [-1, 1, 0], [1, -1, 0], [1, 1, 0]])
 
 
 class Hull:
@@ -32,6 +33,8 @@ class Hull:
         xy = opening.coordinates[np.column_stack([columns, rows])]
         self.bottoms = np.column_stack([xy, opening.undersides[0, rows, columns] * HEIGHT_UNIT])
         self.tops = self.bottoms[:, 2].copy()
+        self.lip = opening.width / 2 * _CORNERS if opening.is_cup else _CORNERS[:0]
+        """The corners of a square around a cup's lip. The columns hold only its rigid parts, as the lip must touch."""
         for piece, _ in gripper.pieces(closure, gripper.T_grasp_base(closure)):
             low, high = piece.vertices.min(axis=0), piece.vertices.max(axis=0)
             is_under = ((xy >= low[:2] - CELL) & (xy <= high[:2] + CELL)).all(axis=1)
@@ -49,7 +52,7 @@ class Hull:
 def with_standoff(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
     """Starting just far enough back for the whole hand to be above what lies around its path."""
     T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
-    hand, back = apply(T_capture_grasp, hull.bottoms), T_capture_grasp[:3, 2]
+    hand, back = apply(T_capture_grasp, np.vstack([hull.bottoms, hull.lip])), T_capture_grasp[:3, 2]
     covered = np.vstack([hand, hand + back * _TALL / back[2]])[:, :2]
     (low, high), (left, right) = capture.top.nearest_cells(
         np.array([covered.min(axis=0) - _HEADROOM, covered.max(axis=0) + _HEADROOM])

@@ -48,7 +48,7 @@ class Arm:
         parts = [Part((), 0.0, np.zeros(3))]
         for parent, slide in enumerate(self._slides[:-1]):
             parts.append(Part((), 1.0, np.ones(3), parent=parent, kind="prismatic", axis=R_base_hand @ slide))
-        pieces = self.gripper.mechanism.bodies[0].pieces
+        pieces = self.gripper.rigid_palm
         return [*parts, Part(pieces, _PALM_MASS, np.ones(3), parent=self.palm, kind="prismatic", axis=R_base_hand @ Z)]
 
     def park(self) -> None:

@@ -16,12 +16,16 @@ _SIDE = 0.04
 
 
 def cube_side(gripper: Gripper) -> float:
-    """40 mm, or less where the stroke needs it. Three fingers must clear the cube's corners."""
+    """40 mm, or less where the stroke needs it. Three fingers must clear the cube's corners. A cup needs more."""
+    if gripper.is_cup:
+        return round(max(_SIDE, 1.5 * gripper.max_width), 3)
     return round(min(_SIDE, gripper.max_width * (0.75 if gripper.fingers == 2 else 0.6)), 3)
 
 
 def centred_grasp(gripper: Gripper, side: float) -> Grasp:
     """Fully open, and as low as the table and the cube's top allow."""
+    if gripper.is_cup:
+        return gripper.grasp((0, 0, side), 0.0, gripper.max_width)
     opening = gripper.opening(gripper.max_width)
     over = np.abs(opening.coordinates) < side / 2
     overhead = opening.undersides[0][np.ix_(over, over)].min(initial=NOTHING) * HEIGHT_UNIT

@@ -53,7 +53,9 @@ class Camera:
 def gripper_pieces(
     gripper: Gripper, joints: Mapping[str, float], T_world_base: np.ndarray
 ) -> tuple[list[tuple[Convex, int]], dict[int, Sequence[float]]]:
-    pieces = [(piece, _GRIPPER_LABEL + (body > 0)) for piece, body in gripper.mechanism.pieces(joints, T_world_base)]
+    """Fingers and bellows are lighter than the rest."""
+    placed = enumerate(gripper.mechanism.pieces(joints, T_world_base))
+    pieces = [(piece, _GRIPPER_LABEL + (body > 0 or n < gripper.soft_pieces)) for n, (piece, body) in placed]
     return pieces, {_GRIPPER_LABEL: (0.32, 0.37, 0.47), _GRIPPER_LABEL + 1: (0.72, 0.75, 0.8)}
 
 

@@ -1,10 +1,12 @@
 """The grippers, objects and settings that episodes are drawn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from grasp_envs.grippers.catalog import GripperSet
+from grasp_envs.grippers.catalog import GripperSet, with_distinct_names
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
@@ -18,6 +20,8 @@ class Stage:
     grippers: GripperSet
     objects: ObjectSet
     settings: SceneSettings
+    tools: Sequence[Gripper] = ()
+    """Every episode has these beside its own grippers."""
 
     def scene(self, rng: np.random.Generator) -> Scene:
         solids = self.objects.draw(self.settings.count, rng, self.settings.bin)
@@ -29,4 +33,5 @@ class Stage:
         rivals = len(self.grippers) if len(self.grippers) > 1 else _RIVALS
         turns = range(rivals) if select_gripper else [number]
         grippers = list(dict.fromkeys(self.grippers.pick(turn, gripper_rng) for turn in turns))
+        grippers = with_distinct_names([*grippers, *self.tools])
         return Episode(self.scene(scene_rng), grippers, self.settings.most_steps, policy_rng, number, film)

@@ -2,9 +2,10 @@
 
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.cup import Cup
 from grasp_envs.sim.hand import Hand
 
 
-def mount(bullet: Bullet, gripper: Gripper, tilts: bool = False) -> Hand:
+def mount(bullet: Bullet, gripper: Gripper, tilts: bool = False) -> Hand | Cup:
     """`tilts` says whether any of its grasps will be tilted."""
-    return Hand(bullet, gripper, tilts)
+    return (Cup if gripper.is_cup else Hand)(bullet, gripper, tilts)

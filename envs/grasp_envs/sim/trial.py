@@ -11,6 +11,7 @@ from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.sim.bullet import STEP
+from grasp_envs.sim.cup import Cup
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, is_tilted
 from grasp_envs.sim.world import World
@@ -50,10 +51,10 @@ class Trial:
     object: int | None = None
     """The object that was lifted, or else the one nearest to the grasp."""
     gripped: int | None = None
-    """The object that the hand closed on; of several, the one nearest to the grasp."""
+    """The object that the fingers closed on or the cup sealed on; of several, the one nearest to the grasp."""
     raised: float = 0.0
     turned: float = 0.0
-    """How far that object rose [m] and turned [rad] for as long as the hand touched it."""
+    """How far that object rose [m] and turned [rad] for as long as the hand touched or held it."""
     moved: np.ndarray | None = None
     """How far each other object ended from where it had been [m]."""
     hit_fixture: bool = False
@@ -69,9 +70,9 @@ def _ramp(length: float) -> list[float]:
 
 
 class Execution:
-    """Runs the grasp exactly as given: nothing is clipped, snapped, stopped on contact or attached."""
+    """Runs the grasp exactly as given: nothing is clipped, snapped, stopped on contact or attached to fingers."""
 
-    def __init__(self, world: World, hand: Hand, grasp: Grasp, film: bool = False) -> None:
+    def __init__(self, world: World, hand: Hand | Cup, grasp: Grasp, film: bool = False) -> None:
         self._world, self._bullet, self._hand, self._grasp, self._film = world, world.bullet, hand, grasp, film
         self._before = world.poses()
         self._is_tilted = is_tilted(grasp)
@@ -92,6 +93,8 @@ class Execution:
         self.trial.outcome = self._outcome()
         self._world.bring_back()
         self._record()
+        if isinstance(self._hand, Cup):
+            self._hand.release()
         own = self.trial.object if self.trial.gripped is None else self.trial.gripped
         others, after = [number for number in self._before if number != own], self._world.poses()
         self.trial.moved = np.array([np.linalg.norm(after[n][:3] - self._before[n][:3]) for n in others], np.float32)
@@ -143,7 +146,10 @@ class Execution:
         return {contact[2] for contact in contacts if contact[8] < -_OVERLAP}
 
     def close(self) -> None:
-        """Until the fingers stall."""
+        """Until the fingers stall. A cup seals at once, or not at all."""
+        if isinstance(self._hand, Cup):
+            self._hand.suck(self._world, self._grasp)
+            return
         remaining = self._hand.squeeze()
         for _ in range(2 * self._hand.closing_steps // 6 + 4):
             self._step(6)
@@ -181,7 +187,7 @@ class Execution:
         return self._carry([(sway, self._back, self._up) for sway in sways])
 
     def _carry(self, path: list[tuple[float, float, float]]) -> bool:
-        """Go through these arguments of `Hand.move`. False as soon as the fingers hold nothing, or ram a wall."""
+        """Go through these arguments of `Arm.move`. False as soon as the hand holds nothing, or rams a wall."""
         for step, (sway, back, up) in enumerate(path, 1):
             self._back, self._up = back, up
             self._hand.move(sway, back, up)
@@ -189,7 +195,8 @@ class Execution:
             if self._wall_force > COLLISION_FORCE:
                 return False
             if step % 12 == 0:
-                self._hand.squeeze()
+                if isinstance(self._hand, Hand):
+                    self._hand.squeeze()
                 if not (touched := self._touched(0.003)):
                     return False
                 self._follow_load(touched)
@@ -215,7 +222,7 @@ class Execution:
 
     def _judge(self) -> Outcome:
         held = self._touched()
-        clear = {number for number in held if self._neighbours(self._world.bodies[number]) == {self._hand.id}}
+        clear = {number for number in held if self._neighbours(self._world.bodies[number]) <= {self._hand.id}}
         lifted = self._raised() | clear
         if lifted & self._world.scene.obstacles:
             return Outcome.OBSTACLE
@@ -230,6 +237,9 @@ class Execution:
         return {contact[2] for contact in self._bullet.getContactPoints(body) if contact[8] < within}
 
     def _touched(self, within: float = _TOUCH) -> set[int]:
+        """The objects that the hand has hold of."""
+        if isinstance(self._hand, Cup):
+            return set() if self._hand.held is None else {self._hand.held}
         return {self._numbers[body] for body in self._neighbours(self._hand.id, within) if body in self._numbers}
 
     def _raised(self) -> set[int]:
@@ -241,6 +251,8 @@ class Execution:
                 self._record()
             self._bullet.step()
             self.trial.steps += 1
+            if isinstance(self._hand, Cup):
+                self._hand.bear_load()
             if self._world.walls:
                 self._feel_walls()
 
@@ -262,7 +274,8 @@ class Execution:
 
     def _draw_grasp(self) -> None:
         T_world_grasp = self._grasp.T_world_grasp
-        for x, y in self._hand.gripper.opening(self._grasp.width).fingers[:, :2]:
+        opening = self._hand.gripper.opening(self._grasp.width)
+        for x, y in [(0.0, 0.0)] if opening.is_cup else opening.fingers[:, :2]:
             points = apply(T_world_grasp, np.array([[x, y, 0], [x, y, 0.08], [0, 0, 0.08], [0, 0, 0.12]]))
             for start, end in pairwise(points):
                 self._bullet.addUserDebugLine(start, end, (0.9, 0.1, 0.1), 3)

@@ -7,10 +7,11 @@ import numpy as np
 
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
+from grasp_envs.objects.solid import triangles_of
 from grasp_envs.sensing.observation import REACH
-from grasp_envs.sim.bins import turn_that_fits
+from grasp_envs.sim.bins import box_piece, turn_that_fits
 from grasp_envs.sim.bullet import SURFACE, Bullet, Part
-from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.scene import FIXTURE, Poses, Scene
 
 MIN_MASS = 0.02
 """Lighter objects are simulated at this mass [kg]. The solver cannot pass 20 N through less: fingers would sink in."""
@@ -54,6 +55,14 @@ class World:
 
     def pose(self, number: int) -> np.ndarray:
         return np.concatenate(self.bullet.getBasePositionAndOrientation(self.bodies[number]))
+
+    def surfaces(self) -> dict[int, np.ndarray]:
+        """Each object's true surface, and the walls' under `FIXTURE`, as triangles in the world frame, (T, 3, 3)."""
+        walls = [triangles_of([box_piece(wall) for wall in self.scene.workspace.fixtures])] if self.walls else []
+        return dict(zip([FIXTURE], walls, strict=False)) | {
+            number: self.scene.solids[number].triangles @ from_quaternion(state[3:]).T + state[:3]
+            for number, state in self.poses().items()
+        }
 
     def restore(self, poses: Poses) -> None:
         """Put objects there, asleep until the gripper comes near."""

@@ -1,0 +1,206 @@
+"""From a URDF with a suction cup on it to a tool with no fingers.
+
+A cup's *lip* is the rim that meets the object, and its centre is the grasp point. Behind the lip come the *bellows*,
+which give way. The rest of the tool is rigid. A cup's one width is its diameter.
+"""
+
+import contextlib
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.geometry.convex import Convex, all_vertices
+from grasp_envs.geometry.transforms import apply, inverse, pose, unit
+from grasp_envs.geometry.urdf import Joint, Urdf
+from grasp_envs.grippers.description import Description, Suction, axis_text
+from grasp_envs.grippers.kinematics import Kinematics, Stroke
+from grasp_envs.grippers.mechanism import Body, Mechanism, read_mechanism
+from grasp_envs.grippers.opening import FINGER_COLUMNS, NOTHING, Opening, observe_opening
+from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
+
+BELLOWS_STROKE = 0.5
+"""How far the lip can be pressed back, as a share of the diameter. That is usual for one and a half folds."""
+_LIP_DEPTH = 0.002
+"""What lies this near to the far end of a cup is its lip [m]."""
+_LIP_TOLERANCE = 0.35
+"""A lip in the file may differ from the declared diameter by this share before we doubt that it is the lip."""
+_OUTWARD_WORTH = 0.3
+"""Between two ends that both look like the lip, the one that faces away from the base link wins."""
+_PIECES_PER_MESH = 6
+_ROUND_TOLERANCE = 0.004
+"""A tool is round if turning it lowers no part of its underside by more than this [m]."""
+
+
+class Cup(NamedTuple):
+    tool: Kinematics
+    soft_pieces: int
+    """So many of the palm's first pieces are the bellows."""
+    force: float
+    """Pressure × area [N]."""
+    warnings: list[str]
+
+
+def infer_cup(urdf: Urdf, description: Description, suction: Suction) -> Cup:
+    """What the description gives is taken as it is. Any joints are held at rest."""
+    has_link = suction.link is None or suction.link in urdf.links
+    require(has_link, f"{urdf.source} has no link '{suction.link}' for the cup. It has {', '.join(urdf.links)}.")
+    base_link = description.base_link or _flange(urdf, suction.link)
+    mechanism, warnings = read_mechanism(urdf, base_link)
+    joints = mechanism.joint_values({joint.name: _at_rest(joint, description) for joint in mechanism.drivers})
+    pieces = [piece for piece, _ in mechanism.pieces(joints, np.eye(4))]
+    require(pieces, f"{urdf.source} has no geometry on or below the link {base_link}.")
+    if base_link != (description.base_link or urdf.root):
+        warnings.append(f"the file looks like an arm, so the tool is taken to start at the link {base_link}.")
+    if joints:
+        warnings.append(f"a cup has no drive, so these joints are held still: {', '.join(joints)}.")
+    if unused := [key for key in ("force", "max_width", "min_width") if getattr(description, key) is not None]:
+        warnings.append(f"a cup goes by its diameter and pressure, so {' and '.join(unused)} is not used.")
+
+    T_base_link = _link_pose(urdf, base_link, suction.link or base_link, joints)
+    own = [piece.moved(T_base_link) for piece in _link_pieces(urdf, suction.link)]
+    T_hand_base, doubts = _hand_frame(own or pieces, T_base_link, description, suction.diameter)
+    soft, rigid = _bellows_and_rest(pieces, T_hand_base, suction.diameter)
+    require(
+        rigid and apply(T_hand_base, all_vertices(rigid))[:, 2].min() > 0,
+        f"{urdf.source}: the cup must stand out from a stem or a body, but facing {axis_text(-T_hand_base[2, :3])} it "
+        "does not. Check link, diameter, approach_axis and grasp_point in its description.",
+    )
+    palm = Body(base_link, -1, None, (*soft, *rigid), sum(body.mass for body in mechanism.bodies))
+    stroke = Stroke(
+        width=np.full(2, suction.diameter),
+        point=np.zeros((2, 3)),
+        pads=np.zeros((2, 0, 3)),
+        directions=np.zeros((0, 2)),
+        half_widths=np.zeros(0),
+    )
+    tool = Kinematics(
+        name=description.name,
+        mechanism=Mechanism((palm,)),
+        finger_bodies=(),
+        motion={},
+        T_hand_base=T_hand_base,
+        stroke=stroke,
+    )
+    return Cup(tool, len(soft), suction.pressure * math.pi * suction.diameter**2 / 4, warnings + doubts)
+
+
+def observe_cup(tool: Kinematics, rigid: tuple[Convex, ...], force: float) -> Opening:
+    """What the policy sees of a cup with these rigid pieces."""
+    stiff = replace(tool, mechanism=Mechanism((replace(tool.mechanism.bodies[0], pieces=rigid),)))
+    opening = observe_opening(stiff, tool.max_width)
+    return replace(opening, fingers=np.zeros((0, FINGER_COLUMNS), np.float32), force=force)
+
+
+def is_round(opening: Opening) -> bool:
+    """Whether it is a cup that is the same at every yaw: no lower anywhere than all around, a cell nearer the axis."""
+    if not opening.is_cup:
+        return False
+    underside, rings = opening.undersides[0], np.hypot(*np.meshgrid(*[opening.coordinates] * 2)) // CELL
+    rings = rings.astype(int)
+    highest = np.zeros(rings.max() + 1, int)
+    np.maximum.at(highest, rings, underside)
+    highest[len(underside) // 2 :] = NOTHING  # These rings leave the map.
+    nearer = np.minimum.reduce([highest[(rings - step).clip(0)] for step in (0, 1, 2)])
+    return bool(((nearer - underside) * HEIGHT_UNIT <= _ROUND_TOLERANCE).all())
+
+
+def _flange(urdf: Urdf, link: str | None) -> str:
+    """The link after the last hinge on the way to the cup. A slide is passed over: it is a sprung stem."""
+    above = urdf.joints_below(urdf.root)
+    if link is not None:
+        above = [j for j in above if link in (j.child, *(other.child for other in urdf.joints_below(j.child)))]
+    return next((joint.child for joint in reversed(above) if joint.kind == "revolute"), urdf.root)
+
+
+def _at_rest(joint: Joint, description: Description) -> float:
+    if joint.name in description.joints:
+        return description.joints[joint.name][0]
+    return float(np.clip(0.0, *(joint.limits or (0.0, 0.0))))
+
+
+def _link_pose(urdf: Urdf, base_link: str, link: str, joints: dict[str, float]) -> np.ndarray:
+    poses = {base_link: np.eye(4)}
+    for joint in urdf.joints_below(base_link):
+        poses[joint.child] = poses[joint.parent] @ joint.at(joints.get(joint.name, 0.0))
+    require(link in poses, f"{urdf.source}: the cup's link {link} does not hang from base_link, {base_link}.")
+    return poses[link]
+
+
+def _link_pieces(urdf: Urdf, link: str | None) -> list[Convex]:
+    """None for a link that only marks the tool's tip."""
+    return urdf.pieces(link, "collision", _PIECES_PER_MESH) if link else []
+
+
+def _hand_frame(
+    cup: list[Convex], T_base_link: np.ndarray, description: Description, diameter: float
+) -> tuple[np.ndarray, list[str]]:
+    """`T_hand_base`, at the centre of the lip and with the cup facing -z; and any doubt that this is the lip."""
+    vertices = all_vertices(cup)
+
+    def merit(axis: np.ndarray) -> float:
+        centre, misfit = _lip(vertices, axis, diameter)
+        return _OUTWARD_WORTH * float(unit(centre) @ axis) - misfit
+
+    axis = description.approach_axis
+    if axis is None:
+        axis = max([sign * each for each in (*T_base_link[:3, :3].T, *np.eye(3)) for sign in (1, -1)], key=merit)
+    centre, misfit = _lip(vertices, axis, diameter)
+    doubts = []
+    if description.grasp_point is not None:
+        centre = description.grasp_point
+    elif misfit > _LIP_TOLERANCE:
+        doubts.append(
+            f"nothing in the file looks like a lip {1000 * diameter:g} mm across. The cup is taken to face "
+            f"{axis_text(axis)} at {(centre.round(4) + 0.0).tolist()}; if not, give approach_axis and grasp_point."
+        )
+    return inverse(pose(_facing(axis), centre)), doubts
+
+
+def _facing(axis: np.ndarray) -> np.ndarray:
+    """A rotation whose z points against the axis."""
+    other = np.eye(3)[np.abs(axis).argmin()]
+    x = unit(other - axis * (other @ axis))
+    return np.column_stack([x, np.cross(-axis, x), -axis])
+
+
+def _lip(vertices: np.ndarray, axis: np.ndarray, diameter: float) -> tuple[np.ndarray, float]:
+    """The centre of the end that lies furthest along the axis, and the share by which it misses the diameter."""
+    rotation = _facing(axis)
+    points = vertices @ rotation
+    end = points[points[:, 2] < points[:, 2].min() + _LIP_DEPTH]
+    low, high = end.min(axis=0), end.max(axis=0)
+    centre = np.append((low + high)[:2] / 2, low[2])
+    return rotation @ centre, float(np.abs((high - low)[:2] / diameter - 1).max())
+
+
+def _bellows_and_rest(
+    pieces: list[Convex], T_hand_base: np.ndarray, diameter: float
+) -> tuple[list[Convex], list[Convex]]:
+    """Whatever is as narrow as the cup and within its stroke of the lip gives way."""
+    soft: list[Convex] = []
+    rigid, stroke = [], BELLOWS_STROKE * diameter
+    for piece in pieces:
+        in_hand = piece.moved(T_hand_base)
+        if in_hand.vertices[:, 2].min() >= stroke:
+            rigid.append(piece)
+            continue
+        front, back = (_beyond(in_hand, stroke, side) for side in (-1, 1))
+        if np.abs(front[:, :2]).max() > diameter:  # A bracket beside the cup.
+            rigid.append(piece)
+            continue
+        for part, points in ((soft, front), (rigid, back)):
+            with contextlib.suppress(InputError):  # Nothing of this piece lies on that side.
+                part.append(Convex.around(points).moved(inverse(T_hand_base)))
+    return soft, rigid
+
+
+def _beyond(piece: Convex, level: float, side: int) -> np.ndarray:
+    """The corners of what lies above (1) or below (-1) this z."""
+    start, end = piece.edges().transpose(1, 0, 2)
+    crosses = (start[:, 2] - level) * (end[:, 2] - level) < 0
+    start, end = start[crosses], end[crosses]
+    crossings = start + (end - start) * ((level - start[:, 2:]) / (end - start)[:, 2:])
+    return np.vstack([piece.vertices[side * (piece.vertices[:, 2] - level) >= 0], crossings])
