@@ -10,14 +10,18 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.arm import Arm
 from grasp_envs.sim.bullet import STEP, Bullet
-from grasp_envs.sim.seal import find_seal
+from grasp_envs.sim.seal import Seal, find_seal
 from grasp_envs.sim.world import World
 
 LIP_FRICTION = 0.5
 CUSHION_SECONDS = 0.05
-"""The bellows spread a jolt over this long, so loads are averaged over it."""
-_MOST_JOLT = 3.0
-"""In any one step the cup passes on at most this many times its holding force, along each axis."""
+"""Air takes time to leak in, so loads are averaged over this long."""
+_FULL_STRETCH, _FULL_BEND = 0.005, 0.05
+"""How far the bellows stretch under the whole holding force [m], and bend under the whole peeling moment [rad]."""
+_PRELOAD = 0.05
+"""They do neither below this share of the load."""
+_DAMPING_SECONDS = 0.01
+"""Damping over stiffness. It gives rubber's loss of a quarter at the 4 Hz of the shake."""
 
 
 def bears(force: np.ndarray, moment: np.ndarray, normal: np.ndarray, vacuum: float, radius: float) -> bool:
@@ -32,50 +36,90 @@ def bears(force: np.ndarray, moment: np.ndarray, normal: np.ndarray, vacuum: flo
     return bool(peel <= pressing * radius and math.hypot(shear, twist / radius) <= LIP_FRICTION * pressing)
 
 
+class Bellows:
+    """A spring between the tool and an object.
+
+    It is two of Bullet's joints, which may use only the force and the moment that the spring has at present. Unlike a
+    force that is applied from outside, this stays stable for the lightest object.
+    """
+
+    def __init__(self, arm: Arm, world: World, seal: Seal) -> None:
+        self._arm, self._world, self._seal = arm, world, seal
+        bullet, body = arm.bullet, world.bodies[seal.body]
+        T_world_object, T_base_world = self._T_world_object(), inverse(arm.T_world_base())
+        self._in_base, self._in_object = apply(T_base_world, seal.point), apply(inverse(T_world_object), seal.point)
+        # The joints get the object's own axes, since Bullet misreads any other frame on a body that has no links.
+        self._R_world_joint = T_world_object[:3, :3]
+        turn = bullet.getQuaternionFromEuler(to_rpy(T_base_world[:3, :3] @ self._R_world_joint))
+        bullet.changeDynamics(body, -1, activationState=bullet.ACTIVATION_STATE_WAKE_UP)
+        self._pin, self._weld = (
+            bullet.createConstraint(arm.id, arm.palm, body, -1, kind, (0, 0, 0), self._in_base, self._in_object, turn)
+            for kind in (bullet.JOINT_POINT2POINT, bullet.JOINT_FIXED)
+        )
+        self._strains = np.zeros(2)
+        self.flex()
+
+    def flex(self) -> None:
+        """Set its force and its moment for the next step."""
+        bullet, gripper, T_world_object = self._arm.bullet, self._arm.gripper, self._T_world_object()
+        stretch = math.dist(apply(self._arm.T_world_base(), self._in_base), apply(T_world_object, self._in_object))
+        bend = math.acos(min(((self._R_world_joint * T_world_object[:3, :3]).sum() - 1) / 2, 1.0))
+        before, self._strains = self._strains, np.array([stretch / _FULL_STRETCH, bend / _FULL_BEND])
+        shares = _PRELOAD + np.maximum(self._strains + (self._strains - before) * _DAMPING_SECONDS / STEP, 0)
+        bullet.changeConstraint(self._pin, maxForce=shares[0] * gripper.force)
+        bullet.changeConstraint(self._weld, maxForce=shares[1] * gripper.force * gripper.max_width / 2)
+
+    def load(self) -> np.ndarray:
+        """(2, 3): the force and the moment that it put on the object in the last step, in the world frame."""
+        pin, weld = (np.array(self._arm.bullet.getConstraintState(joint)) for joint in (self._pin, self._weld))
+        return np.array([pin[:3] - weld[:3], -self._R_world_joint @ weld[3:]])  # Bullet counts the two oppositely.
+
+    def remove(self) -> None:
+        for joint in (self._pin, self._weld):
+            self._arm.bullet.removeConstraint(joint)
+
+    def _T_world_object(self) -> np.ndarray:
+        state = self._world.pose(self._seal.body)
+        return pose(from_quaternion(state[3:]), state[:3])
+
+
 class Cup(Arm):
-    """Only its rigid parts collide. The bellows give way without pushing on anything."""
+    """Only its rigid parts collide. Until it seals, the bellows give way without pushing on anything."""
 
     def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
         super().__init__(bullet, gripper, tilts)
         self.load()
-        self.held: int | None = None
+        self._hold: tuple[Seal, Bellows] | None = None
+        self._loads: deque[np.ndarray] = deque(maxlen=round(CUSHION_SECONDS / STEP))
+
+    @property
+    def held(self) -> int | None:
         """The number of the object that it holds."""
-        self._joint, self._normal, self._R_world_joint = -1, np.zeros(3), np.eye(3)
-        self._loads: deque[tuple[float, ...]] = deque()
+        return self._hold[0].body if self._hold else None
 
     def suck(self, world: World, grasp: Grasp) -> None:
         """Take hold of whatever the cup seals on at this grasp."""
         seal = find_seal(world.surfaces(), grasp.T_world_grasp, self.gripper.max_width)
-        if seal is None or seal.body not in world.bodies:
-            return
-        bullet, body, state = self.bullet, world.bodies[seal.body], world.pose(seal.body)
-        T_world_object, T_palm_world = pose(from_quaternion(state[3:]), state[:3]), inverse(self.T_world_base())
-        points = [apply(T, seal.point) for T in (T_palm_world, inverse(T_world_object))]
-        # The joint gets the object's own axes, since Bullet misreads any other frame on a body that has no links.
-        self._R_world_joint = T_world_object[:3, :3]
-        turn = bullet.getQuaternionFromEuler(to_rpy(T_palm_world[:3, :3] @ self._R_world_joint))
-        bullet.changeDynamics(body, -1, activationState=bullet.ACTIVATION_STATE_WAKE_UP)
-        self._joint = bullet.createConstraint(
-            self.id, self.palm, body, -1, bullet.JOINT_FIXED, (0, 0, 0), *points, turn
-        )
-        bullet.changeConstraint(self._joint, maxForce=_MOST_JOLT * self.gripper.force)
-        steps = round(CUSHION_SECONDS / STEP)
-        self.held, self._normal, self._loads = seal.body, seal.normal, deque([(0.0,) * 6] * steps, steps)
+        if seal and seal.body in world.bodies:
+            self._hold = seal, Bellows(self, world, seal)
+            self._loads.clear()
 
     def bear_load(self) -> None:
         """Call after each step. The object is let go if it has become too much."""
-        if self.held is None:
+        if self._hold is None:
             return
-        self._loads.append(self.bullet.getConstraintState(self._joint))
-        load = -np.mean(self._loads, axis=0)  # Bullet gives what acts on the cup.
-        force, moment = load[:3], self._R_world_joint @ load[3:]  # The arm never turns.
-        if not bears(force, moment, self._normal, self.gripper.force, self.gripper.max_width / 2):
+        seal, bellows = self._hold
+        self._loads.append(bellows.load())
+        force, moment = np.mean(self._loads, axis=0)
+        if bears(force, moment, seal.normal, self.gripper.force, self.gripper.max_width / 2):
+            bellows.flex()
+        else:
             self.release()
 
     def release(self) -> None:
-        if self.held is not None:
-            self.bullet.removeConstraint(self._joint)
-            self.held = None
+        if self._hold:
+            self._hold[1].remove()
+            self._hold = None
 
     def joints(self) -> dict[str, float]:
         return {}
