@@ -8,7 +8,7 @@ import pytest
 import trimesh
 import vhacdx
 from scipy.spatial.transform import Rotation
-from support.hands import link, save
+from support.hands import INERTIAL, joint, link, save
 
 from grasp_envs.geometry.convex import all_vertices, ellipsoid
 from grasp_envs.geometry.transforms import apply, from_quaternion, pose
@@ -118,6 +118,100 @@ def test_a_urdf_keeps_its_mass_and_its_meshes_are_not_objects():
     save(link("body", '<mesh filename="shape.obj"/>'), "parts/thing.urdf")
     (solid,) = load_folder(Path("parts")).usable
     assert (solid.name, solid.mass) == ("thing", 0.1)
+
+
+def weighing(kilograms, at):
+    return INERTIAL.replace('<mass value="0.1"/>', f'<origin xyz="{at}" rpy="0 0 1"/><mass value="{kilograms}"/>')
+
+
+@pytest.mark.parametrize(
+    ("body", "ends"),
+    [
+        (link("a", SIZE, (0.03, 0, 0), weighing(0.1, "0.05 0 0")), [-0.05, 0.01]),
+        (link("a", SIZE, (0.03, 0, 0)), [-0.03, 0.03]),
+        (link("a", SIZE, (0.5, 0, 0), weighing(0.1, "0 0 0")), [-0.03, 0.03]),
+        (
+            link("a", SIZE)
+            + link("b", SIZE, inertial=weighing(0.3, "-0.02 0 0"))
+            + joint("j", "fixed", "a", "b", (0.06, 0, 0), rpy=(0, 0, np.pi)),
+            [-0.09, 0.03],  # 0.1 kg at 0 and 0.3 kg at 80 mm balance at 60 mm.
+        ),
+    ],
+    ids=["stated", "not stated", "outside the shape", "two links"],
+)
+def test_a_urdfs_inertial_origin_is_the_centre_of_mass(body, ends):
+    x = all_vertices(load_object(save(body), "thing").pieces)[:, 0]
+    assert [x.min(), x.max()] == pytest.approx(ends, abs=1e-6)
+
+
+CORNERS = [(x, y, z) for x in (0, 60) for y in (0, 40) for z in (0, 30)]
+QUADS = [(1, 2, 4, 3), (5, 7, 8, 6), (1, 5, 6, 2), (3, 4, 8, 7), (1, 3, 7, 5), (2, 6, 8, 4)]
+
+
+def obj(shift=0, corner=str):
+    vertices = "".join(f"v {x + shift} {y} {z}\n" for x, y, z in CORNERS)
+    return vertices + "".join(f"f {' '.join(map(corner, quad))}\n" for quad in QUADS)
+
+
+def binary_stl():
+    return trimesh.creation.box(SIZE * 1000).export(file_type="stl")
+
+
+def dae(unit):
+    text = trimesh.creation.box(SIZE / unit).export(file_type="dae").decode()
+    return text.replace("<up_axis>", f'<unit meter="{unit}" name="u"/><up_axis>').encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "boxes"),
+    [
+        ("negative.obj", "".join(obj(shift, lambda n: str(n - 9)) for shift in (0, 60)).encode(), 2),
+        ("continued.obj", obj(corner=lambda n: f"\\\n{n}").replace("\n", "\r\n").encode(), 1),
+        ("tabs.obj", obj().replace(" ", "\t").replace("\n", " # Ø\n  ").encode("latin-1"), 1),
+        ("stray_vertex.obj", (obj(corner=lambda n: f"{n}//1") + "vn 0 0 1\nv 900 0 0 1 1 1").encode("utf-8-sig"), 1),
+        ("padded.stl", binary_stl() + bytes(340), 1),
+        ("capitals.stl", trimesh.creation.box(SIZE * 1000).export(file_type="stl_ascii").upper().encode(), 1),
+        ("inches.dae", dae(0.0254), 1),
+        ("millimetres.dae", dae(0.001), 1),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_box_in_millimetres_is_whole_however_it_was_exported(name, data, boxes):
+    Path(name).write_bytes(data)
+    solid = load_object(Path(name), "box", "mm")
+    assert solid.sides == pytest.approx(SIZE * [boxes, 1, 1], abs=1e-6)
+    assert solid.mass == pytest.approx(500 * boxes * SIZE.prod(), rel=1e-4)
+
+
+def test_a_urdf_applies_a_collada_unit_and_its_own_scale():
+    Path("box.dae").write_bytes(dae(0.0254))
+    assert load_object(save(link("a", '<mesh filename="box.dae" scale="2 1 1"/>')), "box").sides == pytest.approx(
+        SIZE * [2, 1, 1], abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("commas.obj", obj().replace("60", "60,5").encode(), "line 5 is 'v 60,5 0 0'"),
+        ("from_zero.obj", obj(corner=lambda n: str(n - 1)).encode(), "missing vertices"),
+        ("short.stl", binary_stl()[:-60], "cut short, with 10 of the 12 triangles"),
+        ("long.stl", binary_stl() + binary_stl()[84:], "announces 12 triangles, but it has data for 24"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_mesh_is_refused_for_its_true_cause(name, data, cause):
+    Path(name).write_bytes(data)
+    with pytest.raises(InputError, match=cause):
+        load_object(Path(name), "box", "mm")
+
+
+def test_a_dense_scan_keeps_its_size():
+    mesh = trimesh.creation.box(SIZE)
+    while len(mesh.faces) < 500_000:
+        mesh = mesh.subdivide()
+    mesh.export("scan.ply")
+    assert load_object(Path("scan.ply"), "scan").sides == pytest.approx(SIZE, abs=0.0003)
 
 
 def test_oversized_files_are_refused_before_they_are_parsed():

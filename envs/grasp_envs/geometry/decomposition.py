@@ -1,8 +1,4 @@
-"""Parsing a mesh, and splitting it into convex parts."""
-
-import io
-import logging
-from pathlib import Path
+"""Splitting a mesh into convex parts."""
 
 import numpy as np
 import trimesh
@@ -10,40 +6,18 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, QhullError
 
-from grasp_envs.errors import InputError, require
-from grasp_envs.files import too_deep
-from grasp_envs.geometry.instances import check_triangles, check_unfolded_size
-
 _MAX_PARTS = 128
 _CONVEX_SHARE = 0.93
 """A solid that fills this much of its hull is taken as its hull."""
-
-logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing materials, which play no part here.
-
-
-def parse(path: Path, data: bytes) -> trimesh.Trimesh:
-    kind = path.suffix.lower()[1:]
-    try:
-        check_unfolded_size(path, kind, data)
-        if kind == "obj" or (kind == "stl" and b"endfacet" in data[:4096]):
-            # Comments and names come in any encoding; the numbers are ASCII.
-            data = data.removeprefix(b"\xef\xbb\xbf").decode("ascii", "ignore").encode().replace(b"\r", b"\n")
-        mesh = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True).to_mesh()
-    except InputError:
-        raise
-    except RecursionError:
-        raise too_deep(path) from None
-    except Exception as error:  # Each of trimesh's parsers fails in its own way.
-        raise InputError(f"{path} cannot be read as {kind.upper()}: {error}") from error
-    require(len(mesh.faces) > 0, f"{path} holds no triangles.")
-    check_triangles(path, len(mesh.faces))
-    require(np.isfinite(mesh.vertices).all(), f"{path} has NaN or infinite vertices.")
-    require(mesh.faces.max() < len(mesh.vertices), f"{path} has faces that name missing vertices.")
-    return trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
+_DENSE = 200_000
+"""A mesh with more triangles is coarsened first, since time and memory grow with them and the result does not."""
+_CELLS = 200
+"""Along a coarsened mesh's longest side: twice as fine as V-HACD's voxels."""
 
 
-def split(mesh: trimesh.Trimesh, max_pieces: int) -> list[np.ndarray]:
+def split(vertices: np.ndarray, faces: np.ndarray, max_pieces: int) -> list[np.ndarray]:
     """Point sets whose hulls make up the solid. A file that is already in convex parts keeps them."""
+    mesh = trimesh.Trimesh(*(_coarsen(vertices, faces) if len(faces) > _DENSE else (vertices, faces)), process=False)
     if parts := _convex_parts(mesh.vertices, mesh.faces):
         return parts
     mesh.merge_vertices(digits_vertex=7)
@@ -63,6 +37,20 @@ def split(mesh: trimesh.Trimesh, max_pieces: int) -> list[np.ndarray]:
         asyncACD=False,
     )
     return [points for points, _ in hulls]
+
+
+def _coarsen(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Vertex clustering: all vertices in one cell of a grid become their mean."""
+    lowest, cell = vertices.min(axis=0), np.ptp(vertices, axis=0).max() / _CELLS
+    cell_of = np.zeros(len(vertices), np.int32)
+    for axis in range(3):  # One at a time, to save memory.
+        cell_of = cell_of * (_CELLS + 1) + ((vertices[:, axis] - lowest[axis]) / cell).astype(np.int32)
+    members = np.bincount(cell_of)
+    means = (
+        np.column_stack([np.bincount(cell_of, axis)[members > 0] for axis in vertices.T]) / members[members > 0, None]
+    )
+    faces = (np.cumsum(members > 0, dtype=np.int32) - 1)[cell_of][faces]
+    return means, faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
 
 
 def _components(edges: np.ndarray, vertex_count: int) -> np.ndarray:

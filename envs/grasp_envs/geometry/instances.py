@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from grasp_envs.errors import require
 from grasp_envs.files import MAX_NESTING, too_deep
 
@@ -16,6 +18,9 @@ MAX_INSTANCES = 20_000
 _MAX_GLB_VALUES = 6 * MAX_VERTICES
 """Enough for positions, normals, colours and the like on every vertex."""
 _GLB_TRIANGLES, _GLB_STRIP = 4, 5
+STL_HEADER = 84
+"""Bytes of a binary STL file before its triangles. The last four count them."""
+STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", "<u2")])
 
 
 class _Shape(NamedTuple):
@@ -40,13 +45,18 @@ def check_unfolded_size(path: Path, kind: str, data: bytes) -> None:
     require(vertices <= MAX_VERTICES, f"{path} has {vertices:,} vertices; the limit is {MAX_VERTICES:,}. Decimate it.")
 
 
+def stl_triangles(data: bytes) -> int | None:
+    """What a binary STL file announces; None for text. The count's top byte is 0 or nearly, which no text has."""
+    is_binary = len(data) >= STL_HEADER and data[STL_HEADER - 1] < ord("\t")
+    return int.from_bytes(data[STL_HEADER - 4 : STL_HEADER], "little") if is_binary else None
+
+
 def _declared_triangles(kind: str, data: bytes) -> int:
     """A lower bound that is known without parsing."""
     if kind == "obj":
         return data.count(b"\nf ")
     if kind == "stl":
-        count = int.from_bytes(data[80:84], "little")
-        return count if len(data) == 84 + 50 * count else data.count(b"endfacet")
+        return stl_triangles(data) or data.count(b"endfacet")
     words = data[:4096].partition(b"element face")[2].split()
     return int(words[0]) if words and words[0].isdigit() else 0
 

@@ -90,6 +90,11 @@ class Urdf:
         mass = self._numbers(self.links[link].find("inertial/mass"), "value", (0.0,))[0]
         return float(mass) if mass > 0 else None
 
+    def centre_of_mass(self, link: str) -> np.ndarray | None:
+        """In the link's frame, if the file states one."""
+        origin = self.links[link].find("inertial/origin")
+        return None if origin is None else self._numbers(origin, "xyz", (0.0, 0.0, 0.0))
+
     def has(self, link: str, role: str) -> bool:
         return self.links[link].find(role) is not None
 

@@ -66,6 +66,6 @@ def _blob(number: int) -> Solid:
 
     path = Path(pybullet_data.getDataPath(), "random_urdfs", f"{number:03}", f"{number:03}.urdf")
     try:
-        return load_object(path, f"blob_{number}")
+        return load_object(path, f"blob_{number}", even_density=True)  # Their inertial origins are placeholders.
     except InputError as error:
         raise InputError(f"PyBullet's random_urdfs are incomplete; reinstall pybullet. {error}") from error

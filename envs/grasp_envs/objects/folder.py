@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.convex import Convex, all_vertices, mass_properties
 from grasp_envs.geometry.meshes import MAX_PIECES, SUFFIXES, check_size, convex_pieces
+from grasp_envs.geometry.transforms import apply
 from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.objects.solid import Solid
 
@@ -18,6 +19,8 @@ UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 SIZE_LIMITS = (0.004, 0.5)
 """Of an object's longest side [m]."""
 MAX_OBJECTS = 20_000
+_OUTSIDE = 0.001
+"""A centre of mass that is further outside the shape's hull cannot be real [m]."""
 _ADAGRASP_FILE = "obj_com_vhacd.obj"
 _OTHER_FORMATS = (".step", ".stp", ".iges", ".igs", ".fbx", ".gltf", ".3mf", ".off", ".blend", ".sdf", ".usd", ".usdz")
 
@@ -31,21 +34,42 @@ class FolderReport:
     """The reason for each file, by its path within the folder."""
 
 
-def load_object(path: Path, name: str, units: str = "m") -> Solid:
-    """`units` is for bare meshes. A URDF is in metres by definition."""
+def load_object(path: Path, name: str, units: str = "m", *, even_density: bool = False) -> Solid:
+    """`units` is for bare meshes: a URDF is in metres by definition. `even_density` ignores its centre of mass."""
     if path.suffix.lower() != ".urdf":
         advice = f"It was read in {units}; if the file has other units, pass --object_units {'|'.join(UNITS)}."
-        return Solid.of(name, convex_pieces(path, np.full(3, UNITS[units]), SIZE_LIMITS, advice))
+        return Solid.of(name, convex_pieces(path, np.ones(3), SIZE_LIMITS, advice, unit=UNITS[units]))
     urdf = Urdf.read(path)
     poses = {urdf.root: np.eye(4)}
     for joint in urdf.joints_below(urdf.root):  # Objects are rigid: any joints stay at rest.
         poses[joint.child] = poses[joint.parent] @ joint.at(float(np.clip(0, *(joint.limits or (0, 0)))))
     role = "collision" if any(urdf.has(link, "collision") for link in poses) else "visual"
-    pieces = [piece.moved(T) for link, T in poses.items() for piece in urdf.pieces(link, role, MAX_PIECES)]
+    shapes = {link: [piece.moved(T) for piece in urdf.pieces(link, role, MAX_PIECES)] for link, T in poses.items()}
+    pieces = [piece for shape in shapes.values() for piece in shape]
     require(pieces, f"{path} has no geometry.")
     longest = float(np.ptp(all_vertices(pieces), axis=0).max())
     check_size(str(path), longest, SIZE_LIMITS, "A URDF's lengths are metres, whatever --object_units says.")
-    return Solid.of(name, pieces, sum(urdf.mass(link) or 0.0 for link in poses))
+    centre = None if even_density else _centre_of_mass(urdf, poses, shapes)
+    return Solid.of(name, pieces, sum(urdf.mass(link) or 0.0 for link in poses), centre=centre)
+
+
+def _centre_of_mass(urdf: Urdf, poses: dict[str, np.ndarray], shapes: dict[str, list[Convex]]) -> np.ndarray | None:
+    """From each link's mass, at its inertial origin or else in the middle of its shape. None if the file has none."""
+    from scipy.spatial import ConvexHull  # Workers are lighter without SciPy.
+
+    masses, centres = [], []
+    for link, T_root_link in poses.items():
+        if mass := urdf.mass(link):
+            stated = urdf.centre_of_mass(link)
+            middle = mass_properties(shapes[link])[1] if shapes[link] else T_root_link[:3, 3]
+            masses.append(mass)
+            centres.append(middle if stated is None else apply(T_root_link, stated))
+    if not masses:
+        return None
+    centre = np.average(centres, axis=0, weights=masses)
+    hull = ConvexHull(all_vertices([piece for shape in shapes.values() for piece in shape])).equations
+    is_possible = (hull[:, :3] @ centre + hull[:, 3]).max() < _OUTSIDE
+    return centre if is_possible else None  # Exporters leave 0 0 0 wherever the mesh lies.
 
 
 def load_folder(folder: Path, units: str = "m", progress: Progress = iter) -> FolderReport:

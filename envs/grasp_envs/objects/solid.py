@@ -27,9 +27,16 @@ class Solid:
     """(3,) principal moments of inertia per kilogram [m²]."""
 
     @staticmethod
-    def of(name: str, pieces: Sequence[Convex], mass: float | None = None, density: float = DENSITY) -> "Solid":
-        volume, centre, inertia = mass_properties(pieces)
-        return Solid._centred(name, pieces, mass or volume * density, centre, inertia)
+    def of(
+        name: str,
+        pieces: Sequence[Convex],
+        mass: float | None = None,
+        density: float = DENSITY,
+        centre: np.ndarray | None = None,
+    ) -> "Solid":
+        """`centre` is that of mass, if not the shape's own. The inertia about it is still that of even density."""
+        volume, middle, inertia = mass_properties(pieces)
+        return Solid._centred(name, pieces, mass or volume * density, middle if centre is None else centre, inertia)
 
     @staticmethod
     def weighted(name: str, pieces: Sequence[Convex], masses: Sequence[float]) -> "Solid":
