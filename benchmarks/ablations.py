@@ -1,26 +1,51 @@
-"""The network with one part taken away at a time. Each is trained through `--model`, like a user's own."""
+"""The network with one input taken away at a time. Each is trained through `--model`, like a user's own.
 
-import torch
+The weights that read that input start at zero. Training shows them only zeros, so they stay there, and acting is blind
+to the input too.
+"""
 
-from grasping.models.with_gravity import WithGravity
-
-
-class WithoutCrossConvolution(WithGravity):
-    architecture = "ablation-without-cross-convolution"
-
-    def head_logits(self, cross, features):
-        return super().head_logits(torch.zeros_like(cross), features)
+from grasping.models.two_stage.images import NEAR_CHANNELS
+from grasping.models.two_stage.model import TwoStage
 
 
-class WithoutFingerFeatures(WithGravity):
+class WithoutSceneNetwork(TwoStage):
+    """Only the hand-made features are left of the scene."""
+
+    architecture = "ablation-without-scene-network"
+
+    def __init__(self, model_type):
+        super().__init__(model_type)
+        for name in ("scene", "wide", "near"):
+            self.stacks[name][0].weight.data.zero_()
+
+    def batch(self, *arguments, **keywords):
+        batch = super().batch(*arguments, **keywords)
+        return batch._replace(wide=0 * batch.wide, near=0 * batch.near)
+
+
+class WithoutFingerFeatures(TwoStage):
     architecture = "ablation-without-finger-features"
 
-    def head_logits(self, cross, features):
-        return super().head_logits(cross, features._replace(fingers=torch.zeros_like(features.fingers)))
+    def __init__(self, model_type):
+        super().__init__(model_type)
+        for name in ("coarse_finger", "finger"):
+            self.stacks[name][0].weight.data.zero_()
+
+    def batch(self, *arguments, **keywords):
+        batch = super().batch(*arguments, **keywords)
+        batch.features.fingers.zero_()
+        return batch
 
 
-class WithoutGripperImage(WithGravity):
+class WithoutGripperImage(TwoStage):
     architecture = "ablation-without-gripper-image"
 
-    def encode_gripper(self, images):
-        return super().encode_gripper(torch.zeros_like(images))
+    def __init__(self, model_type):
+        super().__init__(model_type)
+        self.stacks["kernel"][0].weight.data[:, :-2] = 0  # The last two inputs are each pixel's place.
+        self.stacks["near"][0].weight.data[:, NEAR_CHANNELS:] = 0
+
+    def batch(self, *arguments, **keywords):
+        batch = super().batch(*arguments, **keywords)
+        batch.kernel[..., :-2] = batch.near[..., NEAR_CHANNELS:] = 0
+        return batch

@@ -9,6 +9,7 @@ from support.processes import SMALL
 
 from grasp_envs.grasp import Outcome
 from grasping import Policy
+from grasping.models.two_stage.model import TwoStage
 from grasping.replay.shards import Shard
 from grasping.replay.store import Store
 from grasping.training.examples import Examples
@@ -25,7 +26,8 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
     shuffled.extend([replace(a, outcome=Outcome(outcome)) for a, outcome in zip(attempts, outcomes, strict=True)])
     shuffled.flush()
     unseen = Store(Path("parts/validation"))
-    _, examples, labels = Examples(unseen, Policy.load().scorer).get(unseen.ids)
+    batch = Examples(unseen, TwoStage()).get(unseen.ids)
+    examples, labels = batch.examples, batch.successes
 
     def accuracy(name, source):
         flags = "--learn_only --epoch 3 --iter_per_epoch 40 --batch_size 32 --gpu -1"

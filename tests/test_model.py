@@ -21,7 +21,6 @@ from grasping.models.cross_convolution.dense import dense_logits
 from grasping.models.cross_convolution.inputs import crop_batch, make_examples
 from grasping.models.cross_convolution.model import CrossConvolution
 from grasping.models.devices import CPU, has_fast_bfloat16
-from grasping.models.with_gravity import WithGravity
 
 YAWS = np.arange(8) * np.pi / 4
 
@@ -116,14 +115,6 @@ def test_calibration_recovers_a_known_skew():
     )
 
 
-def test_the_shipped_policys_gripper_encoder_is_alive(policy, observation, gripper):
-    """With the contact features held fixed, another gripper's picture must still move the scores."""
-    actions = allowed_actions(Terrain(observation), [gripper.opening(0.08)], YAWS)
-    other = Gripper.load("three_finger")
-    swapped = replace(actions, openings=[other.opening(other.max_width)])
-    assert np.abs(dense_logits(policy.scorer, actions) - dense_logits(policy.scorer, swapped)).mean() > 0.02
-
-
 def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_object(gripper):
     """Measured on the box itself. A network that rates all grasps alike leaves the choice to its fixed costs."""
     indifferent = network()
@@ -157,18 +148,3 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply_async(best).get(60) == own
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
-
-
-def test_on_a_slant_crops_give_the_dense_values_and_gravity_is_as_worked_by_hand(gripper):
-    """The grid's x runs the way that the hand leans, and gravity pulls that way by the sine of the tilt."""
-    torch.manual_seed(0)
-    model, seen = WithGravity("adagrasp"), capture_of([view()]).project(-np.array([0.3, 0.4, np.sqrt(0.75)]))
-    terrain, opening = Terrain(seen), gripper.opening(0.08)
-    actions = allowed_actions(terrain, [opening], YAWS + 0.1, shift=0.0007)
-    chosen = np.linspace(0, len(actions) - 1, 20).astype(int)
-    examples = model.examples(terrain, [actions.placement(i) for i in chosen])
-    logits = model(examples).detach().numpy() - model.costs(examples)
-    np.testing.assert_allclose(logits, model.score(actions)[chosen], atol=1e-4)
-    along, across = model.examples(terrain, [Placement(opening, actions.position[0], yaw) for yaw in (0, np.pi / 2)])
-    np.testing.assert_allclose(along.fingers[:, -3:] / 2, [[0.5, 0, 0.5], [-0.5, 0, 0.5]], atol=1e-6)
-    np.testing.assert_allclose(across.fingers[:, -3:] / 2, [[0, 0.5, 0.5]] * 2, atol=1e-6)

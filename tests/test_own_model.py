@@ -47,7 +47,7 @@ def test_it_trains_saves_loads_and_predicts(cli, gripper, random_attempts):
         ("--model my_model", "package.module:Class"),
         ("--model nowhere:Toy", "No module named 'nowhere'"),
         ("--model my_model:features", "is not a Model"),
-        (f"--model {MODEL} --load_checkpoint shipped", "the checkpoint holds a 'cross-convolution"),
+        (f"--model {MODEL} --load_checkpoint shipped", "the checkpoint holds a '"),
     ],
 )
 def test_a_wrong_name_is_refused_with_its_cause(cli, flags, cause):

@@ -11,7 +11,7 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
 from grasp_envs.sensing.observation import Observation
 from grasping import Gripper
-from grasping.models.cross_convolution.caution import caution
+from grasping.models.caution import caution
 
 STORED = Path(__file__).parent / "stored" / "release_1"
 CHECKPOINT = STORED / "policy.pth"

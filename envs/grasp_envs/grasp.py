@@ -37,6 +37,10 @@ class Grasp:
     """The length of that straight move."""
     warnings: tuple[str, ...] = ()
     """Where that move leaves the space that was seen to be free or was declared."""
+    uncertainty: float | None = None
+    """The standard deviation of `score` among the network's heads. None if it has only one."""
+    outcomes: dict[str, float] = field(default_factory=dict)
+    """The probabilities of "held", "slipped", "collided" and "disturbed" (a neighbour), if the policy knows them."""
 
     @property
     def T_world_grasp(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from grasp_envs.errors import InputError, require
+from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.observing import as_grippers
 from grasp_envs.sensing.fusion.fuse import fuse
@@ -118,7 +119,15 @@ def _show(grasps: Grasps) -> None:
             f"{grasp.width:.4f}",
             grasp.gripper,
             " ".join(f"{value:.2f}" for value in grasp.approach.round(2) + 0.0),
+            *(f"{value:.2f}" for value in _forecast(grasp).values()),
         )
         for grasp in grasps
     ]
-    print_table(["score", "x [m]", "y [m]", "z [m]", "yaw [°]", "width [m]", "gripper", "approach"], rows)
+    headings = ["score", "x [m]", "y [m]", "z [m]", "yaw [°]", "width [m]", "gripper", "approach"]
+    print_table([*headings, *_forecast(grasps[0])], rows)
+
+
+def _forecast(grasp: Grasp) -> dict[str, float]:
+    """What the policy knows beyond the score, if anything."""
+    risks = {name: chance for name, chance in grasp.outcomes.items() if name != "held"}
+    return {} if grasp.uncertainty is None else {"uncertainty": grasp.uncertainty} | risks

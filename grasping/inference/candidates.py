@@ -1,7 +1,6 @@
 """The scored actions of a scene, from all approaches, and taking them best first."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,6 +66,8 @@ class Scored:
     logits: np.ndarray
     merits: np.ndarray
     """What they are ranked by: the logits less any penalties, and -inf for those that are ruled out."""
+    objects: np.ndarray
+    """The number of the segment that each is on, as seen from straight above."""
 
 
 class Candidate(NamedTuple):
@@ -96,11 +97,3 @@ def best_of(found: list[Scored], masks: list[np.ndarray] | None = None) -> Candi
 def leave_out_copies(found: list[Scored], masks: list[np.ndarray], of: Candidate) -> None:
     for scored, mask in zip(found, masks, strict=True):
         mask[scored.poses.near(*of.pose, NEAR_COPY)] = False
-
-
-def best_distinct(found: list[Scored]) -> Iterator[Candidate]:
-    """From the best down, skipping near-copies of those already given."""
-    masks = [np.ones(len(scored.actions), bool) for scored in found]
-    while best := best_of(found, masks):
-        yield best
-        leave_out_copies(found, masks, best)

@@ -8,9 +8,9 @@ from grasp_envs.sensing.observation import Kind, Observation
 from grasping.inference.policy import Policy
 
 
-def compile_kernels() -> None:
+def compile_kernels(policy: Policy | None = None) -> None:
     """numba compiles on first use and keeps the result on disk, so one decision on a made-up block does it."""
     maps = np.zeros((3, 64, 64), np.int16)
     maps[0, 24:40, 24:40], maps[2, 24:40, 24:40] = 60, Kind.TARGET
-    policy = Policy.load()
+    policy = policy or Policy.load()
     policy.choose(Capture(Observation(np.zeros(3), maps)), policy.options([Gripper.load("parallel_80")]))

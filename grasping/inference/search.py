@@ -18,7 +18,7 @@ from grasp_envs.sensing.capture import MAX_TILT, Capture
 from grasping.inference.candidates import Candidate, Nearness, Poses, Scored, best_of, leave_out_copies
 from grasping.inference.passes import Options, passes
 from grasping.models.calibration import Calibration
-from grasping.models.scorer import Scorer
+from grasping.models.scorer import Forecaster, Scorer
 
 MAX_TOP_K = 1000
 _CONFIDENT = 0.85
@@ -70,7 +70,7 @@ class Search:
             if best and best.merit >= (self._logit(_CONFIDENT) if self._calibration else 0.0):
                 break
         chosen = sorted(self._spread_over_objects(), key=lambda candidate: -candidate.merit)
-        return [with_warnings(self._accepted[each], self._hull(each), self._capture) for each in chosen]
+        return [with_warnings(self._with_forecast(each), self._hull(each), self._capture) for each in chosen]
 
     def why_none(self) -> str:
         best = max((scored.logits.max(initial=-np.inf) for scored in self._found), default=-np.inf)
@@ -93,7 +93,8 @@ class Search:
         merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
         if self._calibration:
             merits[logits < self._logit(self._request.min_score)] = -np.inf
-        return Scored(gripper, actions, poses, logits, merits)
+        objects = self._terrain.segments.labels[0][self._capture.top.nearest_cells(poses.position[:, :2])]
+        return Scored(gripper, actions, poses, logits, merits, objects)
 
     def grasp(self, candidate: Candidate) -> Grasp:
         scored, number = candidate
@@ -103,7 +104,6 @@ class Search:
     def _spread_over_objects(self) -> list[Candidate]:
         """Each object's best grasp, and then the best that are no near-copies."""
         distinct = [np.ones(len(scored.actions), bool) for scored in self._found]
-        objects = [self._objects_under(scored.poses) for scored in self._found] if self._request.top_k > 1 else []
         on_new_objects = [scored.logits >= self._logit(_WORTH_OFFERING) for scored in self._found]
         chosen: list[Candidate] = []
         while len(chosen) < self._request.top_k:
@@ -113,12 +113,18 @@ class Search:
                 break
             chosen.append(best)
             leave_out_copies(self._found, distinct, best)
-            for mask, labels in zip(on_new_objects, objects, strict=False):
-                mask &= labels != objects[self._found.index(best.scored)][best.number]
+            for mask, scored in zip(on_new_objects, self._found, strict=True):
+                mask &= scored.objects != best.scored.objects[best.number]
         return chosen
 
-    def _objects_under(self, poses: Poses) -> np.ndarray:
-        return np.asarray(self._terrain.segments.labels[0][self._capture.top.nearest_cells(poses.position[:, :2])])
+    def _with_forecast(self, candidate: Candidate) -> Grasp:
+        grasp = self._accepted[candidate]
+        if not (self._calibration and isinstance(self._scorer, Forecaster)):
+            return grasp
+        forecast = self._scorer.forecast(candidate.scored.actions, np.array([candidate.number]))
+        heads = self._calibration.probability(candidate.scored.logits[candidate.number] + forecast.disagreement)
+        outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
+        return replace(grasp, uncertainty=float(heads.std()), outcomes=outcomes)
 
     def _best_reachable(self, masks: list[np.ndarray] | None) -> Candidate | None:
         while (best := best_of(self._found, masks)) and best not in self._accepted:

@@ -8,13 +8,25 @@ from collections.abc import Callable
 
 from grasp_envs.errors import InputError, require
 from grasping.models.cross_convolution.model import CrossConvolution
-from grasping.models.model import Model, ModelType
-from grasping.models.with_gravity import WithGravity
+from grasping.models.model import Model
+from grasping.models.scorer import ModelType
+from grasping.models.two_stage.model import TwoStage
 
 ModelClass = Callable[[ModelType], Model]
-DEFAULT: ModelClass = WithGravity
-_BUILT_IN: tuple[ModelClass, ...] = (CrossConvolution, WithGravity)
-_MEMBERS = ("architecture", "score", "examples", "forward", "costs", "decays", "state_dict")
+DEFAULT: ModelClass = TwoStage
+_BUILT_IN: tuple[ModelClass, ...] = (CrossConvolution, TwoStage)
+_MEMBERS = (
+    "architecture",
+    "score",
+    "examples",
+    "forward",
+    "loss",
+    "answers",
+    "costs",
+    "decays",
+    "portable",
+    "state_dict",
+)
 
 
 def import_model(name: str) -> ModelClass:

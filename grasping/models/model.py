@@ -1,31 +1,42 @@
 """The protocol of a scorer that learns. docs/code.md shows how to write one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-from grasp_envs.planning.actions import Placement
-from grasp_envs.planning.clearance import Terrain
-from grasping.models.scorer import Scorer
-
-ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
+from grasping.models.scorer import ModelType, Preparer, Scorer
+from grasping.models.truth import Truth
 
 
-class Model(Scorer, Protocol):
+class Model(Scorer, Preparer, Protocol):
     """A `torch.nn.Module` that is made from a `ModelType` alone. Inherit from both to get the defaults below."""
 
     architecture: str
     """The name that its checkpoints carry."""
     model_type: ModelType
 
-    def examples(self, terrain: Terrain, placements: Sequence[Placement]) -> list[Any]:
-        """Actions in one scene, each in the form that `forward` takes. The learner makes them once and keeps them."""
-
     def forward(self, examples: Sequence[Any], rng: np.random.Generator | None = None) -> Tensor:
         """Their logits, (N,), to take gradients through. With `rng` it may augment them."""
+
+    def loss(
+        self, examples: Sequence[Any], truths: Sequence[Truth], rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """What a gradient step lowers, and the logits."""
+        logits = self.forward(examples, rng).float()
+        held = torch.tensor([truth.held for truth in truths]).to(logits)
+        return binary_cross_entropy_with_logits(logits, held), logits
+
+    def answers(self, examples: Sequence[Any]) -> Tensor:
+        """All that it says of each, (N, ...). Fine-tuning on few attempts keeps these as they were elsewhere."""
+        return self.forward(examples)
+
+    def portable(self) -> Scorer | None:
+        """A copy that pickles and needs no torch, for workers to act with. With none, the learner acts for them."""
+        return None
 
     def costs(self, examples: Sequence[Any]) -> np.ndarray:
         """What `score` takes off the logits that `forward` gives, (N,)."""

@@ -13,6 +13,8 @@ from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 from grasping.replay import tables
 from grasping.replay.tables import NONE, row
 
+_WORTH_PACKING = 64
+"""Bytes. Fewer take less room and time as they are."""
 _UNITS = {"cell_size": CELL, "height_unit": HEIGHT_UNIT}
 
 
@@ -87,7 +89,7 @@ def _hdf5(arrays: dict[str, np.ndarray]) -> bytes:
         for name, array in arrays.items():
             if id(array) in written:
                 file[name] = written[id(array)]
-            elif array.ndim and array.size:  # One chunk each: automatic chunks read many times slower.
+            elif array.nbytes >= _WORTH_PACKING:  # One chunk each: automatic chunks read many times slower.
                 packing = {"chunks": array.shape, "compression": "gzip", "shuffle": True, "fletcher32": True}
                 written[id(array)] = file.create_dataset(name, data=array, **packing)
             else:

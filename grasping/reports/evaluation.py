@@ -20,6 +20,9 @@ def attempt_card(episode: Episode, step: Step) -> dict[str, Any]:
         view.draw_grasp(grasp, step.gripper.opening(grasp.width))
         details = f"width {grasp.width * 1000:.0f} mm, yaw {math.degrees(grasp.yaw):.0f}°"
         details += f", score {grasp.score:.2f}" * math.isfinite(grasp.score)
+        if grasp.uncertainty is not None:
+            risks = (f"{name} {chance:.2f}" for name, chance in grasp.outcomes.items() if name != "held")
+            details += f" ± {grasp.uncertainty:.2f}; expected: {', '.join(risks)}"
     return {
         "outcome": step.trial.outcome.value,
         "title": f"scene {episode.number}, attempt {episode.steps.index(step) + 1}",

@@ -52,7 +52,6 @@ def train(plan: Plan, pool: Pool | None, stop: Stop, started: float) -> Ending:
         return Ending(schedule.epoch, len(replay), had_ended=True)
 
     scene_rng, sample_rng = generators = _generators([settings.seed, schedule.epoch, replay.stored], progress)
-    # In this order, the workers drop their first scenes while torch sets up the optimizer.
     collector = Collector(settings, plan.stage, pool, stop, scene_rng) if plan.stage and pool else None
     learner = Learner(settings, replay, sample_rng, plan.start, plan.continues, lambda: stop.reason)
     metrics = Metrics(plan.run.metrics, schedule.epoch)

@@ -18,6 +18,7 @@ from grasping.training.run import Run
 from grasping.training.schedule import Progress, Schedule
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
+from grasping.training.turn import Played
 
 _SAVE_SECONDS = 2.0
 
@@ -45,13 +46,13 @@ class Bookkeeper:
         while self.schedule.begin_epoch():
             yield self.schedule.epoch
 
-    def store(self, batches: Iterable[list[Attempt]]) -> list[Attempt]:
+    def store(self, steps: Iterable[Played]) -> list[Attempt]:
         """Add attempts to the buffer as they come. In a long epoch they go to disk meanwhile."""
         attempts, flushed_at = list[Attempt](), self._saved_at
-        for batch in batches:
-            self.replay.extend(batch)
-            self.progress.attempts += len(batch)
-            attempts += batch
+        for step in steps:
+            self.learner.take_in(step.attempts, () if self.settings.collect_only else step.examples)
+            self.progress.attempts += len(step.attempts)
+            attempts += step.attempts
             if time.monotonic() > flushed_at + 2 * _SAVE_SECONDS:
                 self.replay.flush()
                 flushed_at = time.monotonic()

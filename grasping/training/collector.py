@@ -1,113 +1,139 @@
-"""Gathering attempts: one step of an episode in every simulator per epoch."""
+"""Gathering attempts: one step of every episode under way, in each epoch."""
 
+import copy
 import logging
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from grasp_envs.attempt import Attempt
-from grasp_envs.errors import InputError
-from grasp_envs.sim.episode import Episode
-from grasp_envs.sim.jobs import Result
+from grasp_envs.errors import require
 from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
+from grasping.inference.compiling import compile_kernels
 from grasping.inference.policy import Policy
-from grasping.training.curriculum import draw_lesson
-from grasping.training.exploration import choose_grasps
+from grasping.training.curriculum import Lesson, draw_lesson
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
+from grasping.training.turn import Played, Turn
 
-_FAILED_JOBS = 3
+_FAILED_TURNS = 3
 _BARREN_SCENES = 30
+_ENDING_SHARE = 0.35
+"""Of the episodes, in one epoch. It is seldom more."""
+_MOST_THREADS = 32
+"""That act for the workers, when these cannot."""
 log = logging.getLogger("grasping")
 
 
 @dataclass
 class Timing:
-    """The learner's time in one epoch's collection."""
+    """Of one epoch's collection."""
 
     decide_seconds: float = 0.0
+    """Processor time spent on choosing grasps, by all workers together."""
     collect_seconds: float = 0.0
-    """Deciding, and waiting for the workers."""
-
-
-@dataclass(eq=False)
-class _Slot:
-    episode: Episode
-    max_tilt: float
-    job: Future[Result] | None
-    """The one under way."""
+    """The learner's time in sending the work off, and in waiting for it."""
 
 
 class Collector:
-    """All random choices are made here in a fixed order, so the timing of the workers changes nothing."""
+    """Every random choice follows from a seed that is drawn here in a fixed order, so timing changes nothing."""
 
     def __init__(self, settings: Settings, stage: Stage, pool: Pool, stop: Stop, rng: np.random.Generator) -> None:
         self._settings, self._stage, self._pool, self._stop, self._rng = settings, stage, pool, stop, rng
-        self._turn = self._failures = 0
-        self._slots = [self._drop_scene() for _ in range(settings.workers)]
-        self._upcoming: list[_Slot] = []
-        self._running: list[_Slot] = []
+        self._lessons = self._failures = self._barren = 0
+        self._unfinished: list[Lesson] = []
+        self._upcoming: list[Lesson] = []
+        self._running: list[tuple[Lesson, Future[Played]]] = []
+        self._threads = ThreadPoolExecutor(min(settings.workers, _MOST_THREADS), "actor")
+        self._portable: Policy | None = None
+        self._policy: Policy | None = None
+        self._epsilon = 0.0
         self.timing = Timing()
 
     def start(self, policy: Policy, epsilon: float) -> None:
-        """Choose grasps in every simulator's scene, and send them off."""
+        """Send the workers off with this policy as it is now."""
         began = time.monotonic()
-        for number in range(len(self._slots)):
-            self._slots[number] = self._send_grasps(self._slots[number], policy, epsilon)
-        if not (self._settings.gui or self._stop.reason):
-            # Drop the next scenes now, so that no decision has to wait for one.
-            ending = sum(slot.episode.is_over for slot in self._slots)
-            self._upcoming += [self._drop_scene() for _ in range(ending + 1 - len(self._upcoming))]
-        seconds = time.monotonic() - began
-        self.timing = Timing(decide_seconds=seconds, collect_seconds=seconds)
+        if self._policy is None:
+            compile_kernels(policy)  # Once, and not in every worker at the same time.
+        self._portable, self._epsilon = _portable(policy), epsilon
+        self._policy = copy.deepcopy(self._portable or policy)
+        self._send()
+        self.timing = Timing(collect_seconds=time.monotonic() - began)
 
-    def finish(self) -> Iterator[list[Attempt]]:
-        """Each scene's attempts, in a fixed order."""
-        began, running, self._running = time.monotonic(), self._running, []
-        for slot in running:
-            if attempts := self._wait(slot):
-                self._failures = 0
-                yield attempts
+    def finish(self) -> Iterator[Played]:
+        """Each step that held attempts, in a fixed order. There is at least one, unless the run is stopping."""
+        began, is_fruitful = time.monotonic(), False
+        while self._running:
+            if played := self._wait(*self._running.pop(0)):
+                is_fruitful = True
+                yield played
+            if not (self._running or is_fruitful or self._stop.reason):
+                self._send()
         self.timing.collect_seconds += time.monotonic() - began
 
-    def _send_grasps(self, slot: _Slot, policy: Policy, epsilon: float) -> _Slot:
-        """In this slot's episode or, if that has nothing left to try, in a new one."""
-        for _ in range(_BARREN_SCENES):
-            self._wait(slot)
-            if self._stop.reason:
-                return slot
-            episode, count = slot.episode, self._settings.attempts_per_scene
-            if episode.capture and not episode.is_over:
-                grasps, explored = choose_grasps(policy, episode, count, epsilon, slot.max_tilt)
-                if grasps:
-                    slot.job = self._pool.submit(episode.try_grasps(episode.grippers[0], grasps, explored))
-                    self._running.append(slot)
-                    return slot
-            slot = self._upcoming.pop(0) if self._upcoming else self._drop_scene()
-        raise InputError(f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?")
+    def _send(self) -> None:
+        assert self._policy is not None
+        wanted = self._settings.scenes - len(self._unfinished)
+        self._draw_lessons(wanted)
+        lessons, self._unfinished, self._upcoming = (
+            self._unfinished + self._upcoming[:wanted],
+            [],
+            self._upcoming[wanted:],
+        )
+        count = self._settings.attempts_per_scene
+        turns = {
+            lesson: Turn(**lesson._asdict(), policy=self._policy, epsilon=self._epsilon, count=count)
+            for lesson in lessons
+        }
+        for lesson in sorted(lessons, key=lambda each: -turns[each].effort):  # So that no long one is left for last.
+            self._running.append((lesson, self._submit(turns[lesson])))
+        self._draw_lessons(int(_ENDING_SHARE * len(lessons)))  # Now, so that no worker will have to wait for it.
 
-    def _wait(self, slot: _Slot) -> list[Attempt]:
-        """Record the job under way, if any. One that failed, or that a stop cut short, ends its episode unlabelled."""
-        job, slot.job = slot.job, None
-        if job is None:
-            return []
+    def _draw_lessons(self, count: int) -> None:
+        """Until so many are upcoming."""
+        while len(self._upcoming) < count:
+            self._lessons += 1
+            self._upcoming.append(draw_lesson(self._stage, self._settings, self._lessons, self._rng))
+
+    def _submit(self, turn: Turn) -> Future[Played]:
+        if self._portable:
+            return self._pool.submit(turn)
+        return self._threads.submit(turn.play, lambda job: self._pool.submit(job).result())
+
+    def _wait(self, lesson: Lesson, future: Future[Played]) -> Played | None:
+        """A turn that failed, or that a stop cut short, ends its episode unlabelled."""
+        seen_before = lesson.episode.capture if self._portable else None
         try:
-            if result := self._stop.wait(job):
-                return slot.episode.record(result)
+            played = self._stop.wait(future)
         except WorkerError as error:
             self._failures += 1
-            if self._failures >= _FAILED_JOBS:
+            if self._failures >= _FAILED_TURNS:
                 raise
             log.warning("%s. Its scene is dropped.", error)
-        slot.episode.most_steps = 0
-        return []
+            return None
+        if played is None:
+            return None
+        self.timing.decide_seconds += played.decide_seconds
+        self._barren = 0 if played.attempts else self._barren + 1
+        require(
+            self._barren < _BARREN_SCENES,
+            f"no grasp is possible in {_BARREN_SCENES} scenes in a row. Do the objects fit the gripper?",
+        )
+        if not played.attempts:
+            return None
+        self._failures = 0
+        if not played.episode.is_over:
+            self._unfinished.append(lesson._replace(episode=played.episode))
+        if seen_before:  # The worker sent back a copy, which a shard would store a second time.
+            played = played._replace(attempts=[replace(each, capture=seen_before) for each in played.attempts])
+        return played
 
-    def _drop_scene(self) -> _Slot:
-        self._turn += 1
-        episode, max_tilt = draw_lesson(self._stage, self._settings, self._turn, self._rng)
-        return _Slot(episode, max_tilt, self._pool.submit(episode.first_job()))
+
+def _portable(policy: Policy) -> Policy | None:
+    """In a form that workers can act with. A scorer that does not learn is in one already."""
+    scorer = policy.scorer.portable() if hasattr(policy.scorer, "portable") else policy.scorer
+    return None if scorer is None else replace(policy, scorer=scorer)

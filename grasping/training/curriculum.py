@@ -10,10 +10,12 @@ from grasp_envs.sim.scene import SceneSettings
 from grasp_envs.sim.stage import Stage
 from grasping.training.settings import Settings
 
-_BIN_SHARE = 0.25
-_PILE_SHARE, _OBSTACLE_SHARE = 0.1, 0.15
+_BIN_SHARE = 0.3
+_PILE_SHARE, _OBSTACLE_SHARE = 0.12, 0.1
 """Of the scenes on a table."""
-_WIDE_SHARE, _TILTING_TABLE_SHARE = 0.4, 0.2
+_LARGE_SHARE, _LARGE_SHARE_OF_HEAPS = 0.65, 0.3
+"""Of the scenes whose objects are all large or awkward. Small ones that lie apart are soon learned."""
+_TILTING_TABLE_SHARE = 0.1
 _BIN_SIZES = ((0.25, 0.2, 0.06), (0.55, 0.4, 0.2))
 _MOST_STEPS = 8
 """In a mixed-in pile or bin. What is left after that is an ordinary scene, and slower to simulate."""
@@ -34,10 +36,13 @@ def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generat
         in_bin = not (flags.narrow or objects.own) and rng.random() < _BIN_SHARE
         settings = _any_bin(settings, rng) if in_bin else _any_table(settings, rng)
         if not flags.narrow:
-            objects = replace(objects, wide=objects.wide or rng.random() < _WIDE_SHARE)
+            is_large = rng.random() < (_LARGE_SHARE_OF_HEAPS if in_bin or settings.pile else _LARGE_SHARE)
+            objects = replace(objects, wide=objects.wide or in_bin, large=is_large and not objects.own)
             tilts = in_bin or rng.random() < _TILTING_TABLE_SHARE
     scene = replace(stage, settings=settings, objects=objects).scene(rng)
-    episode = Episode(scene, [stage.grippers.pick(turn, rng)], settings.most_steps, rng)
+    episode = Episode(
+        scene, [stage.grippers.pick(turn, rng)], settings.most_steps, np.random.default_rng([scene.seed, 2])
+    )
     return Lesson(episode, _MAX_TILT * tilts if flags.max_tilt is None else flags.max_tilt)
 
 

@@ -6,7 +6,7 @@ import multiprocessing
 import pickle
 import signal
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,49 +16,56 @@ import cv2
 import numpy as np
 
 from grasp_envs.attempt import Attempt
-from grasp_envs.planning.actions import Placement
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.capture import Capture
 from grasping.models.devices import CPU
 from grasping.models.model import Model
+from grasping.models.truth import Truth
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import Store
+from grasping.training.preparing import examples_for
 
 _SHARDS_AT_ONCE = 2
-_EXAMPLE_BYTES = 2500
-"""About what an example holds of its own. Those of one scene also share about a byte for each of its cells."""
+_EXAMPLE_BYTES = 13_000
+"""About what an example holds."""
 
 
 class Batch(NamedTuple):
     ids: np.ndarray
     examples: list[Any]
-    successes: np.ndarray
+    truths: list[Truth]
+
+    @property
+    def successes(self) -> np.ndarray:
+        return np.array([truth.held for truth in self.truths], bool)
 
 
 class _Cached(NamedTuple):
     example: Any
-    success: bool
-    size: int
+    truth: Truth
 
 
 class Examples:
     def __init__(self, replay: Store, model: Model, cache_mb: int = 400) -> None:
-        self._replay, self._model, self._most_bytes = replay, model, cache_mb * 10**6
+        self._replay, self._model, self._capacity = replay, model, cache_mb * 10**6 // _EXAMPLE_BYTES
         self._cache: OrderedDict[int, _Cached] = OrderedDict()
-        self._bytes = 0
+
+    def add(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
+        """The buffer's newest attempts, if a worker has prepared them."""
+        for each, attempt, example in zip(
+            self._replay.ids[-len(attempts) :][::-1], attempts[::-1], examples[::-1], strict=False
+        ):
+            self._cache[int(each)] = _Cached(example, Truth.of(attempt))
 
     def get(self, ids: np.ndarray) -> Batch:
         """Of these attempts, those that could be read."""
         missing = {each for each in ids.tolist() if each not in self._cache}
-        if self._bytes < self._most_bytes:  # While there is room, a scene is worth reading only once.
+        if len(self._cache) < self._capacity:  # While there is room, a scene is worth reading only once.
             missing = {mate for each in missing for mate in self._replay.scene_mates(each) if mate not in self._cache}
-        self._keep(_prepared(self._model, self._replay.read(sorted(missing))))
+        self._cache.update(_prepared(self._model, self._replay.read(sorted(missing))))
         readable = [each for each in ids.tolist() if each in self._cache]
         entries = [self._cache[each] for each in readable]
-        while self._bytes > 1.02 * self._most_bytes:
-            self._bytes -= self._cache.popitem(last=False)[1].size
-        successes = np.array([entry.success for entry in entries], bool)
-        return Batch(np.array(readable, int), [entry.example for entry in entries], successes)
+        while len(self._cache) > 1.02 * self._capacity:
+            self._cache.popitem(last=False)
+        return Batch(np.array(readable, int), [entry.example for entry in entries], [entry.truth for entry in entries])
 
     def preload(self, processes: int, interrupted: Callable[[], object]) -> None:
         """Fill the cache shard by shard on several cores, which is much faster than as batches ask."""
@@ -66,28 +73,15 @@ class Examples:
         with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_helper) as helpers:
             shards = self._replay.shard_starts()
             for prepared in helpers.map(prepare, shards, shards.values(), chunksize=_SHARDS_AT_ONCE):
-                self._keep(prepared)
-                if self._bytes > self._most_bytes or interrupted():
+                self._cache.update(prepared)
+                if len(self._cache) > self._capacity or interrupted():
                     helpers.shutdown(cancel_futures=True)
                     break
 
-    def _keep(self, prepared: dict[int, _Cached]) -> None:
-        self._cache.update(prepared)
-        self._bytes += sum(entry.size for entry in prepared.values())
-
 
 def _prepared(model: Model, attempts: dict[int, Attempt]) -> dict[int, _Cached]:
-    views: dict[tuple[Capture, bytes], dict[int, Attempt]] = {}
-    for each, attempt in attempts.items():
-        views.setdefault((attempt.capture, attempt.approach.tobytes()), {})[each] = attempt
-    prepared = {}
-    for (capture, approach), members in views.items():
-        seen = capture.project(np.frombuffer(approach))
-        placements = [Placement(a.opening, *seen.from_world(a.position, a.yaw)) for a in members.values()]
-        size = _EXAMPLE_BYTES + seen.height.size // len(members)
-        for (each, attempt), example in zip(members.items(), model.examples(Terrain(seen), placements), strict=True):
-            prepared[each] = _Cached(example, attempt.success, size)
-    return prepared
+    examples = examples_for(model, list(attempts.values()))
+    return {each: _Cached(example, Truth.of(attempts[each])) for each, example in zip(attempts, examples, strict=True)}
 
 
 def _start_helper() -> None:

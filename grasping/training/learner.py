@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import expit
-from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
+from torch.nn.functional import huber_loss
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.workers.pool import core_count
@@ -73,6 +73,11 @@ class Learner:
         elif start and start.training:
             self._optimization.restore_adam(start.training)
 
+    def take_in(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
+        """Add attempts to the buffer, with the examples that a worker made of them, if it did."""
+        self._replay.extend(attempts)
+        self._examples.add(attempts, examples)
+
     def preload(self) -> None:
         """Worth it only with many attempts and cores to spare."""
         if len(self._replay) >= _PRELOADED_ATTEMPTS and core_count() > 2:
@@ -103,21 +108,22 @@ class Learner:
         )
 
     def _step(self, batch: Batch) -> np.ndarray:
-        logits = self._logits(batch.examples, self._rng if self._settings.data_augmentation else None)
-        loss = binary_cross_entropy_with_logits(logits, torch.from_numpy(batch.successes).to(logits))
-        if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
-            examples, answers = self._rehearsal.sample(len(batch.ids), self._optimization.steps, self._rng)
-            drift = huber_loss(self._logits(examples, None), torch.from_numpy(answers).to(logits))
-            loss = loss + _REHEARSAL_WEIGHT * share * drift
+        model, rng = self._optimization.trained, self._rng if self._settings.data_augmentation else None
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=has_fast_bfloat16(self._device)):
+            loss, logits = model.loss(batch.examples, batch.truths, rng)
+            if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
+                examples, answers = self._rehearsal.sample(len(batch.ids), self._optimization.steps, self._rng)
+                drift = huber_loss(model.answers(examples).float(), torch.from_numpy(answers).to(logits))
+                loss = loss + _REHEARSAL_WEIGHT * share * drift
         self._optimization.step(loss, decay=min(_DECAY_ATTEMPTS / len(self._replay), _MOST_DECAY))
         return logits.detach().cpu().numpy()
 
-    def _logits(self, examples: list[Any], rng: np.random.Generator | None) -> torch.Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=has_fast_bfloat16(self._device)):
-            return self._optimization.trained.forward(examples, rng).float()
-
     def calibrate(self, attempts: Sequence[Attempt]) -> None:
-        """Add attempts that this learner's policy has just scored, and refit on the newer half."""
+        """Add attempts that this learner's policy has just scored, and refit on the newer half.
+
+        Only the greedy ones count, since those are the kind that users are offered.
+        """
+        attempts = [attempt for attempt in attempts if not attempt.explored]
         logits = self.calibration.logit(np.clip([attempt.score for attempt in attempts], 1e-12, 1 - 1e-12))
         added = np.column_stack([logits, [attempt.success for attempt in attempts]])
         self._recent = np.vstack([self._recent, added])[-_CALIBRATION_ATTEMPTS:]
@@ -127,7 +133,8 @@ class Learner:
     def validate(self) -> float | None:
         """The loss on held-out scenes, on which the scores are then calibrated. None if there are none."""
         ids = self._replay.held_out()
-        _, examples, successes = self._examples.get(ids[:: len(ids) // _VALIDATION_ATTEMPTS + 1])
+        held_out = self._examples.get(ids[:: len(ids) // _VALIDATION_ATTEMPTS + 1])
+        examples, successes = held_out.examples, held_out.successes
         if not examples:
             return None
         batches = (examples[start : start + _VALIDATION_BATCH] for start in range(0, len(examples), _VALIDATION_BATCH))

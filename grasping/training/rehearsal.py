@@ -35,15 +35,15 @@ class Rehearsal:
         self.teacher = teacher
         self._scenes = 0
         self._examples: list[Any] = []
-        self._logits: list[float] = []
+        self._answers: list[np.ndarray] = []
 
     def sample(self, count: int, step: int, rng: np.random.Generator) -> tuple[list[Any], np.ndarray]:
-        """Examples, and the teacher's logits for them."""
+        """Examples, and the teacher's answers for them."""
         while self._scenes < min(step // _STEPS_PER_SCENE + 1, _MOST_SCENES):
             self._add_scene(self._scenes)
             self._scenes += 1
         chosen = rng.integers(len(self._examples), size=count)
-        return [self._examples[i] for i in chosen], np.array([self._logits[i] for i in chosen], np.float32)
+        return [self._examples[i] for i in chosen], np.array([self._answers[i] for i in chosen], np.float32)
 
     @torch.no_grad()
     def _add_scene(self, number: int) -> None:
@@ -58,7 +58,7 @@ class Rehearsal:
         chosen = epsilon_greedy([scored], _ACTIONS_PER_SCENE, _EXPLORING_SHARE, rng)
         if examples := self.teacher.examples(terrain, [actions.placement(each.number) for each, _ in chosen]):
             self._examples += examples
-            self._logits += self.teacher.forward(examples).tolist()
+            self._answers += list(self.teacher.answers(examples).cpu().numpy())
 
 
 def _lying_flat(solid: Solid, rng: np.random.Generator) -> np.ndarray:

@@ -33,6 +33,8 @@ class Settings(WorldFlags):
     """The epoch at which epsilon reaches its minimum. By default about half way through the run."""
     attempts_per_scene: int = 8
     """Grasps tried from each observed state."""
+    scenes_per_epoch: int | None = None
+    """Episodes under way at once. By default one for each simulator; several for each keep many cores busier."""
     noise: Noise = "mixed"
     """The camera model. `mixed` gives half of the scenes sensor noise of varied strength."""
     max_tilt: float | None = None
@@ -44,7 +46,7 @@ class Settings(WorldFlags):
     min_open_scale: float = ActionGrid.min_open_scale
     max_open_scale: float = ActionGrid.max_open_scale
     data_augmentation: bool = True
-    """Jitter and mirror the training crops."""
+    """Mirror the training examples, and add noise to them."""
     snapshot_gap: int = 50
     """Epochs between snapshots."""
     num_vis: int = 2
@@ -72,8 +74,12 @@ class Settings(WorldFlags):
         return ActionGrid(self.num_rotations, self.num_open_scale, self.min_open_scale, self.max_open_scale)
 
     @property
+    def scenes(self) -> int:
+        return self.scenes_per_epoch or self.workers
+
+    @property
     def attempts_per_epoch(self) -> int:
-        return self.workers * self.attempts_per_scene
+        return self.scenes * self.attempts_per_scene
 
     def epsilon(self, epoch: int) -> float:
         """`epoch` counts from 0."""
@@ -86,7 +92,7 @@ class Settings(WorldFlags):
         ranges = {
             "epoch": (1, 10**9), "iter_per_epoch": (0, 10**6), "batch_size": (1, 8192), "exploration_epoch": (0, 10**9),
             "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
-            "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7),
+            "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7), "scenes_per_epoch": (1, 4096),
             "min_epsilon": (0, 1), "max_epsilon": (0, 1), "max_tilt": (0, MAX_TILT), "cache_mb": (1, 10**6),
         }  # fmt: skip
         for name, (low, high) in ranges.items():

@@ -18,6 +18,9 @@ _HOUSEHOLD = {"train": range(900), "test": range(900, 1080), "tune": range(1080,
 _WIDE = {"train": range(1200), "test": range(1200, 1440), "tune": range(1440, 1680)}
 _BLOBS = {"train": [number for number in range(900) if number != 168], "test": range(900, 1000)}  # 168 has NaNs.
 _BLOB_SHARE, _WIDE_SHARE = 0.25, 0.5
+_WIDE_SHARE_OF_LARGE, _MOST_ENLARGED = 0.6, 2.4
+_LONGEST, _HEAVIEST = 0.3, 1.0
+"""Of an enlarged object [m, kg]."""
 _MOST_DRAWS = 1000
 """For one object that fits a bin."""
 
@@ -30,6 +33,8 @@ class ObjectSet:
     own: Sequence[Solid] = ()
     wide: bool = False
     """Half of the built-in objects are then of the wide range of sizes and masses."""
+    large: bool = False
+    """For training: most are then of that range, and the others are enlarged."""
 
     def draw(self, count: int, rng: np.random.Generator, bin_size: Sequence[float] | None = None) -> list[Solid]:
         """With a bin's inner size, only objects that fit it."""
@@ -50,11 +55,20 @@ class ObjectSet:
         raise InputError(f"hardly any built-in object fits a bin of {bin_size} m.")
 
     def _built_in(self, rng: np.random.Generator) -> Solid:
-        if self.wide and rng.random() < _WIDE_SHARE:
+        if (self.wide or self.large) and rng.random() < (_WIDE_SHARE_OF_LARGE if self.large else _WIDE_SHARE):
             return _wide(int(rng.choice(_WIDE[self.split])))
+        return _enlarged(self._small(rng), rng) if self.large else self._small(rng)
+
+    def _small(self, rng: np.random.Generator) -> Solid:
         if self.split in _BLOBS and rng.random() < _BLOB_SHARE:  # The other two splits leave no blob to tune on.
             return _blob(int(rng.choice(_BLOBS[self.split])))
         return _household(int(rng.choice(_HOUSEHOLD[self.split])))
+
+
+def _enlarged(solid: Solid, rng: np.random.Generator) -> Solid:
+    """Large things are more often hollow, so its density falls as it grows."""
+    size = min(rng.uniform(1, _MOST_ENLARGED), _LONGEST / solid.sides.max())
+    return solid.varied(size, min(size ** -rng.uniform(0, 1.5), _HEAVIEST / (solid.mass * size**3)))
 
 
 _household, _wide = cache(household_object), cache(wide_object)

@@ -33,7 +33,7 @@ class Placement(NamedTuple):
 class Actions:
     """N allowed actions. Each rotation has its own lattice of cells, turned with it about the observation's centre."""
 
-    observation: Observation
+    terrain: Terrain
     openings: Sequence[Opening]
     yaws: np.ndarray
     shift: float
@@ -56,6 +56,10 @@ class Actions:
     @property
     def is_cup(self) -> bool:
         return self.openings[0].is_cup
+
+    @property
+    def observation(self) -> Observation:
+        return self.terrain.observation
 
     @property
     def yaw(self) -> np.ndarray:
@@ -117,7 +121,7 @@ def allowed_actions(
         parts = list(executor.map(at_opening, range(len(openings))))
     opening, turn, cell, position, fingers, summary = (np.concatenate(part) for part in zip(*parts, strict=True))
     seal = _seal(terrain, openings[0], position, yaws[turn])  # A cup has only the one opening.
-    return Actions(observation, openings, yaws, shift, opening, turn, cell, position, fingers, summary, seal)
+    return Actions(terrain, openings, yaws, shift, opening, turn, cell, position, fingers, summary, seal)
 
 
 def grasp_heights(terrain: Terrain, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 from grasp_envs.attempt import Attempt
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.load import Load
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.sim.scene import Poses, Scene
@@ -51,6 +52,7 @@ class Episode:
     film: bool = False
     """Keep the frames of each attempt, to draw them."""
     steps: list[Step] = field(default_factory=list, init=False)
+    steps_taken: int = field(default=0, init=False)
     poses: Poses = field(default_factory=dict, init=False)
     capture: Capture | None = field(default=None, init=False)
     """What the cameras see now. None once no target is left."""
@@ -63,7 +65,7 @@ class Episode:
 
     @property
     def is_over(self) -> bool:
-        return not self.targets_left or len(self.steps) >= self.most_steps
+        return not self.targets_left or self.steps_taken >= self.most_steps
 
     def first_job(self) -> Job:
         """Drop the objects, and look."""
@@ -75,8 +77,9 @@ class Episode:
         declined = Trial(Outcome.DECLINED, next(iter(self.scene.targets(self.poses)), None))
         explored = explored or [False] * len(grasps)
         self.steps.append(Step(self.poses, self.capture, gripper, tuple(grasps), explored, declined))
+        self.steps_taken += 1
         hand = gripper.with_wrist() if self.scene.needs_wrist(grasps) else gripper
-        return Job(self.scene, self.poses, step=len(self.steps), gripper=hand, grasps=tuple(grasps), film=self.film)
+        return Job(self.scene, self.poses, step=self.steps_taken, gripper=hand, grasps=tuple(grasps), film=self.film)
 
     def record(self, result: Result) -> list[Attempt]:
         """Go on from the result of the last job, and return the attempts that it held."""
@@ -94,10 +97,21 @@ class Episode:
                 outcome=trial.outcome,
                 source="simulation",
                 episode=self.scene.seed,
-                step=len(self.steps) - 1,
+                step=self.steps_taken - 1,
                 explored=explored,
                 moved=trial.moved,
+                labels=self._labels(step, trial),
                 next_capture=result.capture if trial is step.trial else None,
             )
             for grasp, explored, trial in zip(step.grasps, step.explored, result.trials, strict=True)
         ]
+
+    def forget_steps(self) -> None:
+        """For a caller that has no use for them, and sends the episode between processes."""
+        self.steps.clear()
+
+    def _labels(self, step: Step, trial: Trial) -> dict[str, np.ndarray]:
+        if trial.gripped is None:
+            return {}
+        centre, mass = step.poses[trial.gripped][:3], self.scene.solids[trial.gripped].mass
+        return Load(centre, mass, trial.raised, trial.turned).to_labels()

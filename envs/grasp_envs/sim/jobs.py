@@ -26,6 +26,13 @@ class Job:
     observe: bool = True
     film: bool = False
 
+    @property
+    def effort(self) -> float:
+        return effort_of(self.scene, len(self.grasps), drops=self.poses is None)
+
+    def run(self, bullet: Bullet) -> "Result":
+        return run_job(bullet, self)
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -35,6 +42,11 @@ class Result:
     """Objects that left the workspace in this job."""
     capture: Capture | None
     """None if none was asked for, or no target is left."""
+
+
+def effort_of(scene: Scene, grasps: int, drops: bool) -> float:
+    """1 is a grasp among one object. Dropping two objects in costs about as much as a grasp."""
+    return len(scene.solids) * (grasps + drops * len(scene.solids) / 2)
 
 
 def run_job(bullet: Bullet, job: Job) -> Result:

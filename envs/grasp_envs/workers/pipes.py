@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.sim.jobs import Job, Result, run_job
-from grasp_envs.workers.link import START_SECONDS, WorkerError
+from grasp_envs.workers.link import START_SECONDS, Reply, Task, WorkerError
 from grasp_envs.workers.progress import Deadline, answers_in_time, usage_of
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -48,15 +48,15 @@ class PipeLink:
                 display = os.environ.get("DISPLAY")
                 raise InputError(f"--gui cannot open an OpenGL window on display {display}: {error}") from error
 
-    def run(self, job: Job, deadline: Deadline) -> Result:
+    def run(self, job: Task[Reply], deadline: Deadline) -> Reply:
         if not self._is_ready:
             self._exchange(None, Deadline(START_SECONDS))
         reply = self._exchange(job, deadline)
-        if not isinstance(reply, Result):
+        if isinstance(reply, str):
             raise WorkerError(f"process {self._process.pid} raised {reply}")
         return reply
 
-    def _exchange(self, job: Job | None, deadline: Deadline) -> object:
+    def _exchange(self, job: Task[Any] | None, deadline: Deadline) -> Any:
         """Send a job, or with None only await the handshake. Sending can block too, so a thread keeps watch."""
         answered, frozen = threading.Event(), threading.Event()
 
@@ -122,7 +122,7 @@ def _serve(pipe: Connection, niceness: int, gui: bool) -> None:
         while True:
             job = pipe.recv()
             try:
-                reply: Result | str = run_job(bullet, job)
+                reply = job.run(bullet)
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 reply = f"{type(error).__name__}: {error} (in {place.name}, line {place.lineno})"

@@ -11,17 +11,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from grasp_envs.errors import require
-from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers import pipes, ray_actors
-from grasp_envs.workers.link import Link, WorkerError
+from grasp_envs.workers.link import Link, Reply, Task, WorkerError
 from grasp_envs.workers.progress import Deadline
 from grasp_envs.workers.quota import cpu_quota
 
 MAX_WORKERS = 512
 _TRIES = 3
 _SPARE_SECONDS = 20.0
-_SECONDS_PER_OBJECT = 0.06
-"""For each grasp. Some five times what it should take."""
+_SECONDS_PER_EFFORT = 0.06
+"""Some five times what it should take."""
 _GUI_SLOWDOWN = 30.0
 log = logging.getLogger("grasping")
 
@@ -64,11 +63,11 @@ class Pool:
             self._idle.put(number)
         self._threads = ThreadPoolExecutor(count, "worker")
 
-    def submit(self, job: Job) -> Future[Result]:
+    def submit(self, job: Task[Reply]) -> Future[Reply]:
         """The future raises `WorkerError` if the job fails on several workers in a row."""
         return self._threads.submit(self._run, job)
 
-    def _run(self, job: Job) -> Result:
+    def _run(self, job: Task[Reply]) -> Reply:
         deadline = self._deadline(job)
         number = self._idle.get()
         try:
@@ -82,12 +81,10 @@ class Pool:
         finally:
             self._idle.put(number)
 
-    def _deadline(self, job: Job) -> Deadline:
+    def _deadline(self, job: Task[Reply]) -> Deadline:
         if self._timeout:
             return Deadline(self._timeout, by_the_clock=True)
-        objects = len(job.scene.solids)
-        drop = objects / 2 if job.poses is None else 0  # Dropping two objects in costs about as much as a grasp.
-        return Deadline(_SPARE_SECONDS + _SECONDS_PER_OBJECT * objects * (len(job.grasps) + drop) * self._slowdown)
+        return Deadline(_SPARE_SECONDS + _SECONDS_PER_EFFORT * job.effort * self._slowdown)
 
     def _replace(self, number: int, cause: WorkerError) -> None:
         with self._lock:

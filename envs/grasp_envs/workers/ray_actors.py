@@ -15,8 +15,7 @@ import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.sim.jobs import Job, Result, run_job
-from grasp_envs.workers.link import START_SECONDS, WorkerError
+from grasp_envs.workers.link import START_SECONDS, Reply, Task, WorkerError
 from grasp_envs.workers.progress import Deadline, Usage, answers_in_time, usage_of
 
 _LOOK_SECONDS = 5.0
@@ -74,8 +73,8 @@ class Simulator:
     def pid(self) -> int:
         return os.getpid()
 
-    def run(self, job: Job) -> Result:
-        return run_job(self._bullet, job)
+    def run(self, job: Task[Reply]) -> Reply:
+        return job.run(self._bullet)
 
 
 def emptiest_node(nodes: list[dict[str, Any]], placed: Counter[str]) -> str:
@@ -99,7 +98,7 @@ class RayLink:
         self._usage_of = ray.remote(usage_of).options(**options)
         self._pid: int | None = None
 
-    def run(self, job: Job, deadline: Deadline) -> Result:
+    def run(self, job: Task[Reply], deadline: Deadline) -> Reply:
         import ray
 
         def wait(seconds: float) -> bool:

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from grasp_envs.kernels import kernel
 from grasp_envs.planning.actions import Actions, lattice_points
+from grasping.models.cross import cross_convolve
 from grasping.models.cross_convolution.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.models.cross_convolution.network import CROP, ActionFeatures, Network
 
@@ -39,7 +39,7 @@ def dense_logits(network: Network, actions: Actions) -> np.ndarray:
         scenes = _channels_last(network.encode_scene(turned_windows(image, middles, yaws, (height, width), device)))
         members = np.flatnonzero((slot >= start) & (slot < start + step))
         corners = actions.cell[members] - firsts[slot[members]]
-        cross[members] = _cross_convolve(scenes, kernels, slot[members] - start, actions.opening[members], corners)
+        cross[members] = cross_convolve(scenes, kernels, slot[members] - start, actions.opening[members], corners)
 
     for start in range(0, len(actions), _ACTIONS_AT_ONCE[device.type]):
         batch = slice(start, start + _ACTIONS_AT_ONCE[device.type])
@@ -51,27 +51,3 @@ def dense_logits(network: Network, actions: Actions) -> np.ndarray:
 
 def _channels_last(maps: torch.Tensor) -> np.ndarray:
     return maps.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-
-
-@kernel(fastmath=True)
-def _cross_convolve(
-    scenes: np.ndarray, kernels: np.ndarray, scene: np.ndarray, opening: np.ndarray, corners: np.ndarray
-) -> np.ndarray:
-    """(N, C): each action's kernel times the window of its scene that begins at its corner, summed channel by channel.
-
-    Few cells hold an allowed action, so this is several times faster than sliding the kernels over everything.
-    """
-    _, side, _, channels = kernels.shape
-    scene_rows, kernel_rows = scenes.reshape(*scenes.shape[:2], -1), kernels.reshape(len(kernels), side, -1)
-    cross, sums = np.zeros((len(scene), channels), np.float32), np.empty(side * channels, np.float32)
-    for i in range(len(scene)):
-        x, y = corners[i]
-        sums[:] = 0
-        for row in range(side):
-            seen, weights = scene_rows[scene[i], y + row, x * channels :], kernel_rows[opening[i], row]
-            for j in range(side * channels):
-                sums[j] += seen[j] * weights[j]
-        for column in range(side):
-            for channel in range(channels):
-                cross[i, channel] += sums[column * channels + channel]
-    return cross

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from grasp_envs.planning.actions import Actions, Placement
 from grasp_envs.planning.clearance import Terrain
-from grasping.models.cross_convolution.caution import caution
+from grasping.models.caution import caution
 from grasping.models.cross_convolution.dense import dense_logits
 from grasping.models.cross_convolution.inputs import Example, crop_batch, make_examples
 from grasping.models.cross_convolution.network import Network
+from grasping.models.model import Model
 
 
-class CrossConvolution(Network):
+class CrossConvolution(Network, Model):
     architecture = "cross-convolution-1"
 
     def score(self, actions: Actions) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES
-from grasping.models.model import ModelType
+from grasping.models.scorer import ModelType
 
 KERNEL = 16
 """Side of the gripper's encoding, in strides of 8 mm."""
@@ -34,8 +34,6 @@ class ActionFeatures(NamedTuple):
 
 
 class Network(nn.Module):
-    finger_features = FINGER_FEATURES
-    """A later architecture may append its own to each finger's."""
     slice_floors: Tensor
     slice_depths: Tensor
     places: Tensor
@@ -61,7 +59,7 @@ class Network(nn.Module):
         blobs = torch.exp(-(self.places**2).sum(dim=0) / (2 * widths**2))
         self.common_kernel = nn.Parameter(8 * blobs / blobs.sum(dim=(1, 2), keepdim=True).sqrt())
         self.finger_encoder = nn.Sequential(
-            nn.Linear(self.finger_features, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True)
+            nn.Linear(FINGER_FEATURES, 64), nn.ReLU(True), nn.Linear(64, 48), nn.ReLU(True)
         )
         self.head = nn.Sequential(
             nn.Linear(_CHANNELS + 2 * 48 + GRASP_FEATURES + 1, 96),

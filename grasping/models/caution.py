@@ -1,4 +1,7 @@
-"""Fixed costs, so that of grasps that the network rates alike, the best is centred and has room to descend."""
+"""Fixed costs, so that of grasps that the network rates alike, the best is centred and has room to descend.
+
+They are FROZEN: stored checkpoints act by them.
+"""
 
 import numpy as np
 
