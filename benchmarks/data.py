@@ -15,6 +15,9 @@ GRIPPERS = {
     "wsg": "grippers/wsg_50/model.urdf",
     "barrett": "grippers/barrett_hand/bhand_model.urdf",
     "finray": "grippers/finray3f/urdf/finray3f.urdf",
+    "so101": "grippers/so101/so101_new_calib.urdf",
+    "rg2": "grippers/rg2/model.urdf",
+    "robotiq_3f": "grippers/robotiq_3f_gripper_visualization/cfg/robotiq-3f-gripper_articulated.urdf",
 }
 TWO_FINGER = ("robotiq", "panda", "wsg")
 TOTE = (0.4, 0.3, 0.14)

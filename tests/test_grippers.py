@@ -188,18 +188,16 @@ def test_a_linkages_width_is_the_real_gap_between_its_pads(width):
 
 def test_an_unclear_hand_gets_a_toml_that_works_once_edited():
     with pytest.raises(InputError, match="cannot infer") as error:
-        Gripper.load(save(jaws().replace('upper="0.035"', 'upper="0"')))
+        Gripper.load(save(jaws().replace('lower="0" upper="0.035"', "")))
     draft = str(error.value).split("\n\n")[1]
     assert set(tomllib.loads(draft)["joints"]) == {"a", "b"}
     Path("hand.toml").write_text(draft.replace("a = 0", "a = [0.035, 0]"))
     assert Gripper.load("hand.toml").max_width == pytest.approx(0.07, abs=0.0005)
 
 
-def test_a_whole_arm_is_refused_with_a_toml_that_names_its_hand(bullet):
-    with pytest.raises(InputError, match='base_link = "panda_hand"') as error:
-        Gripper.load(Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf"))
-    Path("panda.toml").write_text(str(error.value).split("\n\n")[1])
-    gripper = Gripper.load("panda.toml")
+def test_a_whole_arm_loads_and_says_which_link_it_took(bullet):
+    gripper = Gripper.load(Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf"))
+    assert "took link 'panda_hand'" in gripper.warnings[0] and "7 joint(s)" in gripper.warnings[0]
     assert gripper.max_width == pytest.approx(0.08, abs=0.003)
     assert outcome(bullet, gripper) == "success"
 

@@ -25,13 +25,16 @@ MAX_SHAPES = 2_000
 """Collision shapes, and likewise visual ones. Each may place a whole mesh."""
 _MESH_SIZES = (0.0002, 1.0)
 _KINDS = {"fixed": "fixed", "revolute": "revolute", "continuous": "revolute", "prismatic": "prismatic"}
+FREE_KINDS = ("planar", "floating")
+"""Joints that carry a whole robot about. They stay at their origin."""
+_KINDS |= {kind: kind for kind in FREE_KINDS}
 
 
 @dataclass(frozen=True, eq=False)
 class Joint:
     name: str
     kind: str
-    """fixed, revolute or prismatic"""
+    """fixed, revolute, prismatic, or one of `FREE_KINDS`"""
     parent: str
     child: str
     T_parent_child: np.ndarray
@@ -159,9 +162,10 @@ class Urdf:
         for link in ends:
             require(link in self.links, f"{self.source}: joint {name} names link '{link}', which does not exist.")
         axis = self._numbers(element.find("axis"), "xyz", (1.0, 0.0, 0.0))
-        require(kind == "fixed" or axis.any(), f"{self.source}: joint {name} has an axis of length 0.")
+        require(kind in ("fixed", *FREE_KINDS) or axis.any(), f"{self.source}: joint {name} has an axis of length 0.")
         lower, upper = (float(self._numbers(element.find("limit"), key, (0.0,))[0]) for key in ("lower", "upper"))
-        limits = (min(lower, upper), max(lower, upper)) if lower != upper and kind != "continuous" else None
+        is_limited = any(element.find(f"limit[@{key}]") is not None for key in ("lower", "upper"))
+        limits = (min(lower, upper), max(lower, upper)) if is_limited and kind != "continuous" else None
         mimic = None
         if (tag := element.find("mimic")) is not None and kind != "fixed":
             factor, offset = self._numbers(tag, "multiplier", (1.0,))[0], self._numbers(tag, "offset", (0.0,))[0]

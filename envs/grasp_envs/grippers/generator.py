@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element
 
 import numpy as np
+
+from grasp_envs.grippers.urdf_writer import add_joint, add_link, add_shape, urdf_text
 
 Drive = Literal["sliding", "revolute", "linkage", "curling"]
 _DRIVES: tuple[Drive, ...] = ("sliding", "revolute", "linkage", "curling")
@@ -71,16 +73,15 @@ def random_design(rng: np.random.Generator, fingers: int) -> Design:
 
 def to_urdf(name: str, design: Design) -> str:
     robot = Element("robot", name=name)
-    palm = _link(robot, "palm", 0.5)
+    palm = add_link(robot, "palm", 0.5)
     length, width, height = design.palm
     if design.round_palm:
-        _shape(palm, "cylinder", (0, 0, -height / 2), radius=[length / 2], length=[height])
+        add_shape(palm, "cylinder", (0, 0, -height / 2), radius=[length / 2], length=[height])
     else:
-        _shape(palm, "box", (0, 0, -height / 2), size=(length, width, height))
+        add_shape(palm, "box", (0, 0, -height / 2), size=(length, width, height))
     for number, (angle, sideways) in enumerate(_places(design)):
         _finger(robot, design, number, angle, sideways)
-    indent(robot)
-    return tostring(robot, encoding="unicode") + "\n"
+    return urdf_text(robot)
 
 
 def _places(design: Design) -> list[tuple[float, float]]:
@@ -100,15 +101,15 @@ def _finger(robot: Element, design: Design, number: int, angle: float, sideways:
     def attach(child: str, kind: str, radius: float, axis: Sequence[float], limits: tuple[float, float]) -> None:
         x = radius * math.cos(angle) - sideways * math.sin(angle)
         y = radius * math.sin(angle) + sideways * math.cos(angle)
-        _joint(robot, f"{name}_joint", kind, "palm", child, (x, y, 0, 0, 0, angle), axis, limits, leader, 1)
+        add_joint(robot, f"{name}_joint", kind, "palm", child, (x, y, 0, 0, 0, angle), axis, limits, leader, 1)
 
     if design.drive == "sliding":
-        _pad(_link(robot, name, 0.05), design, length)
+        _pad(add_link(robot, name, 0.05), design, length)
         attach(name, "prismatic", half, (-1, 0, 0), (0, half))
         return
     hinge = half * design.hinge
     if design.drive == "revolute":
-        _pad(_link(robot, name, 0.05), design, length)
+        _pad(add_link(robot, name, 0.05), design, length)
         attach(name, "revolute", hinge, (0, -1, 0), _swing(half, hinge, length))
         return
     arm = max(0.6 * length, 1.25 * hinge)
@@ -120,12 +121,14 @@ def _finger(robot: Element, design: Design, number: int, angle: float, sideways:
         inward = arm * np.sin(angles) + tip * np.sin(bend + (1 + curl) * angles) - hinge
         limits = (float(np.interp(-half, inward, angles)), float(np.interp(0, inward, angles)))
     bar = (design.thickness + design.knuckle, design.pad_width, arm)
-    _shape(_link(robot, f"{name}_arm", 0.05), "box", (bar[0] / 2, 0, arm / 2), size=bar)
-    _pad(_link(robot, name, 0.03), design, tip)
+    add_shape(add_link(robot, f"{name}_arm", 0.05), "box", (bar[0] / 2, 0, arm / 2), size=bar)
+    _pad(add_link(robot, name, 0.03), design, tip)
     attach(f"{name}_arm", "revolute", hinge, (0, -1, 0), limits)
     low, high = sorted(curl * limit for limit in limits)
     origin, follows = (0, 0, arm, 0, -bend, 0), leader or f"{name}_joint"
-    _joint(robot, f"{name}_pad_joint", "revolute", f"{name}_arm", name, origin, (0, -1, 0), (low, high), follows, curl)
+    add_joint(
+        robot, f"{name}_pad_joint", "revolute", f"{name}_arm", name, origin, (0, -1, 0), (low, high), follows, curl
+    )
 
 
 def _swing(half_stroke: float, hinge: float, arm: float) -> tuple[float, float]:
@@ -136,50 +139,9 @@ def _swing(half_stroke: float, hinge: float, arm: float) -> tuple[float, float]:
 def _pad(link: Element, design: Design, length: float) -> None:
     thickness, width = design.thickness, design.pad_width
     if design.round_fingers:
-        _shape(link, "cylinder", (width / 2, 0, length / 2), radius=[width / 2], length=[length])
+        add_shape(link, "cylinder", (width / 2, 0, length / 2), radius=[width / 2], length=[length])
     else:
-        _shape(link, "box", (thickness / 2, 0, length / 2), size=(thickness, width, length))
+        add_shape(link, "box", (thickness / 2, 0, length / 2), size=(thickness, width, length))
     if design.knuckle:
         size = (thickness + design.knuckle, width + design.knuckle / 2, length / 2)
-        _shape(link, "box", (size[0] / 2 + 0.002, 0, length / 4), size=size)
-
-
-def _text(values: Sequence[float]) -> str:
-    return " ".join(f"{round(value, 9) + 0.0:.9g}" for value in values)
-
-
-def _link(robot: Element, name: str, mass: float) -> Element:
-    link = SubElement(robot, "link", name=name)
-    inertial = SubElement(link, "inertial")
-    SubElement(inertial, "mass", value=_text([mass]))
-    moment = _text([mass * 0.03**2])
-    SubElement(inertial, "inertia", ixx=moment, iyy=moment, izz=moment, ixy="0", ixz="0", iyz="0")
-    return link
-
-
-def _shape(link: Element, kind: str, centre: Sequence[float], **sizes: Sequence[float]) -> None:
-    collision = SubElement(link, "collision")
-    SubElement(collision, "origin", xyz=_text(centre))
-    SubElement(SubElement(collision, "geometry"), kind, {key: _text(value) for key, value in sizes.items()})
-
-
-def _joint(
-    robot: Element,
-    name: str,
-    kind: str,
-    parent: str,
-    child: str,
-    origin: Sequence[float],
-    axis: Sequence[float],
-    limits: tuple[float, float],
-    leader: str | None,
-    multiplier: float,
-) -> None:
-    joint = SubElement(robot, "joint", name=name, type=kind)
-    SubElement(joint, "parent", link=parent)
-    SubElement(joint, "child", link=child)
-    SubElement(joint, "origin", xyz=_text(origin[:3]), rpy=_text(origin[3:]))
-    SubElement(joint, "axis", xyz=_text(axis))
-    SubElement(joint, "limit", lower=_text(limits[:1]), upper=_text(limits[1:]), effort="20", velocity="2")
-    if leader:
-        SubElement(joint, "mimic", joint=leader, multiplier=_text([multiplier]))
+        add_shape(link, "box", (size[0] / 2 + 0.002, 0, length / 4), size=size)

@@ -55,6 +55,8 @@ class Kinematics:
     stroke: Stroke = field(repr=False)
     least_opening: float = field(default=0.0, kw_only=True, repr=False)
     """Some hands can close all the way, but cannot stop and wait at a narrower width than this [m]."""
+    wrap_limits: dict[str, float] = field(default_factory=dict, kw_only=True, repr=False)
+    """The outer joints of underactuated fingers, and how far each bends on once a link before it meets something."""
 
     @property
     def fingers(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +24,10 @@ PAD_X, PAD_Y, DIRECTION_X, DIRECTION_Y, HALF_WIDTH, TRAVEL, TURN, TIP_HEIGHTS = 
 FINGER_COLUMNS = TIP_HEIGHTS + PATH_KNOTS
 _GROW = 0.0019
 """Cell centres up to this far outside a part count as under it, so that some always lie beyond its edge."""
+_PINCH_DEPTH = 0.01
+"""How far an object may reach up along a fixed jaw that faces a hinged one [m]."""
+_LEAST_TURN = 0.01
+"""A pad that turns less while closing stays parallel [rad]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,12 @@ class Opening:
     def is_cup(self) -> bool:
         """A cup has no fingers, its `width` is its diameter, and its undersides are those of its rigid parts."""
         return not len(self.fingers)
+
+    @property
+    def fixed_jaw(self) -> int | None:
+        """Of two fingers, the one that stays where it is while the other closes."""
+        is_still = self.fingers[:, TRAVEL] == 0
+        return int(is_still.argmax()) if len(is_still) == 2 and is_still.sum() == 1 else None
 
     @property
     def coordinates(self) -> np.ndarray:
@@ -117,4 +127,21 @@ def observe_opening(gripper: Kinematics, width: float) -> Opening:
         turn = math.acos(np.clip((np.trace(opened[tip][:3, :3].T @ closed[tip][:3, :3]) - 1) / 2, -1, 1))
         fingers.append([*path[0, :2], *direction, stroke.half_widths[f], progress[-1], turn, *heights])
     dip = max(-float(paths[..., 2].min(initial=np.inf)), -float(undersides.min()) * HEIGHT_UNIT)
-    return Opening(gripper.name, width, width / gripper.max_width, dip, undersides, np.array(fingers, np.float32))
+    opening = Opening(gripper.name, width, width / gripper.max_width, dip, undersides, np.array(fingers, np.float32))
+    return _kept_shallow(opening)
+
+
+def _kept_shallow(opening: Opening) -> Opening:
+    """With a roof between a fixed jaw and a hinged one, so that objects are taken near the tips.
+
+    Further up such jaws form a wedge, which meets a box at its top edge and twists it out. The roof rises at 45° from
+    the fixed pad: a box against that pad stops at `_PINCH_DEPTH`, while a ball still gets in to about its equator.
+    """
+    if (jaw := opening.fixed_jaw) is None or opening.fingers[1 - jaw, TURN] < _LEAST_TURN:
+        return opening
+    x, y = np.meshgrid(opening.coordinates, opening.coordinates)
+    from_pad = (x - opening.fingers[jaw, PAD_X]) * opening.fingers[jaw, DIRECTION_X]
+    between = (from_pad > 0) & (from_pad < opening.width) & (np.abs(y) < opening.fingers[:, HALF_WIDTH].max())
+    undersides = opening.undersides.copy()
+    undersides[0, between] = np.minimum(undersides[0, between], quantize(_PINCH_DEPTH + from_pad[between]))
+    return replace(opening, undersides=undersides)

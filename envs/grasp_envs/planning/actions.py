@@ -13,6 +13,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain, grown
 from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts
+from grasp_envs.planning.fixed_jaws import near_fixed_jaw
 from grasp_envs.planning.seals import SEAL_FEATURES, cup_heights, seal_features
 from grasp_envs.sensing.observation import BORDER, Kind, Observation
 
@@ -119,7 +120,9 @@ def allowed_actions(
 
     with ThreadPoolExecutor(threads) as executor:
         parts = list(executor.map(at_opening, range(len(openings))))
-    opening, turn, cell, position, fingers, summary = (np.concatenate(part) for part in zip(*parts, strict=True))
+    columns = [np.concatenate(part) for part in zip(*parts, strict=True)]
+    kept = near_fixed_jaw(openings, fingers=columns[-2])
+    opening, turn, cell, position, fingers, summary = (column[kept] for column in columns)
     seal = _seal(terrain, openings[0], position, yaws[turn])  # A cup has only the one opening.
     return Actions(terrain, openings, yaws, shift, opening, turn, cell, position, fingers, summary, seal)
 

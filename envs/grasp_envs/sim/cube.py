@@ -5,7 +5,7 @@ import numpy as np
 from grasp_envs.geometry.convex import box
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.grippers.opening import NOTHING
+from grasp_envs.grippers.opening import DIRECTION_X, NOTHING
 from grasp_envs.objects.solid import Solid
 from grasp_envs.planning.clearance import GAP
 from grasp_envs.sensing.observation import HEIGHT_UNIT
@@ -13,6 +13,8 @@ from grasp_envs.sim.jobs import Job
 from grasp_envs.sim.scene import Scene
 
 _SIDE = 0.04
+_BESIDE = 0.005
+"""The gap between a fixed jaw and the cube [m]."""
 
 
 def cube_side(gripper: Gripper) -> float:
@@ -23,13 +25,16 @@ def cube_side(gripper: Gripper) -> float:
 
 
 def centred_grasp(gripper: Gripper, side: float) -> Grasp:
-    """Fully open, and as low as the table and the cube's top allow."""
+    """Fully open, and as low as the table and the cube's top allow. A fixed jaw comes down close beside the cube."""
     if gripper.is_cup:
         return gripper.grasp((0, 0, side), 0.0, gripper.max_width)
     opening = gripper.opening(gripper.max_width)
-    over = np.abs(opening.coordinates) < side / 2
-    overhead = opening.undersides[0][np.ix_(over, over)].min(initial=NOTHING) * HEIGHT_UNIT
-    return gripper.grasp((0, 0, max(opening.dip, side - overhead) + GAP), 0.0, gripper.max_width)
+    x = 0.0
+    if (jaw := opening.fixed_jaw) is not None:
+        x = float(opening.fingers[jaw, DIRECTION_X]) * max((gripper.max_width - side) / 2 - _BESIDE, 0.0)
+    over = np.ix_(np.abs(opening.coordinates) < side / 2, np.abs(opening.coordinates + x) < side / 2)
+    overhead = opening.undersides[0][over].min(initial=NOTHING) * HEIGHT_UNIT
+    return gripper.grasp((x, 0, max(opening.dip, side - overhead) + GAP), 0.0, gripper.max_width)
 
 
 def cube_job(gripper: Gripper, side: float, mass: float | None = None, grasp: Grasp | None = None) -> Job:

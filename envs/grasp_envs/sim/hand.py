@@ -9,6 +9,7 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.arm import Arm
 from grasp_envs.sim.bullet import STEP, Bullet, Part
+from grasp_envs.sim.wrapping import GEAR_EFFORT, HOLDING_EFFORT, Wrapping, find_knuckles
 
 FINGER_SPEED = 0.15
 """m/s at the pad. Datasheets give 0.05 to 0.2."""
@@ -40,15 +41,18 @@ class Hand(Arm):
         self._joints = {i + self.palm: body.joint for i, body in enumerate(bodies) if body.joint}
         ranges = {link: closed[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
         self._ranges = {link: value for link, value in ranges.items() if abs(value) > 1e-9}
-        self.load(self._parts())
+        knuckles = find_knuckles(gripper, self.palm)
+        self.load(self._parts(moving={*self._ranges, *(knuckle.link for knuckle in knuckles)}))
+        self._gears: dict[int, int] = {}
         self._motors = [self._couple(links, fingers) for links, fingers in self._groups()]
+        self._wrapping = Wrapping(bullet, self.id, knuckles, self._gears, gripper.force, FINGER_SPEED)
 
-    def _parts(self) -> list[Part]:
+    def _parts(self, moving: set[int]) -> list[Part]:
         parts = []
         for link, body in enumerate(self.gripper.mechanism.bodies, self.palm):
             if body.joint is None:
                 continue  # The palm is the arm's last link.
-            kind = body.joint.kind if link in self._ranges else "fixed"
+            kind = body.joint.kind if link in moving else "fixed"
             mass = _DRIVE_MASS + min(body.mass, _DRIVE_MASS / 2)
             centre = mass_properties(body.pieces)[1] if body.pieces else np.zeros(3)
             T_parent_part = body.joint.at(self._opened[body.joint.name])
@@ -74,7 +78,8 @@ class Hand(Arm):
             bullet.setJointMotorControl2(self.id, link, bullet.VELOCITY_CONTROL, force=0)
             gear = bullet.createConstraint(self.id, leader, self.id, link, bullet.JOINT_GEAR, (1, 0, 0), zero, zero)
             ratio = -self._ranges[leader] / self._ranges[link]
-            bullet.changeConstraint(gear, gearRatio=ratio, erp=0.5, maxForce=1e4)
+            bullet.changeConstraint(gear, gearRatio=ratio, erp=0.5, maxForce=GEAR_EFFORT)
+            self._gears[link] = gear
         stroke = self.gripper.stroke
         travel = (stroke.pads[..., :2] * stroke.directions).sum(axis=2)[:, fingers or slice(None)]
         speeds = np.abs(np.gradient(travel, stroke.closures, axis=0))
@@ -91,7 +96,10 @@ class Hand(Arm):
         for link in self._ranges:
             bullet.resetJointState(self.id, link, values[link], 0.0)
         for motor in self._motors:
-            bullet.setJointMotorControl2(self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=1e3)
+            bullet.setJointMotorControl2(
+                self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=HOLDING_EFFORT
+            )
+        self._wrapping.straighten()
 
     def squeeze(self) -> np.ndarray:
         """Drive the fingers on, each pressing with the gripper's force. Returns how far each motor has to go [m]."""
@@ -109,12 +117,12 @@ class Hand(Arm):
                 maxVelocity=motor.speeds[step],
             )
             remaining.append((1 - closure) * motor.travel)
-        return np.array(remaining)
+        return np.array(remaining + self._wrapping.bend())
 
     @property
     def closing_steps(self) -> int:
-        """How long closing takes with nothing in the way."""
-        return int(max(motor.seconds for motor in self._motors) / STEP)
+        """How long closing takes with nothing in the way, and then wrapping."""
+        return int((max(motor.seconds for motor in self._motors) + self._wrapping.seconds) / STEP)
 
     def joints(self) -> dict[str, float]:
         """The joint values now, as the gripper's URDF counts them."""

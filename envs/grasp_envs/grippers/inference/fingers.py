@@ -73,6 +73,11 @@ class Tip:
         return -cv2.pointPolygonTest(_millimetres(self.outline), _millimetres(point).tolist(), True) / 1000
 
 
+def outline_distance(points: np.ndarray, point: np.ndarray) -> float:
+    """From a point in the plane to the convex outline of `points`, (N, 2); negative inside it."""
+    return -cv2.pointPolygonTest(cv2.convexHull(_millimetres(points)), _millimetres(point).tolist(), True) / 1000
+
+
 def _millimetres(points: np.ndarray) -> np.ndarray:
     return (points * 1000).astype(np.float32)
 

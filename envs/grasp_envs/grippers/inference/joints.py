@@ -1,7 +1,5 @@
 """Which joints close the hand, and which way each of them runs."""
 
-import math
-
 import numpy as np
 
 from grasp_envs.errors import require
@@ -9,6 +7,7 @@ from grasp_envs.geometry.transforms import unit
 from grasp_envs.geometry.urdf import Joint
 from grasp_envs.grippers.description import Description
 from grasp_envs.grippers.inference.fingers import Fingers, Tip, box_centre, tip_moves
+from grasp_envs.grippers.inference.limits import joint_range, rest_value
 from grasp_envs.grippers.inference.refusals import Unclear
 from grasp_envs.grippers.kinematics import Motion
 from grasp_envs.grippers.mechanism import Mechanism
@@ -38,13 +37,13 @@ def given_motion(mechanism: Mechanism, description: Description) -> Motion:
 
 def mid_range(mechanism: Mechanism, given: Motion) -> dict[str, float]:
     """The state in which a hand is studied before it is known which end of each joint is open."""
-    return {joint.name: float(np.mean(given.get(joint.name) or _range(joint))) for joint in mechanism.drivers}
+    return {joint.name: float(np.mean(given.get(joint.name) or joint_range(joint))) for joint in mechanism.drivers}
 
 
 def closing_motion(fingers: Fingers, middle: dict[str, float], given: Motion) -> Motion:
     """Run each free joint whichever way brings the tips together. Hold those that spread or do nothing."""
-    drivers, spreading = fingers.mechanism.drivers, _spreading_joints(fingers, middle)
-    rest = {joint.name: float(np.clip(0, *_range(joint))) for joint in drivers if joint.name not in given}
+    drivers, spreading = fingers.mechanism.drivers, spreading_joints(fingers, middle)
+    rest = {joint.name: rest_value(joint) for joint in drivers if joint.name not in given}
     middle = middle | {name: value for name, value in rest.items() if name in spreading}
     edges = fingers.edges(middle)
     inward = _inward_directions(fingers, edges)
@@ -54,7 +53,7 @@ def closing_motion(fingers: Fingers, middle: dict[str, float], given: Motion) ->
         closing = sum(move[:2] @ direction for move, direction in zip(moves, inward, strict=True))
         if joint.name in spreading or abs(closing) <= _INWARD_SHARE * sum(map(np.linalg.norm, moves)) + 1e-12:
             return rest[joint.name], rest[joint.name]
-        lower, upper = _range(joint)
+        lower, upper = joint_range(joint)
         return (lower, upper) if closing > 0 else (upper, lower)
 
     motion = {joint.name: given.get(joint.name) or ends(joint) for joint in drivers}
@@ -71,7 +70,7 @@ def _inward_directions(fingers: Fingers, edges: list[np.ndarray]) -> list[np.nda
     return [unit(places.mean(axis=0) - place) for place in places]
 
 
-def _spreading_joints(fingers: Fingers, middle: dict[str, float]) -> set[str]:
+def spreading_joints(fingers: Fingers, middle: dict[str, float]) -> set[str]:
     """Hinges that turn a finger out of the plane in which its last joint bends."""
     poses = fingers.mechanism.poses(fingers.mechanism.joint_values(middle))
     spreading = set()
@@ -80,9 +79,3 @@ def _spreading_joints(fingers: Fingers, middle: dict[str, float]) -> set[str]:
         axes = {joint.name: poses[i][:3, :3] @ joint.axis for i, joint in joints if joint.kind == "revolute"}
         spreading |= {name for name, axis in axes.items() if abs(axis @ list(axes.values())[-1]) < _SAME_PLANE}
     return spreading
-
-
-def _range(joint: Joint) -> tuple[float, float]:
-    if joint.limits is None and joint.kind == "prismatic":
-        raise Unclear(f"joint {joint.name} slides but has no limits")
-    return joint.limits or (-math.pi / 2, math.pi / 2)

@@ -38,7 +38,7 @@ class Travel:
             start = self._usefully_open()
             if not self._is_apart(start):
                 raise Unclear("its fingertips do not come apart")
-            end = _boundary(self._is_apart, start, 1.0)
+            end = boundary(self._is_apart, start, 1.0)
         if max_width is not None:
             start = self._no_wider_than(max_width, start, end)
         opened, closed = drivers_at(self.motion, start), drivers_at(self.motion, end)
@@ -66,7 +66,7 @@ class Travel:
         """The least closure at which the fingers still point down."""
 
         def open_until(lean: float, start: float) -> float:
-            return _boundary(lambda closure: self._lean(closure) < lean, start, 0.0)
+            return boundary(lambda closure: self._lean(closure) < lean, start, 0.0)
 
         if open_until(_FLAT_LEAN, 0.5) == 0:
             return 0.0
@@ -80,7 +80,7 @@ class Travel:
         widest = self._width(self._tips(start), centre)
         is_reached = max_width < widest + WIDTH_TOLERANCE
         require(is_reached, f"max_width is {max_width} m, but the joints open only {widest:.4f} m.")
-        return _boundary(lambda closure: self._width(self._tips(closure), centre) <= max_width, end, start)
+        return boundary(lambda closure: self._width(self._tips(closure), centre) <= max_width, end, start)
 
     def _lean(self, closure: float) -> float:
         """The largest angle by which a hinged finger, from its first moving joint to its tip, leans outwards."""
@@ -127,7 +127,7 @@ def _lean_from(hinge: np.ndarray, edges: np.ndarray, direction: np.ndarray) -> f
     return math.atan2(-to_tip[:2] @ direction, -to_tip[2])
 
 
-def _boundary(holds: Callable[[float], bool], start: float, end: float) -> float:
+def boundary(holds: Callable[[float], bool], start: float, end: float) -> float:
     """The last closure from `start` towards `end` up to which `holds` stays true: a coarse scan, then bisection."""
     good = start
     for bad in np.linspace(start, end, 13)[1:]:
