@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 
@@ -45,7 +46,19 @@ def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:
 
 def evaluate(folder: Path, *flags: object, keep_records: bool = False) -> dict[str, Any]:
     run(folder, "evaluate", "--json", "result.json", *flags)
-    return json.loads((folder / "result.json").read_text(), object_hook=None if keep_records else _without_details)
+    text = (folder / "result.json").read_text()
+    result = json.loads(text, object_hook=None if keep_records else _without_details)
+    return result | _calibration(json.loads(text)["records"])
+
+
+def _calibration(records: list[dict[str, Any]]) -> dict[str, float]:
+    """Does a score of 0.9 mean 90%? The expected calibration error in ten bins, if there are scores."""
+    attempts = [each for record in records for each in record["attempts"] if each["score"] is not None]
+    if not attempts:
+        return {}
+    scores, successes = np.array([(each["score"], each["outcome"] == "success") for each in attempts]).T
+    bins = np.minimum(scores * 10, 9).astype(int)
+    return {"calibration_error": float(np.abs(np.bincount(bins, scores - successes)).sum() / len(scores))}
 
 
 def _without_details(result: dict[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit
+from support.direct import direct_logits
 from support.scenes import BOX, Box, capture_of, view
 
-from benchmarks.direct import direct_logits
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.planning.actions import Placement, allowed_actions
 from grasp_envs.planning.clearance import Terrain

@@ -38,6 +38,8 @@ class Bookkeeper:
     display: Display
     draw_snapshot: Callable[[int], None]
     _saved_at: float = field(default=0.0, init=False)
+    _processor_seconds: float = field(default_factory=time.process_time, init=False)
+    """That this process had used when the last epoch ended."""
     _has_new_epochs: bool = field(default=False, init=False)
     """Since the last snapshot."""
 
@@ -71,6 +73,8 @@ class Bookkeeper:
             return
         figures = {"epsilon": self.settings.epsilon(self.schedule.epoch)} | attempt_figures(attempts)
         self.schedule.end_epoch()
+        before, self._processor_seconds = self._processor_seconds, time.process_time()
+        figures["other_seconds"] = self._processor_seconds - before - losses.train_processor_seconds
         self._record(figures | asdict(losses) | asdict(timing) | (validation or {}), len(attempts))
         self._has_new_epochs = True
         if self.schedule.epoch % self.settings.snapshot_gap == 0:

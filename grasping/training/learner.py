@@ -43,6 +43,8 @@ class Losses:
     positive_score: float | None = None
     negative_score: float | None = None
     train_seconds: float = 0.0
+    train_processor_seconds: float = 0.0
+    """Of the calling thread."""
 
 
 class Learner:
@@ -88,7 +90,7 @@ class Learner:
 
     def fit(self) -> Losses:
         """Take one epoch's gradient steps."""
-        began, seen = time.monotonic(), [np.zeros((2, 0))]
+        began, used, seen = time.monotonic(), time.thread_time(), [np.zeros((2, 0))]
         for _ in range(self._settings.iter_per_epoch or 0):
             batch = self._examples.get(self._replay.sample(self._settings.batch_size, self._rng))
             if self._interrupted() or not len(self._replay):
@@ -105,6 +107,7 @@ class Learner:
             positive_score=mean(expit(logits[labels > 0])),
             negative_score=mean(expit(logits[labels == 0])),
             train_seconds=time.monotonic() - began,
+            train_processor_seconds=time.thread_time() - used,
         )
 
     def _step(self, batch: Batch) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The network run the plain way, as a competent user of torch would. It is a baseline, and the tests' oracle.
+"""The first architecture run the plain way, as an oracle for its fast one.
 
 The whole scene is encoded once for each rotation, and all openings' kernels slide over it in one grouped convolution.
 """
