@@ -35,6 +35,10 @@ def gripper_files(*names: str) -> tuple[str, ...]:
     return tuple(str(_folder() / GRIPPERS[name]) for name in names)
 
 
+def shared(name: str) -> Path:
+    return _folder() / name
+
+
 def objects(name: str) -> str:
     return str(_folder() / "objects" / name)
 
