@@ -4,10 +4,9 @@ import numpy as np
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.tilts import propose_tilts
 from grasp_envs.sim.episode import Episode
 from grasping.inference.candidates import Candidate, Scored, best_of, leave_out_copies
-from grasping.inference.passes import passes, tilted_pass
+from grasping.inference.passes import passes, tilted_pass, tilts_for
 from grasping.inference.policy import Policy
 from grasping.inference.search import Request, Search
 from grasping.models.scorer import Forecaster, Scorer
@@ -33,7 +32,7 @@ def choose_grasps(
     search, terrain = Search(policy.scorer, policy.calibration, capture, Request()), Terrain(capture.top)
     found = []
     if max_tilt and rng.random() < _TILTED_SHARE:
-        tilts = list(propose_tilts(terrain, max_tilt))
+        tilts = list(tilts_for(terrain, options, max_tilt))
         for number in rng.permutation(len(tilts))[:_TILTS_TRIED]:
             found += [search.score(*each) for each in tilted_pass(capture, tilts[number], options, policy.grid)]
     if best_of(found) is None:

@@ -31,6 +31,7 @@ class Tilt(NamedTuple):
     """In the world frame."""
     points: np.ndarray
     """(N, 3) in the world frame: on the thing that it is meant for."""
+    only_cups: bool = False
 
 
 def propose_tilts(terrain: Terrain, max_tilt: float) -> Iterator[Tilt]:
@@ -41,7 +42,7 @@ def propose_tilts(terrain: Terrain, max_tilt: float) -> Iterator[Tilt]:
     is_target = top.kind == Kind.TARGET
     sizes = np.bincount(labels[is_target])
     things = [label for label in np.argsort(-sizes, kind="stable")[:_MOST_THINGS] if sizes[label] >= _LEAST_CELLS]
-    normals = _normals(top)
+    normals = surface_normals(top)
     each_things = [_tilts_for(top, normals, np.nonzero(is_target & (labels == label)), max_tilt) for label in things]
     yield from filter(None, chain.from_iterable(zip_longest(*each_things)))
 
@@ -59,7 +60,7 @@ def _tilts_for(top: Observation, normals: np.ndarray, cells: tuple[np.ndarray, .
             yield Tilt(-top.rotation @ towards_hand, top.center + points @ top.rotation.T)
 
 
-def _normals(top: Observation) -> np.ndarray:
+def surface_normals(top: Observation) -> np.ndarray:
     smooth = cv2.GaussianBlur(top.height * np.float32(HEIGHT_UNIT), (0, 0), 1.5)
     along_y, along_x = np.gradient(smooth, CELL)
     normals = np.dstack([-along_x, -along_y, np.ones_like(smooth)])
