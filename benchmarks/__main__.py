@@ -11,8 +11,8 @@ from grasp_envs.errors import InputError
 from grasp_envs.workers.pool import core_count
 
 Part = Literal[
-    "speed", "replay", "calibration", "shipped", "scratch", "ablations", "fine_tuning", "tote", "tote_speed", "arm",
-    "vgn", "cornell", "scan",
+    "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "ablations", "fine_tuning",
+    "speed", "decision", "tote_speed", "replay", "scan",
 ]  # fmt: skip
 
 
@@ -20,24 +20,24 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
-        parts: What to measure. All but speed, replay, ablations, arm and scan need GRASPING_DATA.
+        parts: What to measure. All but arm, speed, decision, replay and scan need GRASPING_DATA.
         attempts: For each success rate, at least.
         runs: Keep the training runs in this folder, and use those that it already holds.
     """
     # They import torch, which the workers spawned from this module must not.
     from benchmarks.arm import arm
-    from benchmarks.calibration import calibration
     from benchmarks.cornell import cornell
+    from benchmarks.decision import decision
     from benchmarks.fine_tuning import fine_tuning
-    from benchmarks.quality import ablations, scratch, shipped
+    from benchmarks.quality import ablations, hands, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.scan import scan
     from benchmarks.speed import speed
-    from benchmarks.tote import tote, tote_speed
+    from benchmarks.tote import mixed_tote, tote, tote_speed
     from benchmarks.vgn.cells import vgn
 
-    functions = (speed, replay, calibration, shipped, scratch, ablations, fine_tuning, tote, tote_speed, arm)
-    measures = {each.__name__: each for each in (*functions, vgn, cornell, scan)}
+    rates = (shipped, hands, tote, mixed_tote, arm, vgn, cornell, scratch, ablations, fine_tuning)
+    measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan)}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)

@@ -10,7 +10,7 @@ _SETTLED_EPOCHS = 30
 
 
 def speed(folder: Path, _: int) -> Rows:
-    run = train(folder, "10_minutes_seed_0", "--minutes", 10, "--seed", 0)
+    run = train(folder, "10_minutes", "--minutes", 10)
     first, settled = run["epochs"][0], run["epochs"][_SETTLED_EPOCHS:]
     yield "start", {"first_epoch_seconds": first["seconds"], "peak_rss_bytes": run["peak_rss_bytes"]}
     attempts = settled[-1]["attempts"] - settled[0]["attempts"]

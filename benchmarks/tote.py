@@ -1,4 +1,4 @@
-"""The tote protocol: its rates, what tilts and memory each add, and how long a decision takes."""
+"""The tote protocols: their rates, what tilts, memory and each tool add, and how long a decision takes."""
 
 import time
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.commands import evaluate
-from benchmarks.data import TOTE, TWO_FINGER, gripper_files, tote_objects
+from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects, tote_objects
 from benchmarks.quality import Rows
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
@@ -16,23 +16,40 @@ from grasping.flags import WorldFlags
 from grasping.stage import load_stage
 
 MAX_TILT = 1.05
+_CUP = "suction_30"
 _TOTES, _TIMED_TOTES = 60, 6
 
 
 def tote(folder: Path, _: int) -> Rows:
-    scenes = ["--bin", *TOTE, "--objects", tote_objects(folder), "--gripper_types", *gripper_files(*TWO_FINGER)]
-    scenes += ["--n_test", _TOTES]
-    whole = evaluate(folder, *scenes, "--max_tilt", MAX_TILT, keep_records=True)
-    records = whole.pop("records")
-    yield "shipped", whole
-    rivals = {
-        "geometric": ("--max_tilt", MAX_TILT, "--policy", "geometric"),
-        "without tilts": (),
-        "without memory": ("--max_tilt", MAX_TILT, "--memory", False),
+    jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
+    variants = {
+        "shipped": (*jaws, *tilts),
+        "geometric": (*jaws, *tilts, "--policy", "geometric"),
+        "without tilts": jaws,
+        "without memory": (*jaws, *tilts, "--memory", False),
     }
-    for name, flags in rivals.items():
-        rival = evaluate(folder, *scenes, *flags, keep_records=True)
-        yield name, {"shipped_less_this": compare(records, rival.pop("records"))} | rival
+    return _beside_the_first(folder, tote_objects(folder), variants)
+
+
+def mixed_tote(folder: Path, _: int) -> Rows:
+    jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
+    variants = {
+        "shipped": (*jaws, *tilts, "--with_tools", _CUP),
+        "geometric": (*jaws, *tilts, "--with_tools", _CUP, "--policy", "geometric"),
+        "jaw alone": (*jaws, *tilts),
+        "cup alone": ("--gripper_types", _CUP, *tilts),
+    }
+    return _beside_the_first(folder, mixed_tote_objects(folder), variants)
+
+
+def _beside_the_first(folder: Path, objects: str, variants: dict[str, tuple[object, ...]]) -> Rows:
+    """Each plays the same totes."""
+    first = None
+    for name, flags in variants.items():
+        result = evaluate(folder, "--bin", *TOTE, "--objects", objects, "--n_test", _TOTES, *flags, keep_records=True)
+        records = result.pop("records")
+        yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
+        first = first or records
 
 
 def tote_speed(folder: Path, _: int) -> Rows:

@@ -1,11 +1,19 @@
 """Hands beyond two equal jaws: fixed jaws, cut linkages, wrapping fingers, whole arms, and no narrow openings."""
 
+import math
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.hands import jaws, save
+from support.hands import INERTIAL, claw, jaws, joint, link, save
+from support.scenes import BOX, view
 
+from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.grippers.families import family_members
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.sim.cube import cube_job, cube_side
+from grasp_envs.sim.jobs import run_job
 from grasping import Gripper, InputError
 
 
@@ -35,3 +43,118 @@ def test_a_hand_that_only_opens_fully_approaches_open_and_still_closes():
 def test_a_min_width_beyond_the_stroke_is_refused():
     with pytest.raises(InputError, match=r"min_width is 0\.1 m, but the hand opens only 0\.0800 m"):
         described(jaws(0.08), "min_width = 0.1")
+
+
+def lifts_cube(bullet, gripper):
+    return run_job(bullet, cube_job(gripper, cube_side(gripper))).trials[0].outcome == "success"
+
+
+def hinged_jaw(sign=1):
+    """The pads are the inner faces of two 100 mm bars. The hinge is 30 mm beside the fixed one, and swings 2.5 rad."""
+    fixed = '<collision><origin xyz="-0.004 0 0.048"/><geometry><box size="0.008 0.02 0.096"/></geometry></collision>'
+    return (
+        link("palm", (0.07, 0.04, 0.04), (0.015, 0, -0.02), extra=fixed)
+        + link("jaw", (0.008, 0.02, 0.1), (0.004, 0, 0.05))
+        + joint("hinge", "revolute", "palm", "jaw", (0.03, 0, 0), (0, sign, 0), sorted([-0.35 * sign, 2.15 * sign]))
+    )
+
+
+def arm_above(hand, kinds):
+    links = "".join(link(f"arm{i}", (0.05, 0.05, 0.1)) for i in range(len(kinds)))
+    children = [*(f"arm{i}" for i in range(1, len(kinds))), "palm"]
+    joints = (
+        joint(f"axis{i}", kind, f"arm{i}", child, (0, 0, 0.15), (0, 1, 0), (-2, 2))
+        for i, (kind, child) in enumerate(zip(kinds, children, strict=True))
+    )
+    return links + hand + "".join(joints)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("arm", [(), ("revolute",) * 5])
+def test_a_hinged_jaw_opens_to_45_degrees_however_far_it_could_swing(bullet, sign, arm):
+    gripper = Gripper.load(save(arm_above(hinged_jaw(sign), arm) if arm else hinged_jaw(sign)))
+    opened, closed = (sign * value for value in gripper.motion["hinge"])
+    assert (opened, closed) == pytest.approx((math.pi / 4, -math.asin(0.3)), abs=0.06)
+    assert gripper.max_width == pytest.approx(0.03 + 0.1 * math.sin(opened), abs=0.008)
+    assert gripper.mechanism.bodies[0].name == "palm" and len(gripper.warnings) == bool(arm)
+    assert lifts_cube(bullet, gripper)
+
+
+def test_a_fixed_jaw_comes_down_beside_the_box(policy):
+    gripper = Gripper.load(save(hinged_jaw()))
+    (grasp,) = policy.predict(view(), gripper)
+    corners = BOX.centre + (np.array(list(product((-0.5, 0.5), repeat=3))) * BOX.size) @ BOX.rotation.T
+    assert -0.004 < apply(inverse(grasp.T_world_base), corners)[:, 0].min() < 0.011  # The fixed pad is on x = 0.
+
+
+def parallelograms(bars=True):
+    """Cranks of 60 mm lean out by 0.6 rad, and carry upright pads. Nothing ties the bars beside them to anything."""
+    body, (x, z) = link("palm", (0.09, 0.04, 0.04), (0, 0, -0.02)), (0.06 * math.sin(0.6), 0.06 * math.cos(0.6))
+    leaning = f'<collision><origin xyz="{x / 2} 0 {z / 2}" rpy="0 0.6 0"/><geometry><box size="0.005 0.02 0.064"/>'
+    heel = '<collision><origin xyz="0.007 0 0"/><geometry><box size="0.024 0.02 0.008"/></geometry></collision>'
+    for side, yaw in ((1, 0), (-1, math.pi)):
+        for part, hinge in [("crank", 0.005), ("bar", 0.02)][: 1 + bars]:
+            body += f'<link name="{part}{side}">{INERTIAL}{leaning}</geometry></collision></link>'
+            place = (side * hinge, 0, 0), (0, -1, 0), (0, 0.6), (0, 0, yaw)
+            body += joint(f"to_{part}{side}", "revolute", "palm", f"{part}{side}", *place)
+        body += link(f"pad{side}", (0.008, 0.02, 0.04), (-0.001, 0, 0.02), extra=heel)
+        body += joint(f"to_pad{side}", "revolute", f"crank{side}", f"pad{side}", (x, 0, z), (0, -1, 0), (-0.6, 0))
+    return body
+
+
+def test_a_parallelogram_whose_loop_was_cut_keeps_its_pads_parallel(bullet):
+    gripper = Gripper.load(save(parallelograms()))
+    assert gripper.max_width == pytest.approx(2 * 0.06 * math.sin(0.6), abs=0.001) and not gripper.warnings
+    for width in (0.02, 0.04, 0.06):
+        joints = gripper.grasp((0, 0, 0), 0, width).joints
+        assert joints["to_crank1"] == pytest.approx(0.6 - math.asin(width / 2 / 0.06), abs=0.01)
+        assert joints["to_bar1"] == pytest.approx(joints["to_crank1"]) == -joints["to_pad1"]
+    assert lifts_cube(bullet, gripper)
+
+
+def test_without_the_bars_it_is_a_doubt_and_the_offered_description_loads():
+    gripper = Gripper.load(save(parallelograms(bars=False)))
+    (warning,) = gripper.warnings
+    assert "nothing says how to_pad" in warning
+    Path("hand.toml").write_text(warning.split("\n\n")[1])
+    described = Gripper.load("hand.toml")
+    assert described.max_width == pytest.approx(gripper.max_width, abs=0.0005) and not described.warnings
+
+
+def test_equal_fingers_move_alike_and_wrap_around_what_stops_their_roots(bullet):
+    gripper = Gripper.load(f"generated_test_{family_members('generated_wrapping', 'test')[0]}")
+    assert len({tuple(np.round(gripper.motion[f"finger_{n}_0_joint"], 3)) for n in range(3)}) == 1
+    outer = [f"finger_{n}_1_joint" for n in range(3)]
+    bent = {}
+    for name, height in (("at the tips", None), ("at the roots", 0.0)):
+        side = 0.03 if height is None else 0.9 * gripper.max_width / math.sqrt(2)
+        grasp = None if height is None else gripper.grasp((0, 0, 0.012), 0.0, gripper.max_width)
+        (trial,) = run_job(bullet, cube_job(gripper, side, mass=0.1, grasp=grasp)).trials
+        bent[name] = max(frame.joints[each] for frame in trial.frames for each in outer)
+    assert bent["at the tips"] < 0.02 and bent["at the roots"] > 0.05
+
+
+@pytest.mark.parametrize("kind", ["fixed_jaw", "cut_linkage", "wrapping", "full_opening"])
+def test_generated_hands_with_each_drive_lift_a_cube(bullet, kind):
+    for number in family_members(f"generated_{kind}", "tune")[:2]:
+        gripper = Gripper.load(f"generated_tune_{number}")
+        assert lifts_cube(bullet, gripper) and not gripper.warnings
+
+
+@pytest.mark.parametrize("kind", ["planar", "floating"])
+def test_a_joint_that_carries_the_whole_hand_about_is_ignored(kind):
+    gripper = Gripper.load(save(arm_above(jaws(0.07), [kind])))
+    assert gripper.mechanism.bodies[0].name == "palm" and gripper.max_width == pytest.approx(0.07, abs=0.0005)
+
+
+def test_a_joint_with_equal_limits_is_locked():
+    gripper = Gripper.load(save(jaws(0.07, limits=(-0.01, -0.01))))
+    assert gripper.motion["b"] == (-0.01, -0.01) and "locked: b" in gripper.warnings[0]
+    assert gripper.max_width == pytest.approx(0.045, abs=0.0005)
+
+
+def test_limits_that_are_placeholders_are_named():
+    with pytest.raises(InputError, match=r"limits of joint b, -1e\+09 to 1e\+09, cannot be real"):
+        Gripper.load(save(jaws(limits=(-1e9, 1e9))))
+    gripper = Gripper.load(save(claw(3).replace("1.57", "1e9")))
+    assert gripper.fingers == 3 and "limits of joint hinge0" in gripper.warnings[0]

@@ -1,6 +1,7 @@
 """Other people's files. They are skipped unless GRASPING_DATA names their folder; docs/benchmarks.md lists them."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,37 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
 from grasp_envs.sensing.readers.images import read_image
 from grasp_envs.sensing.survey import survey
-from grasping import DepthView, Workspace
+from grasping import DepthView, Gripper, Workspace
 
 
 @pytest.mark.parametrize(
     ("name", "fingers", "stroke"),
-    [("robotiq", 2, 0.085), ("panda", 2, 0.08), ("wsg", 2, None), ("finray", 3, None), ("barrett", 3, None)],
-)
+    [
+        ("robotiq", 2, 0.085), ("panda", 2, 0.08), ("wsg", 2, None), ("finray", 3, None), ("barrett", 3, None),
+        ("so101", 2, None), ("rg2", 2, None), ("robotiq_3f", 3, None),
+    ],
+)  # fmt: skip
 def test_vendors_grippers_lift_a_cube_with_no_toml(cli, data, name, fingers, stroke):
     result = cli("gripper check", data / GRIPPERS[name], "--json result.json").json
     assert (result["fingers"], result["lifts_cube"]) == (fingers, True)
     assert stroke is None or result["max_width"] == pytest.approx(stroke, abs=0.003)
+
+
+def test_the_so101_is_one_hand_as_urdf_and_as_mjcf(data):
+    urdf, mjcf = (Gripper.load((data / GRIPPERS["so101"]).with_suffix(suffix)) for suffix in (".urdf", ".xml"))
+    assert urdf.max_width == pytest.approx(mjcf.max_width, abs=0.002)
+    assert urdf.T_grasp_base(0.0) == pytest.approx(mjcf.T_grasp_base(0.0), abs=0.002)
+
+
+def test_the_rg2_keeps_its_pads_parallel_over_all_that_its_joint_limits_allow(data):
+    """Its cranks are 55 mm long, and the file lets them swing from 0.914 to 0.054 rad off the axis."""
+    gripper = Gripper.load(data / GRIPPERS["rg2"])
+    travel = gripper.max_width - gripper.stroke.width[-1]
+    assert travel == pytest.approx(2 * 0.055 * (math.sin(0.914) - math.sin(0.054)), abs=0.001)
+    for width in (0.01, 0.04, 0.08):
+        joints = gripper.grasp((0, 0, 0), 0, width).joints
+        assert joints["left_finger_joint"] == pytest.approx(-joints["palm_left_outer_joint"])
+        assert joints["palm_left_inner_joint"] == pytest.approx(joints["palm_left_outer_joint"])
 
 
 @pytest.mark.parametrize(("folder", "count"), [("ycb", 19), ("ycb_scans", 3)])

@@ -18,7 +18,7 @@ from grasp_envs.geometry.urdf import Joint, Urdf
 from grasp_envs.grippers.description import Description, Suction, axis_text
 from grasp_envs.grippers.kinematics import Kinematics, Stroke
 from grasp_envs.grippers.mechanism import Body, Mechanism, read_mechanism
-from grasp_envs.grippers.opening import FINGER_COLUMNS, NOTHING, Opening, observe_opening
+from grasp_envs.grippers.opening import NOTHING, Opening, observe_opening
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 
 BELLOWS_STROKE = 0.5
@@ -90,8 +90,7 @@ def infer_cup(urdf: Urdf, description: Description, suction: Suction) -> Cup:
 def observe_cup(tool: Kinematics, rigid: tuple[Convex, ...], force: float) -> Opening:
     """What the policy sees of a cup with these rigid pieces."""
     stiff = replace(tool, mechanism=Mechanism((replace(tool.mechanism.bodies[0], pieces=rigid),)))
-    opening = observe_opening(stiff, tool.max_width)
-    return replace(opening, fingers=np.zeros((0, FINGER_COLUMNS), np.float32), force=force)
+    return replace(observe_opening(stiff, tool.max_width), force=force)
 
 
 def is_round(opening: Opening) -> bool:

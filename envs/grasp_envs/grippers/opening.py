@@ -127,8 +127,8 @@ def observe_opening(gripper: Kinematics, width: float) -> Opening:
         turn = math.acos(np.clip((np.trace(opened[tip][:3, :3].T @ closed[tip][:3, :3]) - 1) / 2, -1, 1))
         fingers.append([*path[0, :2], *direction, stroke.half_widths[f], progress[-1], turn, *heights])
     dip = max(-float(paths[..., 2].min(initial=np.inf)), -float(undersides.min()) * HEIGHT_UNIT)
-    opening = Opening(gripper.name, width, width / gripper.max_width, dip, undersides, np.array(fingers, np.float32))
-    return _kept_shallow(opening)
+    rows = np.array(fingers, np.float32).reshape(-1, FINGER_COLUMNS)  # A cup has none.
+    return _kept_shallow(Opening(gripper.name, width, width / gripper.max_width, dip, undersides, rows))
 
 
 def _kept_shallow(opening: Opening) -> Opening:
