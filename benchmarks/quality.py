@@ -52,7 +52,10 @@ def scratch(folder: Path, attempts: int) -> Rows:
         run = f"{minutes}_minutes"
         yield f"{run}, training", train(folder, run, "--minutes", minutes)
         for name in names:
-            yield f"{run}, {name}", evaluate(folder, "--load_checkpoint", run, *protocols[name], "--compare", "geometric")
+            yield (
+                f"{run}, {name}",
+                evaluate(folder, "--load_checkpoint", run, *protocols[name], "--compare", "geometric"),
+            )
 
 
 def ablations(folder: Path, attempts: int) -> Rows:

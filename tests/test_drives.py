@@ -75,7 +75,7 @@ def test_a_hinged_jaw_opens_to_45_degrees_however_far_it_could_swing(bullet, sig
     gripper = Gripper.load(save(arm_above(hinged_jaw(sign), arm) if arm else hinged_jaw(sign)))
     opened, closed = (sign * value for value in gripper.motion["hinge"])
     assert (opened, closed) == pytest.approx((math.pi / 4, -math.asin(0.3)), abs=0.06)
-    assert gripper.max_width == pytest.approx(0.03 + 0.1 * math.sin(opened), abs=0.008)
+    assert gripper.max_width == pytest.approx(0.03 + 0.09 * math.sin(opened), abs=0.008)  # Where the pad begins.
     assert gripper.mechanism.bodies[0].name == "palm" and len(gripper.warnings) == bool(arm)
     assert lifts_cube(bullet, gripper)
 

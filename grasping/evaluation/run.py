@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import cv2
+from threadpoolctl import threadpool_limits
 
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.gripper import Gripper
@@ -41,7 +42,7 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     result: dict[str, Any] = {"settings": {name: getattr(flags, name) for name in _REPORTED}}
     records: list[dict[str, Any]] = []
     filmed: Filmed = []
-    with start_pool(flags) as pool:
+    with start_pool(flags) as pool, threadpool_limits(1, "blas"):  # The other cores are the workers'.
         for episode in _played(flags, stage, contestant, pool, film=bool(flags.save)):
             records.append(scene_record(episode))
             if flags.save:

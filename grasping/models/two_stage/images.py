@@ -32,14 +32,12 @@ class SceneImages:
 
     def windows(self, xy: np.ndarray, yaws: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """(N, *shape, SCENE_CHANNELS) at one pixel a `STRIDE`: two ranges of height, obstacles, and unseen space."""
-        cells = self._cells(xy, yaws, shape, STRIDE)
-        return _sample(self._scene, (cells + 0.5) / _CELLS_PER_STRIDE - 0.5, cv2.INTER_LINEAR)
+        return self._scene_at(self._cells(xy, yaws, shape, STRIDE))
 
     def wide(self, positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
         """The scene's channels, and the part that lies under the grasp."""
-        scene = self.windows(positions[:, :2], yaws, (WIDE, WIDE))
-        own = self._own_part(positions, self._cells(positions[:, :2], yaws, (WIDE, WIDE), STRIDE))
-        return np.concatenate([scene, own[..., None]], axis=-1)
+        cells = self._cells(positions[:, :2], yaws, (WIDE, WIDE), STRIDE)
+        return np.concatenate([self._scene_at(cells), self._own_part(positions, cells)[..., None]], axis=-1)
 
     def near(self, positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
         """Two ranges of height, the depth of unseen space, and the part that lies under the grasp."""
@@ -50,6 +48,9 @@ class SceneImages:
         height -= positions[:, 2, None, None].astype(np.float32)
         channels = [_shown(height, _AT_TIPS), _shown(height, _AT_HAND), _shown(unseen, _UNSEEN)]
         return np.stack([*channels, self._own_part(positions, cells)], axis=-1)
+
+    def _scene_at(self, cells: np.ndarray) -> np.ndarray:
+        return _sample(self._scene, (cells + 0.5) / _CELLS_PER_STRIDE - 0.5, cv2.INTER_LINEAR)
 
     @cached_property
     def _scene(self) -> np.ndarray:

@@ -6,8 +6,10 @@ import numpy as np
 
 from grasp_envs.planning.actions import Actions
 
-_FIRST_LOOK, _SECOND_LOOK, _CLOSER_LOOK = 24, 56, 24
-"""How many actions each round takes."""
+_LOOKS = np.array([24, 56, 24])
+"""How many actions each of the three rounds takes."""
+_MANY_ACTIONS, _LEAST_LOOK = 2500, 8
+"""Among fewer actions, as in a search's later passes, the rounds shrink in proportion down to this many."""
 _GROUP_SIDE = 2
 """A group is the actions of one rotation in a square of this many lattice cells, at any opening."""
 _SPREAD = 2.0
@@ -21,6 +23,7 @@ def rescored(actions: Actions, coarse: np.ndarray, fine: Callable[[np.ndarray], 
     leaders, and then closer within the groups that it liked.
     """
     groups = _groups(actions)
+    first, second, closer = (_LOOKS * len(coarse) // _MANY_ACTIONS).clip(_LEAST_LOOK, _LOOKS)
     leaders = _spread_over_objects(actions, coarse, _leaders(groups, coarse))
     logits, is_fine = coarse.copy(), np.zeros(len(coarse), bool)
 
@@ -28,13 +31,13 @@ def rescored(actions: Actions, coarse: np.ndarray, fine: Callable[[np.ndarray], 
         if len(numbers):
             logits[numbers], is_fine[numbers] = fine(numbers), True
 
-    look_at(leaders[:_FIRST_LOOK])
+    look_at(leaders[:first])
     if logits[is_fine].max() < sure:
-        look_at(leaders[_FIRST_LOOK:][:_SECOND_LOOK])
+        look_at(leaders[first:][:second])
         corrections = np.full(len(leaders), -np.inf)
         corrections[groups[is_fine]] = (logits - coarse)[is_fine]
         hopes = np.where(is_fine, -np.inf, coarse + corrections[groups])
-        best = np.argsort(-hopes, kind="stable")[:_CLOSER_LOOK]
+        best = np.argsort(-hopes, kind="stable")[:closer]
         look_at(best[np.isfinite(hopes[best])])
     # The rest keep their order, for when the shortlist is all out of reach, but come after the better half of it.
     logits[~is_fine] -= max(coarse[~is_fine].max(initial=-np.inf) - np.median(logits[is_fine]), 0)
