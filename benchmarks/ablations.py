@@ -24,6 +24,8 @@ class WithoutSceneNetwork(TwoStage):
 
 
 class WithoutFingerFeatures(TwoStage):
+    """It still starts from the rule's score, which sums those features up."""
+
     architecture = "ablation-without-finger-features"
 
     def __init__(self, model_type):

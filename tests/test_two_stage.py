@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.special import expit, logit
 from support.attempts import stored
 from support.scenes import BOX, Box, capture_of, view
 
@@ -166,11 +167,18 @@ def test_a_grasp_tells_its_outcomes_and_how_far_the_heads_disagree(gripper):
         net.stacks[name][-1].bias.data[:] = torch.tensor(biases)
     (grasp,) = Policy(net, Calibration()).predict([view()], gripper)
     held = grasp.score
-    assert held == pytest.approx(0.5, abs=0.02)
-    assert grasp.uncertainty == pytest.approx(np.std([0.119, 0.269, 0.5, 0.731, 0.881]), abs=0.003)
+    assert grasp.uncertainty == pytest.approx(expit(logit(held) + np.arange(-2, 3)).std(), abs=1e-4)
     assert grasp.outcomes == pytest.approx(
         {"held": held, "slipped": (1 - held) / 2, "collided": (1 - held) / 4, "disturbed": held}
     )
+
+
+def test_a_network_that_adds_nothing_chooses_what_the_rule_does(capture):
+    net, actions = model(), actions_in(capture.top, "suction_30")
+    for name in ("coarse_head", *(f"held_{n}" for n in range(5))):
+        for values in net.stacks[name][-1].parameters():
+            values.data.zero_()
+    assert net.score(actions).argmax() == Policy.geometric().scorer.score(actions).argmax()
 
 
 def test_the_truth_of_an_attempt_is_in_the_grasps_frame(finished_run):

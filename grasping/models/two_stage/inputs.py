@@ -13,6 +13,7 @@ from grasp_envs.planning.actions import Actions, Placement, features_of
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.seals import SEAL_FEATURES
 from grasp_envs.sensing.observation import Observation
+from grasping.models.rule import rule_logits
 from grasping.models.scorer import ModelType
 from grasping.models.two_stage.images import KERNEL, SceneImages, hand_image, kernel_image
 
@@ -22,7 +23,11 @@ FINGER_WIDTH = contacts.FINGER_FEATURES + 2
 """A finger's contacts, and how hard gravity pulls along its way and across it."""
 _DOWN_X, _DOWN_Y, _TILT, _SCALE, _OF_THE_TOOL = range(5)
 """Columns of a grasp's features. From the last on come whether it is a cup, its contacts' summary, and its seal."""
-GRASP_WIDTH = _OF_THE_TOOL + 1 + contacts.GRASP_FEATURES + SEAL_FEATURES
+PRIOR = _OF_THE_TOOL + 1 + contacts.GRASP_FEATURES + SEAL_FEATURES
+"""The last column: the logit that the geometric rule suggests. The network learns what to add to it."""
+GRASP_WIDTH = PRIOR + 1
+_PRIOR_SLOPES = (0.15, 0.6)
+"""Per logit of the rule, below and above 0. It tells good grasps apart much better than poor ones."""
 _GRAVITY_SCALE = 2.0
 """So that a tilt of 30° gives about 1, like the other features."""
 _STATES_SEEN: dict[ModelType, int] = {"adagrasp": 2, "adagrasp_init_only": 1, "scene_only": 0}
@@ -72,7 +77,7 @@ def examples_at(terrain: Terrain, placements: Sequence[Placement]) -> list[Examp
         own, summary, seal = features_of(terrain, [placement])
         opening, yaw = placement.opening, np.array([placement.yaw])
         fingers.append(own[0])
-        grasps.append(_grasp_features(terrain.observation, yaw, opening.scale, opening.is_cup, summary, seal)[0])
+        grasps.append(_grasp_features(terrain.observation, yaw, opening.scale, own, summary, seal)[0])
     return _examples(SceneImages(terrain), placements, fingers, grasps)
 
 
@@ -95,25 +100,31 @@ def _examples(images: SceneImages, placements: Sequence[Placement], fingers: Any
 
 def grasp_features(actions: Actions, numbers: np.ndarray | slice) -> np.ndarray:
     scales = np.array([opening.scale for opening in actions.openings])[actions.opening[numbers]]
-    yaws, is_cup = actions.yaws[actions.rotation[numbers]], actions.is_cup
-    return _grasp_features(actions.observation, yaws, scales, is_cup, actions.summary[numbers], actions.seal[numbers])
+    found = (features[numbers] for features in (actions.fingers, actions.summary, actions.seal))
+    return _grasp_features(actions.observation, actions.yaws[actions.rotation[numbers]], scales, *found)
 
 
 def _grasp_features(
-    seen: Observation, yaws: np.ndarray, scales: np.ndarray | float, is_cup: bool, summary: np.ndarray, seal: np.ndarray
+    seen: Observation,
+    yaws: np.ndarray,
+    scales: np.ndarray | float,
+    fingers: np.ndarray,
+    summary: np.ndarray,
+    seal: np.ndarray,
 ) -> np.ndarray:
     x, y, _ = _GRAVITY_SCALE * unit(np.array([*seen.table[:2], -1.0]))  # Gravity's pull across the approach.
-    cos, sin = np.cos(yaws), np.sin(yaws)
+    cos, sin, is_cup = np.cos(yaws), np.sin(yaws), not fingers.shape[1]
     columns = np.broadcast_arrays(cos * x + sin * y, cos * y - sin * x, np.hypot(x, y), scales, is_cup)
-    return np.concatenate([np.stack(columns, axis=1), summary, seal], axis=1, dtype=np.float32)
+    prior = (rule_logits(fingers, summary, seal)[:, None] * _PRIOR_SLOPES).max(axis=1, keepdims=True)
+    return np.concatenate([np.stack(columns, axis=1), summary, seal, prior], axis=1, dtype=np.float32)
 
 
 def features(fingers: np.ndarray, present: np.ndarray, grasp: np.ndarray, model_type: ModelType) -> Features:
     """With gravity as each finger feels it, and without what this type of model may not know."""
     if model_type != "adagrasp" or not fingers.shape[1]:  # The fingers' paths give away how the gripper closes.
         fingers, present = np.zeros((len(grasp), 1, contacts.FINGER_FEATURES), np.float32), np.zeros((len(grasp), 1, 1))
-    if model_type == "scene_only":
-        grasp = grasp * (np.arange(GRASP_WIDTH) < _OF_THE_TOOL)
+    if model_type != "adagrasp":
+        grasp = grasp * (np.arange(GRASP_WIDTH) < (_OF_THE_TOOL if model_type == "scene_only" else PRIOR))
     x, y = grasp[:, None, _DOWN_X], grasp[:, None, _DOWN_Y]
     along_x, along_y = fingers[..., contacts.ALONG_X], fingers[..., contacts.ALONG_Y]
     gravity = np.stack([x * along_x + y * along_y, np.abs(y * along_x - x * along_y)], axis=-1)

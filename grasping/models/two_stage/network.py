@@ -71,7 +71,8 @@ class Network:
     def coarse_head(self, cross: Array, features: Features) -> Array:
         """Logits (N,) from the cross convolution of scene and gripper at each action."""
         fingers = self._pooled("coarse_finger", features)
-        return self.run("coarse_head", self._joined(cross, fingers, features.grasp))[:, 0]
+        correction = self.run("coarse_head", self._joined(cross, fingers, features.grasp))[:, 0]
+        return features.grasp[:, inputs.PRIOR] + correction
 
     def coarse(self, batch: Batch) -> Array:
         """The first stage on crops. Its convolutions are unpadded, so this is what a whole scene gives there."""
@@ -83,7 +84,8 @@ class Network:
         views = self._joined(self.run("wide", batch.wide), self.run("near", batch.near))[:, 0, 0].clip(0)
         fingers = self._pooled("finger", batch.features)
         trunk = self.run("trunk", self._joined(views, fingers, batch.features.grasp)).clip(0)
-        held = self._joined(*(self.run(f"held_{number}", trunk) for number in range(HEADS)))
+        corrections = self._joined(*(self.run(f"held_{number}", trunk) for number in range(HEADS)))
+        held = batch.features.grasp[:, inputs.PRIOR, None] + corrections
         return Answers(held, self.run("endings", trunk), self.run("load", views))
 
     def _pooled(self, stack: str, features: Features) -> Array:
