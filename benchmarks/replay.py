@@ -5,6 +5,7 @@ import multiprocessing
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import torch
 
 from benchmarks.commands import train
 from benchmarks.quality import Rows
-from benchmarks.speed import seconds
 from grasping.replay.folder import Folder
 from grasping.replay.shards import Shard, shard_hash
 from grasping.replay.store import Store
@@ -57,3 +57,9 @@ def _measure(path: Path) -> dict[str, float]:
         "batch_from_disk_seconds": batch,
         "learner_bytes": psutil.Process().memory_info().rss,
     }
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
