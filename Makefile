@@ -2,10 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: train test soak lint benchmark
+.PHONY: train policy test soak lint benchmark
 
 train: .venv/base
 	$(BIN)/python train.py --exp demo --num_envs 16 --minutes 10 --resume $(ARGS)
+
+# How assets/policy.pth was made: ten minutes as `make train` does, and then with cups and more jaws.
+policy: .venv/base
+	$(BIN)/python train.py --exp policy --minutes 10
+	$(BIN)/python train.py --exp policy --resume --minutes 50 --num_envs 2 --scenes_per_epoch 16 --num_vis 0 \
+		--attempts_per_scene 12 --exploration_epoch 1 \
+		--gripper_types generated generated_two_finger generated generated_two_finger generated_cups
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)

@@ -5,13 +5,11 @@ from pathlib import Path
 from benchmarks.commands import train
 from benchmarks.quality import Rows
 
-_SETTLED_EPOCHS = 30
-"""By then most generated grippers and objects have been built, which the learner does once for each."""
-
 
 def speed(folder: Path, _: int) -> Rows:
+    """Rates are those of the run's second half."""
     run = train(folder, "10_minutes", "--minutes", 10)
-    first, settled = run["epochs"][0], run["epochs"][_SETTLED_EPOCHS:]
+    first, settled = run["epochs"][0], run["epochs"][len(run["epochs"]) // 2 :]
     yield "start", {"first_epoch_seconds": first["seconds"], "peak_rss_bytes": run["peak_rss_bytes"]}
     attempts = settled[-1]["attempts"] - settled[0]["attempts"]
     yield "attempts_per_second", attempts / (settled[-1]["seconds"] - settled[0]["seconds"])

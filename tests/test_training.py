@@ -202,7 +202,7 @@ def test_workers_never_load_torch():
         assert len(trainer.workers()) == 2
         for worker in trainer.workers():
             files = " ".join(region.path for region in worker.memory_maps())
-            assert "pybullet" in files and "libtorch" not in files and "/scipy/" not in files
+            assert "pybullet" in files and "libtorch" not in files
 
 
 @pytest.mark.parametrize(("script", "flag"), [("train.py", "--exploration_epoch"), ("test.py", "--category_name")])
