@@ -11,7 +11,7 @@ train: .venv/base
 policy: .venv/base
 	$(BIN)/python train.py --exp policy --minutes 10
 	$(BIN)/python train.py --exp policy --resume --minutes 50 --num_envs 2 --scenes_per_epoch 16 --num_vis 0 \
-		--attempts_per_scene 12 --exploration_epoch 1 \
+		--attempts_per_scene 12 --iter_per_epoch 96 --exploration_epoch 1 \
 		--gripper_types generated generated_two_finger generated generated_two_finger generated_cups
 
 test: .venv/dev

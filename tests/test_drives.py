@@ -1,6 +1,7 @@
 """Hands beyond two equal jaws: fixed jaws, cut linkages, wrapping fingers, whole arms, and no narrow openings."""
 
 import math
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -9,11 +10,14 @@ import pytest
 from support.hands import INERTIAL, claw, jaws, joint, link, save
 from support.scenes import BOX, view
 
-from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.geometry.convex import all_vertices, box, cylinder
+from grasp_envs.geometry.transforms import apply, inverse, pose
 from grasp_envs.grippers.families import family_members
+from grasp_envs.objects.solid import Solid
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.jobs import run_job
+from grasp_envs.sim.scene import Scene
 from grasping import Gripper, InputError
 
 
@@ -124,14 +128,21 @@ def test_without_the_bars_it_is_a_doubt_and_the_offered_description_loads():
 def test_equal_fingers_move_alike_and_wrap_around_what_stops_their_roots(bullet):
     gripper = Gripper.load(f"generated_test_{family_members('generated_wrapping', 'test')[0]}")
     assert len({tuple(np.round(gripper.motion[f"finger_{n}_0_joint"], 3)) for n in range(3)}) == 1
-    outer = [f"finger_{n}_1_joint" for n in range(3)]
-    bent = {}
-    for name, height in (("at the tips", None), ("at the roots", 0.0)):
-        side = 0.03 if height is None else 0.9 * gripper.max_width / math.sqrt(2)
-        grasp = None if height is None else gripper.grasp((0, 0, 0.012), 0.0, gripper.max_width)
-        (trial,) = run_job(bullet, cube_job(gripper, side, mass=0.1, grasp=grasp)).trials
-        bent[name] = max(frame.joints[each] for frame in trial.frames for each in outer)
-    assert bent["at the tips"] < 0.02 and bent["at the roots"] > 0.05
+    grasp = gripper.grasp((0, 0, gripper.opening(gripper.max_width).dip + 0.003), 0.0, gripper.max_width)
+    hinge, under_palm = gripper.mechanism.joints[0].T_parent_child[0, 3], grasp.T_world_base[2, 3] - 0.03
+    cap = cylinder(hinge + 0.011, 0.01).moved(pose(translation=(0, 0, under_palm)))
+    mushroom = Solid.of(
+        "mushroom", [box((0.015, 0.015, under_palm)).moved(pose(translation=(0, 0, under_palm / 2))), cap]
+    )
+    middle = under_palm + 0.005 - all_vertices(mushroom.pieces)[:, 2].max()
+    at_the_tips = cube_job(gripper, 0.03)
+    at_the_roots = replace(
+        at_the_tips, scene=Scene((mushroom,)), poses={0: np.array([0, 0, middle, 0, 0, 0, 1])}, grasps=(grasp,)
+    )
+    for job, bends in ((at_the_tips, False), (at_the_roots, True)):
+        (trial,) = run_job(bullet, job).trials
+        assert trial.outcome == "success"
+        assert [trial.frames[-1].joints[f"finger_{n}_1_joint"] > 0.05 for n in range(3)] == [bends] * 3
 
 
 @pytest.mark.parametrize("kind", ["fixed_jaw", "cut_linkage", "wrapping", "full_opening"])

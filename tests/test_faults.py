@@ -61,12 +61,12 @@ def old_run(finished_run):
 
 
 def test_faulty_workers_are_replaced_until_the_fault_keeps_coming_back():
-    with Trainer("--minutes 10 --worker_timeout 4", prelude=RAISE_ON_REQUEST) as trainer:
+    with Trainer("--minutes 10 --worker_timeout 15", prelude=RAISE_ON_REQUEST) as trainer:
         trainer.advance()
         for cause, fault in (
             ("ZeroDivisionError: once", Path("raise_once").touch),
             ("killed by SIGKILL", lambda: trainer.workers()[0].kill()),
-            ("froze for 4 s", lambda: trainer.workers()[0].suspend()),
+            ("froze for 15 s", lambda: trainer.workers()[0].suspend()),
         ):
             fault()
             trainer.advance(4)

@@ -145,7 +145,7 @@ def test_missing_xacro_arguments_are_offered_in_a_description_that_loads_once_fi
     Path("hand.toml").write_text(offered.replace('stroke = ""', "stroke = 0.06\npads = 2\nstorke = 1"))
     gripper = Gripper.load("hand.toml")
     assert gripper.max_width == pytest.approx(0.06, abs=1e-4) and set(gripper.motion) == {"<R&D>a", "b"}
-    assert [warning for warning in gripper.warnings if "xacro" in warning] == [
+    assert [warning for warning in gripper.warnings if warning.startswith("[xacro_args]")] == [
         "[xacro_args] gives 'storke', which h.xacro never uses."
     ]
 

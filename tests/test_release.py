@@ -1,6 +1,10 @@
 """The first release's interface and results, recorded with that release. Never change `stored/`."""
 
 import json
+import os
+import platform
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,9 +75,15 @@ def test_the_released_checkpoint_predicts_as_it_did():
     assert_holds(release.predictions(CHECKPOINT), RESULTS["predictions"])
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors round differently")
 @pytest.mark.parametrize("name", RESULTS["evaluations"])
 def test_a_seeded_evaluation_plays_as_it_did(name):
-    assert_holds(release.evaluation(name, CHECKPOINT), RESULTS["evaluations"][name])
+    """Falling objects magnify any difference in rounding, so numpy must use the AVX2 code that recorded these."""
+    avx2 = {"OPENBLAS_CORETYPE": "Haswell", "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
+    policy = [] if "--policy" in release.EVALUATIONS[name] else ["--load_checkpoint", CHECKPOINT]
+    flags = f"evaluate --num_envs 1 --gpu -1 --json result.json {release.EVALUATIONS[name]}".split()
+    subprocess.run([sys.executable, "-m", "grasping", *flags, *policy], env=os.environ | avx2, check=True)
+    assert_holds(json.loads(Path("result.json").read_text())["records"], RESULTS["evaluations"][name])
 
 
 @pytest.mark.parametrize("name", ["parallel_140", "three_finger"])

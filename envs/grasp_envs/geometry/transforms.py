@@ -56,7 +56,7 @@ def from_quaternion(xyzw: ArrayLike) -> np.ndarray:
 
 def to_quaternion(R: np.ndarray) -> np.ndarray:
     """As x, y, z, w, with w not negative."""
-    from scipy.spatial.transform import Rotation  # Workers never need it, and are lighter without SciPy.
+    from scipy.spatial.transform import Rotation  # Slow to import, and seldom needed.
 
     return np.asarray(Rotation.from_matrix(R).as_quat(canonical=True))
 

@@ -55,7 +55,7 @@ def load_object(path: Path, name: str, units: str = "m", *, even_density: bool =
 
 def _centre_of_mass(urdf: Urdf, poses: dict[str, np.ndarray], shapes: dict[str, list[Convex]]) -> np.ndarray | None:
     """From each link's mass, at its inertial origin or else in the middle of its shape. None if the file has none."""
-    from scipy.spatial import ConvexHull  # Workers are lighter without SciPy.
+    from scipy.spatial import ConvexHull  # Slow to import, and seldom needed.
 
     masses, centres = [], []
     for link, T_root_link in poses.items():

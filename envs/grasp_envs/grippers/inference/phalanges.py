@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from grasp_envs.geometry.urdf import Joint
 from grasp_envs.grippers.inference.fingers import Fingers
 from grasp_envs.grippers.inference.hinges import Hinge, hinges_at, untied
 from grasp_envs.grippers.inference.limits import is_locked, joint_range, rest_state, rest_value, with_joints
@@ -46,7 +47,7 @@ def would_fold(row: list[Hinge]) -> bool:
 
 def straighten(mechanism: Mechanism, rows: list[list[Hinge]], approach: np.ndarray) -> Mechanism:
     """With these fingers' outer joints held as they were drawn, and their roots kept from swinging back."""
-    joints = {}
+    joints: dict[str, Joint] = {}
     for root, *outer in rows:
         joints |= {hinge.joint.name: replace(hinge.joint, limits=(hinge.value, hinge.value)) for hinge in outer}
         upright = root.value + root.angle(root.tip(outer[-1].vertices), approach)

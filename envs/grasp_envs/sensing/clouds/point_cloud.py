@@ -131,7 +131,7 @@ def _in_view(offsets: np.ndarray, eye: np.ndarray) -> np.ndarray:
 
 def _incidence(offsets: np.ndarray) -> float:
     """The sine of the typical angle between a ray and the surface that it meets."""
-    from scipy.spatial import KDTree  # Workers never need it, and are lighter without SciPy.
+    from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
     points = offsets[some(len(offsets), 1000)]
     patches = points[KDTree(points).query(points, 10)[1]]

@@ -68,7 +68,7 @@ def draw_surface(points: np.ndarray) -> Rendering:
 
 def _spacing(points: np.ndarray, quantile: float) -> float:
     """The side of the square of surface that each point has to itself."""
-    from scipy.spatial import KDTree  # Workers never need it, and are lighter without SciPy.
+    from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
     kept = points[some(len(points), 100_000)]
     radii = KDTree(kept).query(kept[some(len(kept), 3000)], [_NEIGHBOURS + 1])[0]
