@@ -24,6 +24,7 @@ from grasping.training.metrics import mean
 from grasping.training.optimization import Optimization
 from grasping.training.rehearsal import Rehearsal
 from grasping.training.settings import Settings
+from grasping.training.siblings import Siblings
 
 _DECAY_ATTEMPTS, _MOST_DECAY = 8000, 4.0
 """Weight decay is the first over the buffer's size: like a prior, it counts for less as attempts come in."""
@@ -74,6 +75,7 @@ class Learner:
             self._restore(start.training)
         elif start and start.training:
             self._optimization.restore_adam(start.training)
+        self._siblings = Siblings(self._rehearsal.teacher, replay) if self._rehearsal else None
 
     def take_in(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
         """Add attempts to the buffer, with the examples that a worker made of them, if it did."""
@@ -112,8 +114,9 @@ class Learner:
 
     def _step(self, batch: Batch) -> np.ndarray:
         model, rng = self._optimization.trained, self._rng if self._settings.data_augmentation else None
+        tried = self._siblings.swapped_in(batch, self._rng) if self._siblings else batch.examples
         with torch.autocast(self._device.type, torch.bfloat16, enabled=has_fast_bfloat16(self._device)):
-            loss, logits = model.loss(batch.examples, batch.truths, rng)
+            loss, logits = model.loss(tried, batch.truths, rng)
             if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
                 examples, answers = self._rehearsal.sample(len(batch.ids), self._optimization.steps, self._rng)
                 drift = huber_loss(model.answers(examples).float(), torch.from_numpy(answers).to(logits))
