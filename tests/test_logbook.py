@@ -9,7 +9,7 @@ import pytest
 from support.attempts import fill, number_of, numbered
 from support.hands import jaws, save
 from support.robot import GOOD, SLIPPERY, best_score, log_attempts
-from support.scenes import BOX, Box, assert_across, view
+from support.scenes import BOX, Box, view
 
 from grasping import Gripper, InputError, Policy, ReplayBuffer, Workspace
 from grasping.replay import logbook
@@ -99,11 +99,15 @@ def test_add_syncs_the_shard_and_then_every_folder_that_leads_to_it(gripper, mon
 def test_fine_tuning_follows_a_log_and_keeps_what_the_log_does_not_touch(cli, policy, gripper):
     rng = np.random.default_rng(0)
     assert min(best_score(policy, gripper, box, rng) for box in (GOOD, SLIPPERY)) > 0.9
-    log_attempts("log", policy, gripper, 30, rng)
+    log_attempts("log", policy, gripper, 50, rng)
     command = "train --exp robot --resume --learn_only --load_checkpoint shipped --load_replay_buffer log"
-    assert cli(command, "--epoch 3 --iter_per_epoch 40 --batch_size 32").status == 0
+    assert cli(command, "--epoch 2 --iter_per_epoch 110 --batch_size 32").status == 0
     tuned = Policy.load("robot")
-    good, slippery = (np.mean([best_score(tuned, gripper, box, rng) for _ in range(3)]) for box in (GOOD, SLIPPERY))
+    good, slippery = (np.mean([best_score(tuned, gripper, box, rng) for _ in range(5)]) for box in (GOOD, SLIPPERY))
+    print(f"scores after the log: {good:.2f} and {slippery:.2f}")
     assert good > 0.8 and slippery < good - 0.3
     for other in (Box((0.02, 0.1, 0.02), degrees=75), Box((0.025, 0.025, 0.07))):
-        assert_across(tuned.predict([view([other])], gripper)[0], other)
+        (grasp,) = tuned.predict([view([other])], gripper)
+        from_middle = np.abs((other.centre - grasp.position) @ grasp.T_world_grasp[:3, :3])
+        assert grasp.score > 0.6 and from_middle[0] + other.size[0] / 2 < grasp.width / 2
+        assert from_middle[1] < other.size[1] / 2 + 0.005  # Between the pads, if not always centred.
