@@ -30,7 +30,7 @@ def propose_faces(terrain: Terrain, radius: float, max_tilt: float) -> list[Tilt
     for label in np.unique(labels[is_inside]):
         rows, columns = np.nonzero(is_inside & (labels == label))
         points = np.column_stack([top.position(rows, columns), top.height[rows, columns] * HEIGHT_UNIT])
-        for normal, members in _faces(normals[rows, columns], points, radius):
+        for normal, members in _faces(normals[rows, columns], radius):
             slope = math.acos(normal[2])
             if slope <= _EASY_SLOPE:
                 break  # Its smaller faces are no better than this one.
@@ -41,7 +41,7 @@ def propose_faces(terrain: Terrain, radius: float, max_tilt: float) -> list[Tilt
     return [tilt for _, tilt in sorted(faces, key=lambda face: -face[0])]
 
 
-def _faces(normals: np.ndarray, points: np.ndarray, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _faces(normals: np.ndarray, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The normal and a mask of the points of each face that a cup might fit on, the largest first."""
     areas = CELL**2 / normals[:, 2]
     while areas.sum() > radius**2:

@@ -70,7 +70,7 @@ class Tip:
         return point, float(np.ptp(lateral)) / 2
 
     def distance(self, point: np.ndarray) -> float:
-        return -cv2.pointPolygonTest(_millimetres(self.outline), _millimetres(point).tolist(), True) / 1000
+        return outline_distance(self.outline, point)
 
 
 def outline_distance(points: np.ndarray, point: np.ndarray) -> float:
