@@ -8,7 +8,7 @@ import numpy as np
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.planning.segments import Segments
+from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasping.inference.candidates import Nearness, Poses
 
@@ -37,8 +37,6 @@ class Memory:
     def __init__(self) -> None:
         self._failures: list[_Failure] = []
         self._just_failed: Grasp | None = None
-        self._scene: Observation | None = None
-        self._objects = np.zeros((0, 0), int)
 
     def add(self, grasp: Grasp, scene: Observation) -> None:
         self._failures.append(_Failure(grasp, scene))
@@ -52,26 +50,30 @@ class Memory:
                 kept.append(failure)
             elif last and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
                 kept.append(_Failure(failure.grasp, scene, has_moved=True))
-        self._failures, self._scene, self._just_failed = kept, scene, None
-        if kept:
-            self._objects = Segments.of(scene).labels[0]
+        self._failures, self._just_failed = kept, None
 
-    def penalty(self, gripper: Gripper, poses: Poses) -> np.ndarray:
-        """In logits, for actions in the scene that was last looked at."""
-        scene, failures = self._scene, np.zeros(len(poses.yaw))
-        if scene is None or not self._failures:
-            return failures
-        objects, is_ruled_out = self._object_under(scene, poses.position), np.zeros(len(failures), bool)
-        for failure in (each for each in self._failures if each.grasp.gripper == gripper.name):
-            grasp = failure.grasp
-            R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
-            position, yaw = (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0])
-            is_ruled_out[poses.near(position, yaw, -R_scene_grasp[:, 2], _RULED_OUT)] |= not failure.has_moved
-            failures += objects == self._object_under(scene, position)
-        return np.where(is_ruled_out | (failures >= _MOST_FAILURES), np.inf, _COST_PER_FAILURE * failures)
+    def failures_by_segment(self, terrain: Terrain, gripper: Gripper) -> np.ndarray:
+        """For the scene that was last looked at: how often this gripper has failed on each of its segments."""
+        scene = terrain.observation
+        places = np.array([_pose_in(scene, each.grasp)[0] for each in self._of(gripper)]).reshape(-1, 3)
+        return np.bincount(terrain.parts_under(places), minlength=len(terrain.segments.moments))
 
-    def _object_under(self, scene: Observation, positions: np.ndarray) -> np.ndarray:
-        return np.asarray(self._objects[scene.nearest_cells(positions[..., :2])])
+    def penalty(self, terrain: Terrain, gripper: Gripper, poses: Poses) -> np.ndarray:
+        """In logits, for actions in that scene. Infinite rules an action out."""
+        failures = self.failures_by_segment(terrain, gripper)[terrain.parts_under(poses.position)]
+        is_ruled_out = failures >= _MOST_FAILURES
+        for failure in self._of(gripper):
+            is_ruled_out[poses.near(*_pose_in(terrain.observation, failure.grasp), _RULED_OUT)] |= not failure.has_moved
+        return np.where(is_ruled_out, np.inf, _COST_PER_FAILURE * failures)
+
+    def _of(self, gripper: Gripper) -> list[_Failure]:
+        return [each for each in self._failures if each.grasp.gripper == gripper.name]
+
+
+def _pose_in(scene: Observation, grasp: Grasp) -> tuple[np.ndarray, float, np.ndarray]:
+    """Position, yaw and approach, as `Poses` has them."""
+    R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
+    return (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0]), -R_scene_grasp[:, 2]
 
 
 def _has_changed(failure: _Failure, now: Observation) -> bool:

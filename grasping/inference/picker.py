@@ -44,9 +44,7 @@ class Picker:
         require(isinstance(policy, Policy), f"policy must come from Policy.load(), but is {policy!r}.")
         self._policy, self._grippers, self._workspace = policy, as_grippers(gripper), workspace
         self._memory = Memory()
-        self._request = Request(
-            max_tilt=max_tilt, min_score=min_score, reachable=reachable, penalty=self._memory.penalty
-        )
+        self._request = Request(max_tilt=max_tilt, min_score=min_score, reachable=reachable, memory=self._memory)
         self._log = None if log is None else ReplayBuffer.open(log).path
         self._unreported: tuple[Capture, Grasp] | None = None
         self._episode, self._step = secrets.randbits(63), 0

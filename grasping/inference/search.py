@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.path import Hull, with_standoff, with_warnings
 from grasp_envs.sensing.capture import MAX_TILT, Capture
 from grasping.inference.candidates import Candidate, Nearness, Poses, Scored, best_of, leave_out_copies
-from grasping.inference.passes import Options, passes
+from grasping.inference.memory import Memory
+from grasping.inference.passes import Options, passes, tilts_for
 from grasping.models.calibration import Calibration
 from grasping.models.scorer import Forecaster, Scorer
 
 MAX_TOP_K = 1000
-_CONFIDENT = 0.85
-"""The search ends once it has a grasp this likely to hold."""
+_CONFIDENT, _CONFIDENT_WITH_TILTS = 0.85, 0.75
+"""The search ends once it has a grasp this likely to hold. Tilted passes cost more, and seldom better a fair grasp."""
 _WORTH_OFFERING = 0.25
 """Another object's best grasp comes before more grasps on the first only if it is this likely to hold."""
 _UNREACHABLE_TOO = Nearness(0.009, math.radians(5))
@@ -38,8 +39,7 @@ class Request:
     max_tilt: float = 0.0
     min_score: float = 0.0
     reachable: Callable[[Grasp], object] | None = None
-    penalty: Callable[[Gripper, Poses], np.ndarray] | None = None
-    """In logits, taken off when ranking. Infinite rules an action out."""
+    memory: Memory = field(default_factory=Memory)
     threads: int = 1
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Request:
 class Search:
     def __init__(self, scorer: Scorer, calibration: Calibration | None, capture: Capture, request: Request) -> None:
         self._scorer, self._calibration, self._capture, self._request = scorer, calibration, capture, request
-        self._terrain = Terrain(capture.top)
+        self.terrain = Terrain(capture.top)
         self._found: list[Scored] = []
         self._hulls: dict[tuple[Gripper, float], Hull] = {}
         self._accepted: dict[Candidate, Grasp] = {}
@@ -64,10 +64,12 @@ class Search:
     def run(self, options: Options, grid: ActionGrid) -> list[Grasp]:
         """Best first."""
         request = self._request
-        for each_pass in passes(self._capture, self._terrain, options, grid, request.max_tilt, request.threads):
+        enough = self._logit(_CONFIDENT_WITH_TILTS if request.max_tilt else _CONFIDENT) if self._calibration else 0.0
+        tilts = tilts_for(self.terrain, options, request.max_tilt, request.memory)
+        for each_pass in passes(self._capture, self.terrain, options, grid, tilts, request.threads):
             self._found += [self.score(gripper, actions) for gripper, actions in each_pass]
             best = self._best_reachable(None)
-            if best and best.merit >= (self._logit(_CONFIDENT) if self._calibration else 0.0):
+            if best and best.merit >= enough:
                 break
         chosen = sorted(self._spread_over_objects(), key=lambda candidate: -candidate.merit)
         return [with_warnings(self._with_forecast(each), self._hull(each), self._capture) for each in chosen]
@@ -89,12 +91,11 @@ class Search:
 
     def score(self, gripper: Gripper, actions: Actions) -> Scored:
         logits, poses = self._scorer.score(actions), Poses.of(actions, gripper, self._capture.top)
-        merits = logits - (self._request.penalty(gripper, poses) if self._request.penalty else np.float64(0))
+        merits = logits - self._request.memory.penalty(self.terrain, gripper, poses)
         merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
         if self._calibration:
             merits[logits < self._logit(self._request.min_score)] = -np.inf
-        objects = self._terrain.segments.labels[0][self._capture.top.nearest_cells(poses.position[:, :2])]
-        return Scored(gripper, actions, poses, logits, merits, objects)
+        return Scored(gripper, actions, poses, logits, merits, self.terrain.parts_under(poses.position))
 
     def grasp(self, candidate: Candidate) -> Grasp:
         scored, number = candidate

@@ -10,7 +10,7 @@ from grasp_envs.sim.scene import SceneSettings
 from grasp_envs.sim.stage import Stage
 from grasping.training.settings import Settings
 
-_BIN_SHARE = 0.3
+_BIN_SHARE = 0.35
 _PILE_SHARE, _OBSTACLE_SHARE = 0.12, 0.1
 """Of the scenes on a table."""
 _LARGE_SHARE, _LARGE_SHARE_OF_HEAPS = 0.65, 0.3

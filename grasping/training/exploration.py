@@ -3,15 +3,15 @@
 import numpy as np
 
 from grasp_envs.grasp import Grasp
-from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.episode import Episode
 from grasping.inference.candidates import Candidate, Scored, best_of, leave_out_copies
-from grasping.inference.passes import passes, tilted_pass, tilts_for
+from grasping.inference.memory import Memory
+from grasping.inference.passes import straight_pass, tilted_pass, tilts_for
 from grasping.inference.policy import Policy
 from grasping.inference.search import Request, Search
 from grasping.models.scorer import Forecaster, Scorer
 
-_TILTED_SHARE, _TILTS_TRIED = 0.4, 3
+_TILTED_SHARE, _TILTS_TRIED = 0.55, 3
 """Where tilts are allowed: the share of steps that try them, and how many approaches each of those looks along."""
 _TEMPERATURES = (0.25, 2.5)
 """An exploring attempt draws its temperature from this range: from nearly greedy to nearly uniform."""
@@ -29,14 +29,14 @@ def choose_grasps(
     if episode.capture is None:
         return [], []
     capture, rng, options = episode.capture, episode.rng, policy.options(episode.grippers)
-    search, terrain = Search(policy.scorer, policy.calibration, capture, Request()), Terrain(capture.top)
+    search = Search(policy.scorer, policy.calibration, capture, Request())
     found = []
     if max_tilt and rng.random() < _TILTED_SHARE:
-        tilts = list(tilts_for(terrain, options, max_tilt))
+        tilts = list(tilts_for(search.terrain, options, max_tilt, Memory()))
         for number in rng.permutation(len(tilts))[:_TILTS_TRIED]:
             found += [search.score(*each) for each in tilted_pass(capture, tilts[number], options, policy.grid)]
     if best_of(found) is None:
-        found = [search.score(*each) for each in next(passes(capture, terrain, options, policy.grid, 0.0, threads=1))]
+        found = [search.score(*each) for each in straight_pass(capture, search.terrain, options, policy.grid)]
     chosen = epsilon_greedy(found, count, epsilon, rng, policy.scorer)
     return [search.grasp(candidate) for candidate, _ in chosen], [explores for _, explores in chosen]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,10 +24,6 @@ PAD_X, PAD_Y, DIRECTION_X, DIRECTION_Y, HALF_WIDTH, TRAVEL, TURN, TIP_HEIGHTS = 
 FINGER_COLUMNS = TIP_HEIGHTS + PATH_KNOTS
 _GROW = 0.0019
 """Cell centres up to this far outside a part count as under it, so that some always lie beyond its edge."""
-_PINCH_DEPTH = 0.01
-"""How far an object may reach up along a fixed jaw that faces a hinged one [m]."""
-_LEAST_TURN = 0.01
-"""A pad that turns less while closing stays parallel [rad]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,20 +124,4 @@ def observe_opening(gripper: Kinematics, width: float) -> Opening:
         fingers.append([*path[0, :2], *direction, stroke.half_widths[f], progress[-1], turn, *heights])
     dip = max(-float(paths[..., 2].min(initial=np.inf)), -float(undersides.min()) * HEIGHT_UNIT)
     rows = np.array(fingers, np.float32).reshape(-1, FINGER_COLUMNS)  # A cup has none.
-    return _kept_shallow(Opening(gripper.name, width, width / gripper.max_width, dip, undersides, rows))
-
-
-def _kept_shallow(opening: Opening) -> Opening:
-    """With a roof between a fixed jaw and a hinged one, so that objects are taken near the tips.
-
-    Further up such jaws form a wedge, which meets a box at its top edge and twists it out. The roof rises at 45° from
-    the fixed pad: a box against that pad stops at `_PINCH_DEPTH`, while a ball still gets in to about its equator.
-    """
-    if (jaw := opening.fixed_jaw) is None or opening.fingers[1 - jaw, TURN] < _LEAST_TURN:
-        return opening
-    x, y = np.meshgrid(opening.coordinates, opening.coordinates)
-    from_pad = (x - opening.fingers[jaw, PAD_X]) * opening.fingers[jaw, DIRECTION_X]
-    between = (from_pad > 0) & (from_pad < opening.width) & (np.abs(y) < opening.fingers[:, HALF_WIDTH].max())
-    undersides = opening.undersides.copy()
-    undersides[0, between] = np.minimum(undersides[0, between], quantize(_PINCH_DEPTH + from_pad[between]))
-    return replace(opening, undersides=undersides)
+    return Opening(gripper.name, width, width / gripper.max_width, dip, undersides, rows)

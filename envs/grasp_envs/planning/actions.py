@@ -12,7 +12,7 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning.clearance import Terrain, grown
-from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts
+from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts, highest_grip
 from grasp_envs.planning.fixed_jaws import near_fixed_jaw
 from grasp_envs.planning.seals import SEAL_FEATURES, cup_heights, seal_features
 from grasp_envs.sensing.observation import BORDER, Kind, Observation
@@ -113,8 +113,10 @@ def allowed_actions(
             z, kept = cup_heights(terrain, openings[number], xy, yaw)
             fingers, summary = _no_fingers(int(kept.sum()))
         else:
-            z = terrain.heights(openings[number], xy, yaw)
-            kept, fingers, summary = find_contacts(terrain, openings[number], xy, z, yaw)
+            limits = highest_grip(observation, openings[number], xy, yaw)
+            z = terrain.heights(openings[number], xy, yaw, useful_below=limits)
+            kept = z <= limits
+            kept[kept.copy()], fingers, summary = find_contacts(terrain, openings[number], xy[kept], z[kept], yaw[kept])
         position = np.column_stack([xy[kept], z[kept]])
         return np.full(len(position), number), rotation[kept], lattice[index[kept]], position, fingers, summary
 

@@ -64,17 +64,43 @@ class Terrain:
     def relief(self) -> Relief:
         return Relief.of(self.observation, self.segments)
 
-    def heights(self, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
-        """The height of the grasp point above the table [m], for positions (N, 2) and yaws (N,)."""
-        return self._lowest(self._as_seen, opening, xy, yaw, stride=1)[0]
+    @cached_property
+    def normals(self) -> np.ndarray:
+        """(H, W, 3) unit vectors."""
+        smooth = cv2.GaussianBlur(self.observation.height * np.float32(HEIGHT_UNIT), (0, 0), 1.5)
+        along_y, along_x = np.gradient(smooth, CELL)
+        normals = np.dstack([-along_x, -along_y, np.ones_like(smooth)])
+        return np.asarray(normals / np.linalg.norm(normals, axis=2, keepdims=True))
+
+    def parts_under(self, positions: np.ndarray) -> np.ndarray:
+        """The number of the segment that is nearest to each position, (N, 2 or 3)."""
+        return np.asarray(self.segments.labels[0][self.observation.nearest_cells(positions[:, :2])])
+
+    def heights(
+        self, opening: Opening, xy: np.ndarray, yaw: np.ndarray, useful_below: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The height of the grasp point above the table [m], for positions (N, 2) and yaws (N,).
+
+        A result above `useful_below`, (N,), may be too low: it is not worked out to the end.
+        """
+        return self._lowest(self._as_seen, opening, xy, yaw, stride=1, limits=useful_below)[0]
 
     def cautious_heights(self, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
         """(2, N): the heights if everything were 2 mm wider, and about 6 mm wider."""
         return self._lowest(self._widened, opening, xy, yaw, stride=_CAUTIOUS_STRIDE)
 
-    def _lowest(self, surface: _Surface, opening: Opening, xy: np.ndarray, yaw: np.ndarray, stride: int) -> np.ndarray:
+    def _lowest(
+        self,
+        surface: _Surface,
+        opening: Opening,
+        xy: np.ndarray,
+        yaw: np.ndarray,
+        stride: int,
+        limits: np.ndarray | None = None,
+    ) -> np.ndarray:
         dip = math.ceil(opening.dip / HEIGHT_UNIT - 1e-2)  # A rounding error must not cost a whole unit.
-        units = _descend(surface, opening.derived(footprint_of), dip, stride, self.observation.cell(xy), yaw)
+        limits = np.full(len(yaw), np.inf) if limits is None else limits / HEIGHT_UNIT
+        units = _descend(surface, opening.derived(footprint_of), dip, stride, self.observation.cell(xy), yaw, limits)
         return units * HEIGHT_UNIT + GAP
 
 
@@ -86,7 +112,13 @@ def apron_for(openings: Sequence[Opening]) -> float:
 
 @kernel
 def _descend(
-    surface: _Surface, footprint: Footprint, dip: int, stride: int, cells: np.ndarray, yaws: np.ndarray
+    surface: _Surface,
+    footprint: Footprint,
+    dip: int,
+    stride: int,
+    cells: np.ndarray,
+    yaws: np.ndarray,
+    limits: np.ndarray,
 ) -> np.ndarray:
     """(2, N): both results of `_resting_height` for each grasp. Grasps of one yaw should come together."""
     heights = np.empty((2, len(yaws)))
@@ -97,7 +129,7 @@ def _descend(
             _turn(footprint.points, yaws[i], points)
         turned = Footprint(blocks, footprint.starts, points)
         column, row = fixed(cells[i, X]), fixed(cells[i, Y])
-        heights[0, i], heights[1, i] = _resting_height(surface, turned, dip, stride, column, row)
+        heights[0, i], heights[1, i] = _resting_height(surface, turned, dip, stride, column, row, limits[i])
     return heights
 
 
@@ -113,7 +145,7 @@ def _turn(points: np.ndarray, yaw: float, out: np.ndarray) -> None:
 
 @kernel(inline="always")
 def _resting_height(
-    surface: _Surface, turned: Footprint, dip: int, stride: int, column: int, row: int
+    surface: _Surface, turned: Footprint, dip: int, stride: int, column: int, row: int, limit: float
 ) -> tuple[int, int]:
     """The height at which every `stride`th point clears the surface, and the higher one that whole blocks need."""
     blocks, starts, points = turned
@@ -121,6 +153,8 @@ def _resting_height(
     z = z_of_blocks = surface.table[nearest_cell(shape, column, row)] + dip
     for b in range(len(blocks)):
         if surface.top - blocks[b, UNDERSIDE] <= z:  # This block clears everything, and so do the higher ones after it.
+            break
+        if z > limit:
             break
         cell = nearest_cell(shape, column + blocks[b, X], row + blocks[b, Y])
         at_worst = surface.block_ceiling[cell] - blocks[b, UNDERSIDE]

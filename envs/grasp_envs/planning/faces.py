@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import Z, unit
+from grasp_envs.geometry.transforms import unit
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.tilts import Tilt, surface_normals
+from grasp_envs.planning.tilts import Tilt, leaning
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 
 _EASY_SLOPE = math.radians(18)
@@ -24,7 +24,7 @@ def propose_faces(terrain: Terrain, radius: float, max_tilt: float) -> list[Tilt
     """For a view from straight above and a cup of this radius. The largest face comes first."""
     if not max_tilt:
         return []
-    top, labels, normals = terrain.observation, terrain.segments.labels[0], surface_normals(terrain.observation)
+    top, labels, normals = terrain.observation, terrain.segments.labels[0], terrain.normals
     is_inside = terrain.relief.edge_distance > _EDGE_MARGIN
     faces = []
     for label in np.unique(labels[is_inside]):
@@ -35,9 +35,8 @@ def propose_faces(terrain: Terrain, radius: float, max_tilt: float) -> list[Tilt
             if slope <= _EASY_SLOPE:
                 break  # Its smaller faces are no better than this one.
             if (tilt := min(slope - _LEAN_SAVED, max_tilt)) >= slope - _EASY_SLOPE:
-                towards_hand = math.sin(tilt) * unit(normal * (1, 1, 0)) + math.cos(tilt) * Z
-                on_face = top.center + points[members] @ top.rotation.T
-                faces.append((members.sum() / normal[2], Tilt(-top.rotation @ towards_hand, on_face, only_cups=True)))
+                square_to_it = Tilt(leaning(top, normal, tilt), points[members], only_cups=True)
+                faces.append((members.sum() / normal[2], square_to_it))
     return [tilt for _, tilt in sorted(faces, key=lambda face: -face[0])]
 
 

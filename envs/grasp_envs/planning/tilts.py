@@ -18,6 +18,8 @@ _LEANS = np.radians([20, 40, 60])
 """Away from a wall or a tall neighbour."""
 _LEAST_CELLS = 30
 _MOST_THINGS = 6
+_WIDE_DOUBT = 2
+"""A thing that is broader than the stroke waits as if this many grasps had failed on it."""
 _SAME_NORMAL = math.cos(math.radians(10))
 _FLAT_SHARE = 0.25
 """A thing has a face if this share of its surface has one normal."""
@@ -30,41 +32,52 @@ class Tilt(NamedTuple):
     approach: np.ndarray
     """In the world frame."""
     points: np.ndarray
-    """(N, 3) in the world frame: on the thing that it is meant for."""
+    """(N, 3) in the frame of the view from above: on the thing that it is meant for."""
     only_cups: bool = False
 
 
-def propose_tilts(terrain: Terrain, max_tilt: float) -> Iterator[Tilt]:
-    """For a view from straight above. The largest things take turns: square to a face, then away from the crowd."""
+def leaning(top: Observation, side: np.ndarray, angle: float) -> np.ndarray:
+    """The approach, in the world frame, of a hand that leans this far towards a side of the view from above."""
+    return -top.rotation @ (math.sin(angle) * unit(side * (1, 1, 0)) + math.cos(angle) * Z)
+
+
+def propose_tilts(terrain: Terrain, max_tilt: float, stroke: float, failures: np.ndarray) -> Iterator[Tilt]:
+    """For a view from straight above. The likeliest things take turns: square to a face, then away from the crowd.
+
+    Those are the largest that the `stroke` spans, and with the fewest `failures`, of which there is one count for each
+    segment.
+    """
     if max_tilt < _LEAST_TILT:
         return
     top, labels = terrain.observation, terrain.segments.labels[0]
     is_target = top.kind == Kind.TARGET
     sizes = np.bincount(labels[is_target])
-    things = [label for label in np.argsort(-sizes, kind="stable")[:_MOST_THINGS] if sizes[label] >= _LEAST_CELLS]
-    normals = surface_normals(top)
-    each_things = [_tilts_for(top, normals, np.nonzero(is_target & (labels == label)), max_tilt) for label in things]
+    masks = {label: is_target & (labels == label) for label in np.flatnonzero(sizes >= _LEAST_CELLS)}
+    doubts = {label: failures[label] + _WIDE_DOUBT * (_breadth(mask) > stroke) for label, mask in masks.items()}
+    things = sorted(masks, key=lambda label: (doubts[label], -sizes[label]))[:_MOST_THINGS]
+    each_things = [_tilts_for(terrain, np.nonzero(masks[label]), max_tilt) for label in things]
     yield from filter(None, chain.from_iterable(zip_longest(*each_things)))
 
 
-def _tilts_for(top: Observation, normals: np.ndarray, cells: tuple[np.ndarray, ...], max_tilt: float) -> Iterator[Tilt]:
+def _breadth(mask: np.ndarray) -> float:
+    """The diameter of the largest circle within it [m]."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    inside = np.pad(mask[y : y + height, x : x + width], 1).view(np.uint8)
+    return 2 * CELL * float(cv2.distanceTransform(inside, cv2.DIST_L2, 3).max())
+
+
+def _tilts_for(terrain: Terrain, cells: tuple[np.ndarray, ...], max_tilt: float) -> Iterator[Tilt]:
+    top = terrain.observation
     points = np.column_stack([top.position(*cells), top.height[cells] * HEIGHT_UNIT])
-    face, away = _face(normals[cells]), _away_from_crowd(top, points)
-    leans = [(math.acos(face[2]), unit(face * (1, 1, 0)))] if face is not None else []
+    face, away = _face(terrain.normals[cells]), _away_from_crowd(top, points)
+    leans = [(math.acos(face[2]), face)] if face is not None else []
     leans += [(lean, away) for lean in _LEANS] if away is not None else []
-    given: list[np.ndarray] = [Z]
-    for tilt, side in leans:
-        towards_hand = math.sin(min(tilt, max_tilt)) * side + math.cos(min(tilt, max_tilt)) * Z
-        if all(towards_hand @ other < math.cos(_LEAST_TILT) for other in given):
-            given.append(towards_hand)
-            yield Tilt(-top.rotation @ towards_hand, top.center + points @ top.rotation.T)
-
-
-def surface_normals(top: Observation) -> np.ndarray:
-    smooth = cv2.GaussianBlur(top.height * np.float32(HEIGHT_UNIT), (0, 0), 1.5)
-    along_y, along_x = np.gradient(smooth, CELL)
-    normals = np.dstack([-along_x, -along_y, np.ones_like(smooth)])
-    return np.asarray(normals / np.linalg.norm(normals, axis=2, keepdims=True))
+    given = [-top.rotation @ Z]
+    for angle, side in leans:
+        approach = leaning(top, side, min(angle, max_tilt))
+        if all(approach @ other < math.cos(_LEAST_TILT) for other in given):
+            given.append(approach)
+            yield Tilt(approach, points)
 
 
 def _face(normals: np.ndarray) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from grasp_envs.geometry.transforms import inverse, unit
 from grasp_envs.sensing.fixtures import with_fixtures
 from grasp_envs.sensing.observation import Observation
 from grasp_envs.sensing.sights import Sight
-from grasp_envs.sensing.tilting import tilted
+from grasp_envs.sensing.tilting import Region, around_targets, tilted
 from grasp_envs.sensing.workspace import Box
 
 MAX_TILT = 1.4
@@ -43,14 +43,17 @@ class Capture:
     def is_tilted(self, approach: np.ndarray) -> bool:
         return self.tilt_of(approach) > _STRAIGHT_DOWN
 
-    def project(self, approach: np.ndarray) -> Observation:
-        """The height map that a hand sees when it moves along this vector of the world."""
+    def project(self, approach: np.ndarray, region: Region | None = None) -> Observation:
+        """The height map that a hand sees when it moves along this vector of the world.
+
+        A tilted one covers `region`, which is in the capture's own frame, or else all the targets.
+        """
         if not self.is_tilted(approach):
             return self.top
         tilt = self.tilt_of(approach)
         require(
             tilt < MAX_TILT + _STRAIGHT_DOWN, f"the approach is {tilt:.2f} rad from vertical; the limit is {MAX_TILT}."
         )
-        view = tilted(self.seen, -unit(approach) @ self.seen.rotation)
+        view = tilted(self.seen, -unit(approach) @ self.seen.rotation, region or around_targets(self.seen))
         T_view_capture = inverse(view.T_world_grid) @ self.seen.T_world_grid
         return with_fixtures(view, self.fixtures, T_view_capture) if self.fixtures else view

@@ -1,6 +1,7 @@
 """A height map, seen along a slant. Each of its cells is taken as a solid column, so overhangs hide nothing free."""
 
 import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,11 +10,25 @@ from grasp_envs.geometry.transforms import Y, Z, rotation_about
 from grasp_envs.sensing.observation import APRON, BORDER, CELL, HEIGHT_UNIT, MAX_HEIGHT, Kind, Observation
 
 
-def tilted(top: Observation, towards_hand: np.ndarray) -> Observation:
-    """For a unit vector in `top`'s frame. The new grid covers the targets, and its x runs the way that it leans."""
+class Region(NamedTuple):
+    """All that lies within `margin` of some points, (N, 3)."""
+
+    points: np.ndarray
+    margin: float = APRON + BORDER
+
+
+def around_targets(top: Observation) -> Region:
+    rows, columns = np.nonzero(top.kind == Kind.TARGET)
+    feet = np.column_stack([top.position(rows, columns), np.zeros(len(rows))]) if len(rows) else np.zeros((1, 3))
+    heads = feet + Z * (top.height[rows, columns, None] * HEIGHT_UNIT if len(rows) else 0.0)
+    return Region(np.vstack([feet, heads]))
+
+
+def tilted(top: Observation, towards_hand: np.ndarray, region: Region) -> Observation:
+    """For a unit vector in `top`'s frame. The new grid covers the region, and its x runs the way that it leans."""
     tilt, azimuth = math.acos(min(towards_hand[2], 1.0)), math.atan2(towards_hand[1], towards_hand[0])
     rotation = rotation_about(Z, azimuth) @ rotation_about(Y, tilt)
-    along, across = _grid_lines(top, rotation)
+    along, across = _grid_lines(region, rotation)
     ground, (height, ceiling, kind) = _slices(top, azimuth, tilt, along, across)
 
     surface, columns = _first_hits(ground, height, tilt, along)
@@ -29,13 +44,9 @@ def tilted(top: Observation, towards_hand: np.ndarray) -> Observation:
     )
 
 
-def _grid_lines(top: Observation, rotation: np.ndarray) -> list[np.ndarray]:
+def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:
     """The x and the y of the new grid's cells, measured from the old one's centre."""
-    rows, columns = np.nonzero(top.kind == Kind.TARGET)
-    feet = np.column_stack([top.position(rows, columns), np.zeros(len(rows))]) if len(rows) else np.zeros((1, 3))
-    heads = feet + Z * (top.height[rows, columns, None] * HEIGHT_UNIT if len(rows) else 0.0)
-    seen = np.vstack([feet, heads]) @ rotation[:, :2]
-    margin = APRON + BORDER
+    seen, margin = region.points @ rotation[:, :2], region.margin
     first, last = np.floor((seen.min(axis=0) - margin) / (2 * CELL)), np.ceil((seen.max(axis=0) + margin) / (2 * CELL))
     return [(np.arange(2 * low, 2 * high) + 0.5) * CELL for low, high in zip(first, last, strict=True)]
 
@@ -67,7 +78,15 @@ def _first_hits(ground: np.ndarray, height: np.ndarray, tilt: float, rays: np.nd
     cos, sin = math.cos(tilt), math.sin(tilt)
     far_edges = (ground - CELL / 2) * cos - height * sin
     outline = np.minimum.accumulate(far_edges[:, ::-1], axis=1)[:, ::-1]
-    columns = np.array([np.searchsorted(row, rays, side="right") for row in outline]).clip(1) - 1
+    columns = _counts_up_to(outline, rays).clip(1) - 1
     on_top = (rays + np.take_along_axis(height, columns, axis=1) * sin) / cos
     place = np.minimum(on_top, ground[columns] + CELL / 2)  # Otherwise it meets the column's near side first.
     return (place - rays * cos) / sin, columns
+
+
+def _counts_up_to(values: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """(rows, rays): how many of each row's values lie at or before each ray. Rays are one `CELL` apart."""
+    rows, slots = len(values), len(rays) + 1
+    next_ray = np.ceil((values - rays[0]) / CELL).clip(0, slots - 1).astype(int)
+    counts = np.bincount((next_ray + slots * np.arange(rows)[:, None]).ravel(), minlength=rows * slots)
+    return counts.reshape(rows, slots)[:, :-1].cumsum(axis=1)

@@ -64,7 +64,7 @@ class SceneImages:
         return np.where(self._seen.kind == Kind.TARGET, self._terrain.segments.labels[0], -1).astype(np.int16)
 
     def _own_part(self, positions: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        own = self._terrain.segments.labels[0][self._seen.nearest_cells(positions[:, :2])]
+        own = self._terrain.parts_under(positions)
         return (_sample(self._parts, cells, cv2.INTER_NEAREST) == own[:, None, None]) * np.uint8(255)
 
     def _cells(self, xy: np.ndarray, yaws: np.ndarray, shape: tuple[int, int], pixel: float) -> np.ndarray:

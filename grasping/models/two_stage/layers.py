@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 
 class Layer(NamedTuple):
@@ -50,7 +50,8 @@ class NumpyStacks:
 def _windows(images: np.ndarray, layer: Layer) -> np.ndarray:
     """(N, rows, columns, side × side × channels)."""
     count, height, width, channels = images.shape
-    rows = images.reshape(count, height, width * channels)  # So that a window's whole row is copied at once.
-    windows = sliding_window_view(rows, (layer.side, layer.side * channels), axis=(1, 2))
-    windows = windows[:, :: layer.stride, :: layer.stride * channels]
-    return windows.reshape(*windows.shape[:3], layer.side**2 * channels)
+    images, (_, side, stride) = np.ascontiguousarray(images), layer
+    shape = (count, (height - side) // stride + 1, (width - side) // stride + 1)
+    per_image, per_row, per_pixel, per_value = images.strides
+    steps = (per_image, stride * per_row, stride * per_pixel, per_row, per_value)  # A window's row is copied at once.
+    return as_strided(images, (*shape, side, side * channels), steps).reshape(*shape, side**2 * channels)

@@ -58,7 +58,7 @@ def _leaders(groups: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 def _spread_over_objects(actions: Actions, logits: np.ndarray, best_first: np.ndarray) -> np.ndarray:
     """The same actions, reordered so that one easy object does not fill the list."""
-    parts = actions.terrain.segments.labels[0][actions.observation.nearest_cells(actions.position[best_first, :2])]
+    parts = actions.terrain.parts_under(actions.position[best_first])
     by_part = np.argsort(parts, kind="stable")
     ranks = np.empty(len(parts))
     ranks[by_part] = np.arange(len(parts)) - np.searchsorted(parts[by_part], parts[by_part])

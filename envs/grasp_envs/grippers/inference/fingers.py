@@ -13,6 +13,8 @@ from grasp_envs.grippers.mechanism import Mechanism
 
 TIP_LENGTH = 0.012
 """The lowest stretch of a finger, over which its pad is measured [m]."""
+_SIDE_BY_SIDE = 0.999
+"""The cosine between the closing directions of fingers in one row."""
 
 
 class Fingers:
@@ -90,9 +92,11 @@ def centre_of(pads: np.ndarray) -> np.ndarray:
     return mean + np.linalg.lstsq(2 * offsets, squares - squares.mean(), rcond=0.05)[0]
 
 
-def any_touch(tips: Sequence[Tip]) -> bool:
+def any_meet(tips: Sequence[Tip], directions: np.ndarray) -> bool:
+    """Whether two tips touch. Those that close side by side do not count, since neither is in the other's way."""
     outlines = [_millimetres(tip.outline) for tip in tips]
-    return any(cv2.intersectConvexConvex(a, b)[0] > 0.01 for a, b in combinations(outlines, 2))
+    pairs = ((a, b) for a, b in combinations(range(len(tips)), 2) if directions[a] @ directions[b] < _SIDE_BY_SIDE)
+    return any(cv2.intersectConvexConvex(outlines[a], outlines[b])[0] > 0.01 for a, b in pairs)
 
 
 def tip_moves(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> np.ndarray:

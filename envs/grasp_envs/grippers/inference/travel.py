@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from grasp_envs.errors import require
-from grasp_envs.grippers.inference.fingers import TIP_LENGTH, Fingers, Tip, any_touch, centre_of
+from grasp_envs.grippers.inference.fingers import TIP_LENGTH, Fingers, Tip, any_meet, centre_of
 from grasp_envs.grippers.inference.refusals import Unclear
 from grasp_envs.grippers.kinematics import Motion, Stroke, drivers_at
 
@@ -98,7 +98,7 @@ class Travel:
 
     def _is_apart(self, closure: float) -> bool:
         tips = self._tips(closure)
-        return self._gap(tips) > 0 and not (len(tips) > 2 and any_touch(tips))
+        return self._gap(tips) > 0 and not (len(tips) > 2 and any_meet(tips, self.directions))
 
     def _tips(self, closure: float) -> list[Tip]:
         return self.fingers.tips(drivers_at(self.motion, closure))

@@ -12,10 +12,11 @@ The terms:
   taken level with the grasp point instead.
 
 `columns` names the features, `lanes` lays the lanes, `sweep` reads the map along them, `touched` describes the segments
-that are met, and `features` is the way in.
+that are met, and `features` is the way in. `grip` tells beforehand which grasps cannot be allowed.
 """
 
 from grasp_envs.planning.contacts.columns import *  # noqa: F403
 from grasp_envs.planning.contacts.features import Contacts as Contacts
 from grasp_envs.planning.contacts.features import find_contacts as find_contacts
 from grasp_envs.planning.contacts.features import mirror as mirror
+from grasp_envs.planning.contacts.grip import highest_grip as highest_grip
