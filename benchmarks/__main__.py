@@ -12,7 +12,7 @@ from grasp_envs.workers.pool import core_count
 
 Part = Literal[
     "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "ablations", "fine_tuning",
-    "speed", "decision", "tote_speed", "replay", "scan",
+    "packed", "pushes", "buried", "speed", "decision", "tote_speed", "replay", "scan",
 ]  # fmt: skip
 
 
@@ -26,9 +26,11 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     """
     # They import torch, which the workers spawned from this module must not.
     from benchmarks.arm import arm
+    from benchmarks.buried import buried
     from benchmarks.cornell import cornell
     from benchmarks.decision import decision
     from benchmarks.fine_tuning import fine_tuning
+    from benchmarks.pushes import packed, pushes
     from benchmarks.quality import ablations, hands, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.scan import scan
@@ -36,7 +38,21 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     from benchmarks.tote import mixed_tote, tote, tote_speed
     from benchmarks.vgn.cells import vgn
 
-    rates = (shipped, hands, tote, mixed_tote, arm, vgn, cornell, scratch, ablations, fine_tuning)
+    rates = (
+        shipped,
+        hands,
+        tote,
+        mixed_tote,
+        arm,
+        vgn,
+        cornell,
+        scratch,
+        ablations,
+        fine_tuning,
+        packed,
+        pushes,
+        buried,
+    )
     measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan)}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))

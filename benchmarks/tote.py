@@ -17,7 +17,7 @@ from grasping.stage import load_stage
 
 MAX_TILT = 1.05
 _CUP = "suction_30"
-_TOTES, _TIMED_TOTES = 60, 6
+TOTES, _TIMED_TOTES = 60, 6
 
 
 def tote(folder: Path, _: int) -> Rows:
@@ -46,7 +46,7 @@ def _beside_the_first(folder: Path, objects: str, variants: dict[str, tuple[obje
     """Each plays the same totes."""
     first = None
     for name, flags in variants.items():
-        result = evaluate(folder, "--bin", *TOTE, "--objects", objects, "--n_test", _TOTES, *flags, keep_records=True)
+        result = evaluate(folder, "--bin", *TOTE, "--objects", objects, "--n_test", TOTES, *flags, keep_records=True)
         records = result.pop("records")
         yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
         first = first or records
@@ -66,7 +66,7 @@ def tote_speed(folder: Path, _: int) -> Rows:
             seconds.append(time.perf_counter() - start)
             if action is None:
                 break
-            (attempt,) = episode.record(run_job(bullet, episode.try_grasps(episode.grippers[0], [action])))
+            (attempt,) = episode.record(run_job(bullet, episode.try_actions(episode.grippers[0], [action])))
             picker.report(attempt.success)
     first, *later = seconds  # The first also loads the compiled kernels.
     yield "decision", {"count": len(later), "median": np.median(later), "worst": max(later), "first": first}

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from grasp_envs.errors import InputError
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.clouds.point_cloud import PointCloud
 from grasp_envs.sensing.views import DepthView
@@ -24,6 +24,7 @@ __all__ = [
     "Picker",
     "PointCloud",
     "Policy",
+    "Push",
     "ReplayBuffer",
     "Workspace",
 ]

@@ -48,6 +48,8 @@ class WorldFlags:
     """Steps in a scene. By default the number of targets, and twice that in a bin."""
     num_cam: int | None = None
     """1 to 4 depth cameras. By default a random number for each scene, and one over a bin."""
+    pushes: bool = False
+    """Let the hand push things to make room."""
 
     @property
     def targets(self) -> int:

@@ -137,7 +137,7 @@ def test_equal_fingers_move_alike_and_wrap_around_what_stops_their_roots(bullet)
     middle = under_palm + 0.005 - all_vertices(mushroom.pieces)[:, 2].max()
     at_the_tips = cube_job(gripper, 0.03)
     at_the_roots = replace(
-        at_the_tips, scene=Scene((mushroom,)), poses={0: np.array([0, 0, middle, 0, 0, 0, 1])}, grasps=(grasp,)
+        at_the_tips, scene=Scene((mushroom,)), poses={0: np.array([0, 0, middle, 0, 0, 0, 1])}, actions=(grasp,)
     )
     for job, bends in ((at_the_tips, False), (at_the_roots, True)):
         (trial,) = run_job(bullet, job).trials

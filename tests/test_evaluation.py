@@ -52,7 +52,7 @@ def test_predict_on_the_simulators_frames_returns_the_grasp_that_evaluation_ran(
     for number, step in enumerate(episode.steps):
         frames = episode.scene.views(step.poses, number)
         views = [DepthView(f.depth, f.intrinsics, f.T_world_camera, obstacle_mask=f.obstacle_mask) for f in frames]
-        assert policy.predict(views, gripper)[0].to_dict() == step.grasp.to_dict()
+        assert policy.predict(views, gripper)[0].to_dict() == step.action.to_dict()
 
 
 def test_declining_counts_as_failing(pool):
@@ -120,7 +120,7 @@ def test_a_random_opening_is_the_one_drawn_and_not_the_policys(policy, gripper):
     for seed in range(4):
         episode = Episode(Scene(()), [gripper], 1, np.random.default_rng(seed))
         episode.capture = capture_of([view()])
-        (grasp,) = Player(policy, episode, Rules(random_opening=True)).next_job().grasps
+        (grasp,) = Player(policy, episode, Rules(random_opening=True)).next_job().actions
         drawn = (0.04, 0.05, 0.06, 0.07, 0.08)[np.random.default_rng(seed).integers(5)]
         assert grasp.width == pytest.approx(drawn, abs=1e-4)
 

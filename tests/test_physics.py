@@ -9,8 +9,8 @@ from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.sim.lifting import Lifting
 from grasp_envs.sim.scene import Scene
-from grasp_envs.sim.trial import Execution
 from grasp_envs.sim.world import World
 from grasping import Gripper
 
@@ -26,7 +26,7 @@ def test_centred_grasps_hold_cubes_without_sinking_in(bullet, name, side):
     job = cube_job(Gripper.load(name), side)
     world = World(bullet, job.scene, job.poses)
     hand = Hand(bullet, job.gripper)
-    assert Execution(world, hand, job.grasps[0]).run().outcome == "success"
+    assert Lifting(world, hand, job.actions[0]).run().outcome == "success"
     assert world.poses()[0][2] == pytest.approx(0.15 + side / 2, abs=0.005)
     assert min(contact[8] for contact in bullet.getContactPoints(hand.id)) > -0.001
 
@@ -59,7 +59,7 @@ def test_at_each_corner_the_executed_pose_is_the_stored_pose(bullet, gripper, co
     job = cubes(gripper, grasp, [corner])
     world = World(bullet, job.scene, job.poses)
     hand = Hand(bullet, gripper)
-    assert Execution(world, hand, grasp).descend()
+    assert Lifting(world, hand, grasp).descend()
     np.testing.assert_allclose(hand.T_world_base(), grasp.T_world_base, atol=1e-4)
     assert hand.joints() == pytest.approx(grasp.joints, abs=1e-4)
     assert run_job(bullet, job).trials[0].outcome == "success"
@@ -68,7 +68,7 @@ def test_at_each_corner_the_executed_pose_is_the_stored_pose(bullet, gripper, co
 def test_the_lift_is_15_cm_and_the_shake_1_cm(bullet, gripper):
     job = cube_job(gripper, 0.04)
     moves = np.array([frame.T_world_base[:3, 3] for frame in run_job(bullet, job).trials[0].frames])
-    moves -= job.grasps[0].T_world_base[:3, 3]
+    moves -= job.actions[0].T_world_base[:3, 3]
     assert moves[-1, 2] == pytest.approx(0.15, abs=1e-4)
     assert np.linalg.norm(moves[:, :2], axis=1).max() == pytest.approx(0.01, abs=0.001)
 
@@ -76,10 +76,10 @@ def test_the_lift_is_15_cm_and_the_shake_1_cm(bullet, gripper):
 def test_each_grasp_starts_from_the_same_state_and_only_the_first_advances_it(bullet, gripper):
     on_cube, on_air = gripper.grasp((0, 0, 0.002), 0, 0.08), gripper.grasp((0, 0.1, 0.002), 0, 0.08)
     job = cubes(gripper, on_cube, [(0, 0)])
-    result = run_job(bullet, replace(job, grasps=(on_air, on_cube, on_cube)))
+    result = run_job(bullet, replace(job, actions=(on_air, on_cube, on_cube)))
     assert [trial.outcome for trial in result.trials] == ["empty", "success", "success"]
     np.testing.assert_allclose(result.poses[0][:3], (0, 0, 0.015), atol=0.001)
-    assert run_job(bullet, replace(job, grasps=(on_cube, on_air))).poses == {}
+    assert run_job(bullet, replace(job, actions=(on_cube, on_air))).poses == {}
 
 
 def test_an_object_whose_centre_leaves_the_workspace_is_lost(bullet, gripper):

@@ -17,8 +17,8 @@ from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
+from grasp_envs.sim.lifting import Lifting
 from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
-from grasp_envs.sim.trial import Execution
 from grasp_envs.sim.world import World
 from grasping import Gripper
 from grasping.evaluation.settings import Evaluate
@@ -37,7 +37,7 @@ def attempt(bullet, scene, poses, gripper, grasp):
     """The episode after one step."""
     episode = Episode(scene, [gripper], 1, np.random.default_rng(0), film=True)
     episode.poses, episode.capture = poses, "unused"
-    result = run_job(bullet, replace(episode.try_grasps(gripper, [grasp]), observe=False))
+    result = run_job(bullet, replace(episode.try_actions(gripper, [grasp]), observe=False))
     episode.steps[0].trial = result.trials[0]
     return episode
 
@@ -51,7 +51,7 @@ def test_a_tilted_grasp_is_run_as_returned(bullet, gripper, approach, yaw):
     grasp = replace(gripper.grasp((0.1, 0.1, 0.1), yaw, 0.06, approach=approach), standoff=0.13)
     world = World(bullet, Scene((CUBE,)), cube_at(-0.15))
     hand = Hand(bullet, gripper, tilts=True)
-    execution = Execution(world, hand, grasp, film=True)
+    execution = Lifting(world, hand, grasp, film=True)
     assert execution.descend()
     np.testing.assert_allclose(hand.T_world_base(), grasp.T_world_base, atol=1e-4)
     assert hand.joints() == pytest.approx(grasp.joints, abs=1e-4)

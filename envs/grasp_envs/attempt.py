@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from grasp_envs.geometry.transforms import DOWN
-from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.sensing.capture import Capture
@@ -46,7 +46,7 @@ class Attempt:
     next_capture: Capture | None = None
     """The scene after, if the episode went on from this attempt and was looked at again."""
     labels: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """What only a simulator knows. It may be a training target, and never an input."""
+    """What only a simulator knows, which may be a training target and never an input; and the policy's `Choices`."""
     id: int = field(default_factory=lambda: secrets.randbits(64))
     """Stays with the attempt through merges and splits, so that none is ever loaded twice."""
     geometry: str = ""
@@ -55,16 +55,17 @@ class Attempt:
     """Only on the way to disk."""
 
     @staticmethod
-    def of(capture: Capture, gripper: Gripper, grasp: Grasp, **fields: Any) -> "Attempt":
-        """With all that the gripper and the grasp say filled in."""
-        gripper = planned_with(gripper, capture, grasp.approach)
+    def of(capture: Capture, gripper: Gripper, action: Action, **fields: Any) -> "Attempt":
+        """With all that the gripper and the action say filled in."""
+        gripper = planned_with(gripper, capture, action.approach)
         return Attempt(
             capture=capture,
-            opening=gripper.opening(grasp.width),
-            position=grasp.position,
-            yaw=grasp.yaw,
-            approach=grasp.approach,
-            score=grasp.score,
+            opening=gripper.opening(action.width),
+            position=action.position,
+            yaw=action.yaw,
+            approach=action.approach,
+            displacement=action.displacement if isinstance(action, Push) else None,
+            score=action.score,
             geometry=content_hash(gripper.document),
             document=gripper.document,
             **fields,
@@ -73,6 +74,10 @@ class Attempt:
     @property
     def success(self) -> bool:
         return self.outcome == Outcome.SUCCESS
+
+    @property
+    def is_push(self) -> bool:
+        return self.displacement is not None
 
     @property
     def gripper(self) -> str:

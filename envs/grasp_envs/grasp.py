@@ -1,4 +1,4 @@
-"""A grasp, and the ways it can end."""
+"""The two kinds of action, and the ways they can end."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,8 +12,40 @@ STANDOFF = 0.1
 """How far back a grasp's straight move starts, unless its scene says otherwise [m]."""
 
 
+class _Posed:
+    """What follows from the fields that grasps and pushes share."""
+
+    position: np.ndarray
+    yaw: float
+    T_world_base: np.ndarray
+    approach: np.ndarray
+    standoff: float
+    warnings: tuple[str, ...]
+
+    @property
+    def T_world_grasp(self) -> np.ndarray:
+        """At `position`, with x the way that the first finger closes and z against `approach`."""
+        return pose(approach_rotation(self.approach, self.yaw), self.position)
+
+    @property
+    def T_world_pregrasp(self) -> np.ndarray:
+        """The pose of the base link where the straight move starts."""
+        return pose(translation=-self.standoff * self.approach) @ self.T_world_base
+
+    @property
+    def quaternion(self) -> np.ndarray:
+        """The rotation of the base link as x, y, z, w."""
+        return to_quaternion(self.T_world_base[:3, :3])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain Python values, ready for JSON."""
+        values = vars(self) | {"T_world_pregrasp": self.T_world_pregrasp, "quaternion": self.quaternion}
+        values["warnings"] = list(self.warnings)
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+
+
 @dataclass(frozen=True, eq=False)
-class Grasp:
+class Grasp(_Posed):
     """A grasp that an arm can run as it is. Metres and radians, in the world frame."""
 
     position: np.ndarray
@@ -41,27 +73,31 @@ class Grasp:
     """The standard deviation of `score` among the network's heads. None if it has only one."""
     outcomes: dict[str, float] = field(default_factory=dict)
     """The probabilities of "held", "slipped", "collided" and "disturbed" (a neighbour), if the policy knows them."""
+    clears_way: bool = False
+    """While digging: this takes away something that is not the target."""
 
-    @property
-    def T_world_grasp(self) -> np.ndarray:
-        """At `position`, with x the way that the first finger closes and z against `approach`."""
-        return pose(approach_rotation(self.approach, self.yaw), self.position)
 
-    @property
-    def T_world_pregrasp(self) -> np.ndarray:
-        """The pose of the base link where the straight move starts."""
-        return pose(translation=-self.standoff * self.approach) @ self.T_world_base
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Push(_Posed):
+    """The closed hand comes in as for a grasp, slides by `displacement`, and leaves against `approach`."""
 
-    @property
-    def quaternion(self) -> np.ndarray:
-        """The rotation of the base link as x, y, z, w."""
-        return to_quaternion(self.T_world_base[:3, :3])
+    position: np.ndarray
+    """The point between the fingertips, where the slide starts."""
+    yaw: float
+    displacement: np.ndarray
+    """A vector in the world frame."""
+    width: float
+    gripper: str
+    joints: dict[str, float]
+    T_world_base: np.ndarray
+    approach: np.ndarray
+    standoff: float = STANDOFF
+    warnings: tuple[str, ...] = ()
+    score: float = 0.0
+    """A push lifts nothing."""
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as plain Python values, ready for JSON."""
-        values = vars(self) | {"T_world_pregrasp": self.T_world_pregrasp, "quaternion": self.quaternion}
-        values["warnings"] = list(self.warnings)
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+
+Action = Grasp | Push
 
 
 class Outcome(StrEnum):
@@ -71,6 +107,8 @@ class Outcome(StrEnum):
     COLLISION = "collision"
     SEVERAL = "several objects"
     OBSTACLE = "obstacle"
+    PUSHED = "pushed"
+    """A push that ran to its end."""
     DECLINED = "declined"
     """The policy offered no grasp while targets remained."""
     FAILED = "failed"

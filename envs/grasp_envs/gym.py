@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from grasp_envs.errors import require
-from grasp_envs.grasp import Outcome
+from grasp_envs.grasp import Action, Grasp, Outcome, Push
 from grasp_envs.grippers.catalog import GripperSet, Split
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.objects.catalog import ObjectSet
@@ -18,6 +18,7 @@ from grasp_envs.objects.folder import load_folder
 from grasp_envs.planning.actions import grasp_heights
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.pushes import LONGEST, PushPlanner
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.drawing import Camera, scene_picture
@@ -34,7 +35,7 @@ _TOP = 0.3
 
 
 class GraspEnv(gymnasium.Env):
-    """One step is one grasp attempt, with reward 1 for a success. docs/gymnasium.md describes the spaces."""
+    """One step is one grasp or push, with reward 1 for a lift. docs/gymnasium.md describes the spaces."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
 
@@ -52,6 +53,7 @@ class GraspEnv(gymnasium.Env):
         seq_len: int | None = None,
         num_cam: int | None = None,
         noise: Literal["none", "sensor"] = "none",
+        pushes: bool = False,
     ) -> None:
         settings = SceneSettings(
             targets=target_num, obstacles=obstacle_num, pile=pile, steps=seq_len, cameras=num_cam, noise=noise
@@ -67,7 +69,7 @@ class GraspEnv(gymnasium.Env):
         self._bullet: Bullet | None = None
         self._seed: int | None = None
         self._number = 0
-        self.action_space = spaces.Box(-1.0, 1.0, (4,), np.float32)
+        self.action_space = spaces.Box(-1.0, 1.0, (5 if pushes else 4,), np.float32)
         self.observation_space = spaces.Dict(
             scene=spaces.Box(0.0, 1.0, (4, _CELLS, _CELLS), np.float32),
             gripper=spaces.Box(0.0, 1.0, (2, _GRIPPER_CELLS, _GRIPPER_CELLS), np.float32),
@@ -88,19 +90,33 @@ class GraspEnv(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         values = np.asarray(action, float)
-        is_valid = values.shape == (4,) and (np.abs(values) <= 1 + 1e-6).all()
-        require(is_valid, f"an action is x, y, yaw and opening, each from -1 to 1, not {values.tolist()}.")
+        is_valid = values.shape == self.action_space.shape and (np.abs(values) <= 1 + 1e-6).all()
+        parts = "x, y, yaw and opening" if self.action_space.shape == (4,) else "x, y, yaw, size and kind"
+        require(is_valid, f"an action is {parts}, each from -1 to 1, not {values.tolist()}.")
         xy, yaw = values[None, :2] * REACH, values[2:3] * math.pi
-        share = float(np.interp(values[3], (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
-        opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.min_width))
-        seen = self._observation
-        position = seen.center + np.append(xy, grasp_heights(Terrain(seen), opening, xy, yaw))
-        grasp = self._gripper.grasp(position, float(yaw[0]), opening.width)
-        self._run(self._episode.try_grasps(self._gripper, [grasp]))
+        motion: Action | None = (self._push if values[4:].sum() > 0 else self._grasp)(xy, yaw, values[3])
+        self._run(self._episode.try_actions(self._gripper, [motion] if motion else []))
         outcome, is_clear = self._episode.steps[-1].trial.outcome, not self._episode.targets_left
-        info = self._info() | {"outcome": outcome.value, "position": grasp.position}
+        info = self._info() | {"outcome": outcome.value, "position": motion.position if motion else np.append(xy, 0)}
         is_over = self._episode.is_over and not is_clear
         return self._observe(), float(outcome == Outcome.SUCCESS), is_clear, is_over, info
+
+    def _grasp(self, xy: np.ndarray, yaw: np.ndarray, size: float) -> Grasp:
+        share, seen = (
+            float(np.interp(size, (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale))),
+            self._observation,
+        )
+        opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.min_width))
+        position = seen.center + np.append(xy, grasp_heights(Terrain(seen), opening, xy, yaw))
+        return self._gripper.grasp(position, float(yaw[0]), opening.width)
+
+    def _push(self, xy: np.ndarray, yaw: np.ndarray, size: float) -> Push | None:
+        """Cut to what is safe. None if it would then move nothing."""
+        if self._gripper.is_cup:
+            return None
+        planner = PushPlanner(Terrain(self._observation), self._gripper.opening(self._gripper.min_width))
+        pushes = planner.planned(xy, yaw, float(yaw[0]), most=float(np.interp(size, (-1, 1), (LONGEST / 2, LONGEST))))
+        return pushes.push(0, self._gripper, self._observation) if len(pushes.yaw) else None
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -133,7 +149,10 @@ class GraspEnv(gymnasium.Env):
 
 
 class DiscreteGrasps(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorArgs):
-    """One whole number for each opening, rotation, row and column, in that order of significance."""
+    """One whole number for each opening, rotation, row and column, in that order of significance.
+
+    Where there are pushes, their numbers follow all those of the grasps.
+    """
 
     def __init__(self, env: gymnasium.Env, cells: int = 40, rotations: int = 16, openings: int = 5) -> None:
         # Recorded, so that Gymnasium can make the wrapped environment again from its spec.
@@ -141,12 +160,14 @@ class DiscreteGrasps(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorA
         gymnasium.ActionWrapper.__init__(self, env)
         require(min(cells, rotations, openings) >= 1, "cells, rotations and openings must each be at least 1.")
         self.shape = (openings, rotations, cells, cells)
-        self.action_space = spaces.Discrete(math.prod(self.shape))
+        self._kinds = 2 if env.action_space.shape == (5,) else 1
+        self.action_space = spaces.Discrete(self._kinds * math.prod(self.shape))
 
     def action(self, action: Any) -> np.ndarray:
-        require(0 <= action < math.prod(self.shape), f"action {action} is outside {self.action_space}.")
-        opening, rotation, row, column = np.unravel_index(int(action), self.shape)
+        require(0 <= action < self._kinds * math.prod(self.shape), f"action {action} is outside {self.action_space}.")
+        kind, opening, rotation, row, column = np.unravel_index(int(action), (self._kinds, *self.shape))
         openings, rotations, cells, _ = self.shape
         x, y = (np.array([column, row]) + 0.5) * 2 / cells - 1
         yaw = (2 * rotation / rotations + 1) % 2 - 1
-        return np.array([x, y, yaw, np.linspace(1, -1, openings)[::-1][opening]], np.float32)
+        size = np.linspace(1, -1, openings)[::-1][opening]
+        return np.array([x, y, yaw, size, 2 * kind - 1][: 3 + self._kinds], np.float32)

@@ -28,8 +28,9 @@ def evaluate(arguments: Sequence[str]) -> None:
     print(f"Success: {_rate(result)} of {result['attempts']} attempts in {result['scenes']} scenes")
     print(f"Cleared: {result['cleared_rate']:.1%} of {result['targets']} targets; {result['lost']} left the workspace")
     print(f"Paths through unseen space: {result['warned']} of {result['motions']} motions")
+    if flags.bin or flags.pushes:
+        print(f"Successes per motion: {result['motion_success_rate']:.1%}, with {result['pushes']} pushes")
     if flags.bin:
-        print(f"Successes per motion: {result['motion_success_rate']:.1%}")
         print(f"Hit the bin: {result['bin_hits']} of {result['motions']} motions")
     print("Failures:", ", ".join(f"{count} {reason}" for reason, count in result["failures"].items()) or "none")
     if flags.compare:

@@ -67,7 +67,7 @@ def check(arguments: Sequence[str]) -> int:
         "warnings": gripper.warnings,
     }
     write_json(flags.json, result)
-    (lifted,) = film(job.scene, gripper, job.grasps[0], trial.frames[-1:], _SIDE)
+    (lifted,) = film(job.scene, gripper, job.actions[0], trial.frames[-1:], _SIDE)
     pictures.write(lifted, f"{side * 1000:.0f} mm cube: {trial.outcome}", (8, 18))
     write_png(image, np.hstack([pictures.gripper_picture(gripper, _SIDE), lifted]))
 

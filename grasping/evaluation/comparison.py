@@ -20,7 +20,7 @@ def compare(own: Records, rival: Records) -> dict[str, Any]:
 def _counts(records: Records) -> dict[str, np.ndarray]:
     outcomes = [[attempt["outcome"] for attempt in record["attempts"]] for record in records]
     totals = {
-        "success_rate": [len(each) for each in outcomes],
+        "success_rate": [sum(not each.get("displacement") for each in record["attempts"]) for record in records],
         "motion_success_rate": [len(each) - each.count(Outcome.DECLINED) for each in outcomes],
         "cleared_rate": [len(record["targets"]) for record in records],
     }

@@ -1,4 +1,4 @@
-"""Playing episodes to their end with a policy's best grasp, many at a time."""
+"""Playing episodes to their end with a policy's best action, many at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -22,6 +22,7 @@ class Rules:
     memory: bool = False
     """Report each result to the Picker, and stop when it does, as a robot would."""
     random_opening: bool = False
+    pushes: bool = False
 
 
 class Player:
@@ -29,21 +30,23 @@ class Player:
 
     def __init__(self, policy: Policy, episode: Episode, rules: Rules) -> None:
         self.episode, self._policy, self._rules = episode, policy, rules
-        self._picker = Picker(policy, episode.grippers, max_tilt=rules.max_tilt, min_score=rules.min_score)
+        self._picker = Picker(
+            policy, episode.grippers, max_tilt=rules.max_tilt, min_score=rules.min_score, pushes=rules.pushes
+        )
 
     def next_job(self) -> Job:
         episode, rules = self.episode, self._rules
         assert episode.capture is not None
         if rules.memory and episode.steps:
-            self._picker.report(episode.steps[-1].trial.outcome == Outcome.SUCCESS)
+            self._picker.report(episode.steps[-1].trial.outcome in (Outcome.SUCCESS, Outcome.PUSHED))
         options = self._policy.options(episode.grippers)
         if rules.random_opening:
             options = [(each, [openings[int(episode.rng.integers(len(openings)))]]) for each, openings in options]
-        grasp = self._picker.decide(episode.capture, options)
-        if grasp is None and rules.memory:
+        action = self._picker.decide(episode.capture, options)
+        if action is None and rules.memory:
             episode.most_steps = len(episode.steps) + 1
-        gripper = next(each for each in episode.grippers if grasp is None or each.name == grasp.gripper)
-        return episode.try_grasps(gripper, [grasp] if grasp else [])
+        gripper = next(each for each in episode.grippers if action is None or each.name == action.gripper)
+        return episode.try_actions(gripper, [action] if action else [])
 
 
 def play(

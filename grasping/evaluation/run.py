@@ -27,7 +27,7 @@ _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
     "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
     "num_open_scale", "min_open_scale", "max_open_scale", "bin", "is_wide", "max_tilt", "min_score",
-    "memory", "clear_above", "with_tools",
+    "memory", "clear_above", "with_tools", "pushes",
 )  # fmt: skip
 
 
@@ -63,6 +63,7 @@ def _played(flags: Evaluate, stage: Stage, contestant: Contestant, pool: Pool, f
         min_score=flags.min_score,
         memory=bool(flags.memory),
         random_opening=flags.random_open_scale,
+        pushes=flags.pushes,
     )
     with Display() as display:
         for count, episode in enumerate(

@@ -46,7 +46,7 @@ class Evaluate(WorldFlags):
     clear_above: float | None = 0.1
     """Tell the policy that space outside all views is free from this height [m]. It only bears on warnings."""
     memory: bool | None = None
-    """Remember failures as a Picker does, and end a scene when it stops. By default True in a bin, else False."""
+    """Remember failures as a Picker does, and end a scene when it stops. By default in a bin and with --pushes."""
     noise: Literal["none", "sensor"] | None = None
     """The camera model. By default none, and sensor in a bin."""
     save: Path | None = None
@@ -58,7 +58,7 @@ class Evaluate(WorldFlags):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "noise", self.noise or self.default_noise)
-        object.__setattr__(self, "memory", self.bin is not None if self.memory is None else self.memory)
+        object.__setattr__(self, "memory", self.bin is not None or self.pushes if self.memory is None else self.memory)
 
     def grid(self, own: ActionGrid | None = None) -> ActionGrid:
         """A policy's own action grid, but for the flags that are given."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from grasp_envs.grasp import Outcome
+from grasp_envs.grasp import Grasp, Outcome, Push
 from grasp_envs.sim.episode import Episode
 
 _Z = 1.959964
+_AS_PLANNED = (Outcome.SUCCESS, Outcome.PUSHED)
 
 
 def scene_record(episode: Episode) -> dict[str, Any]:
@@ -23,12 +24,13 @@ def scene_record(episode: Episode) -> dict[str, Any]:
             "fingers": step.gripper.fingers,
             "object": None if step.trial.object is None else names[step.trial.object],
             "outcome": step.trial.outcome.value,
-            "position": step.grasp and step.grasp.position.tolist(),
-            "yaw": step.grasp and step.grasp.yaw,
-            "width": step.grasp and step.grasp.width,
-            "score": step.grasp.score if step.grasp and math.isfinite(step.grasp.score) else None,
-            "approach": step.grasp and step.grasp.approach.tolist(),
-            "warnings": list(step.grasp.warnings) if step.grasp else [],
+            "position": step.action and step.action.position.tolist(),
+            "yaw": step.action and step.action.yaw,
+            "width": step.action and step.action.width,
+            "score": step.action.score if isinstance(step.action, Grasp) and math.isfinite(step.action.score) else None,
+            "approach": step.action and step.action.approach.tolist(),
+            "warnings": list(step.action.warnings) if step.action else [],
+            "displacement": step.action.displacement.tolist() if isinstance(step.action, Push) else None,
             "hit_bin": step.trial.hit_fixture,
         }
         for step in episode.steps
@@ -74,22 +76,24 @@ def _rate(outcomes: Iterable[tuple[int, str]]) -> dict[str, Any]:
 def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     records = sorted(records, key=lambda record: record["scene"])
     attempts = [(record["scene"], attempt) for record in records for attempt in record["attempts"]]
+    grasps = [(scene, attempt) for scene, attempt in attempts if not attempt.get("displacement")]
 
     def by(key: str) -> dict[str, Any]:
         groups = defaultdict(list)
-        for scene, attempt in attempts:
+        for scene, attempt in grasps:
             groups[str(attempt[key])].append((scene, attempt["outcome"]))
         return {name: _rate(groups[name]) for name in sorted(groups)}
 
-    overall = _rate((scene, attempt["outcome"]) for scene, attempt in attempts)
+    overall = _rate((scene, attempt["outcome"]) for scene, attempt in grasps)
     motions = _rate(
         (scene, attempt["outcome"]) for scene, attempt in attempts if attempt["outcome"] != Outcome.DECLINED
     )
     cleared = [sum(attempt["outcome"] == Outcome.SUCCESS for attempt in record["attempts"]) for record in records]
     targets = sum(len(record["targets"]) for record in records)
-    failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] != Outcome.SUCCESS)
+    failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] not in _AS_PLANNED)
     return overall | {
         "motions": motions["attempts"],
+        "pushes": len(attempts) - len(grasps),
         "motion_success_rate": motions["success_rate"],
         "motion_ci95": motions["ci95"],
         "cleared_ci95": interval(cleared, [len(record["targets"]) for record in records]),

@@ -1,6 +1,7 @@
 """The scored actions of a scene, from all approaches, and taking them best first."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -97,3 +98,15 @@ def best_of(found: list[Scored], masks: list[np.ndarray] | None = None) -> Candi
 def leave_out_copies(found: list[Scored], masks: list[np.ndarray], of: Candidate) -> None:
     for scored, mask in zip(found, masks, strict=True):
         mask[scored.poses.near(*of.pose, NEAR_COPY)] = False
+
+
+def best_on_each_object(
+    found: list[Scored], most: int, best_in: Callable[[list[np.ndarray]], Candidate | None]
+) -> list[Candidate]:
+    """`best_in(masks)` is `best_of`, or a stricter form of it."""
+    masks, chosen = [np.ones(len(scored.actions), bool) for scored in found], list[Candidate]()
+    while len(chosen) < most and (best := best_in(masks)):
+        chosen.append(best)
+        for mask, scored in zip(masks, found, strict=True):
+            mask &= scored.objects != best.scored.objects[best.number]
+    return chosen

@@ -1,4 +1,4 @@
-"""Remembering failed grasps for as long as the scene around them stays as it was."""
+"""Remembering failed grasps, and pushes that have led to nothing yet, while the scene stays as it was."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.pushes import Pushes
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasping.inference.candidates import Nearness, Poses
 
@@ -23,6 +24,8 @@ _MOST_FAILURES = 5
 """After this many on one object, nothing more is tried on it."""
 _SAME_THING = 0.1
 """A failed grasp may have moved what lies this near to it [m]."""
+_MOST_PUSHES = 4
+"""With no successful grasp between them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,21 +39,47 @@ class _Failure:
 class Memory:
     def __init__(self) -> None:
         self._failures: list[_Failure] = []
-        self._just_failed: Grasp | None = None
+        self._last: Action | None = None
+        """What was run since the last look, unless it lifted something."""
+        self._pushes: list[Push] = []
+        self._as_left: Observation | None = None
+        """The scene after the robot's last motion."""
 
-    def add(self, grasp: Grasp, scene: Observation) -> None:
-        self._failures.append(_Failure(grasp, scene))
-        self._just_failed = grasp
+    def add(self, action: Action, scene: Observation, success: bool) -> None:
+        self._last = action
+        if isinstance(action, Push):
+            self._pushes.append(action)
+        elif success:
+            self._pushes, self._last = [], None
+        else:
+            self._failures.append(_Failure(action, scene))
 
     def look(self, scene: Observation) -> None:
         """Forget the failures around which this view from above differs, unless a failure made the difference."""
-        kept, last = [], self._just_failed
+        kept, last = [], self._last
         for failure in self._failures:
-            if not _has_changed(failure, scene):
+            if not _has_changed(failure.grasp.position, failure.scene, scene):
                 kept.append(failure)
-            elif last and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
+            elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
                 kept.append(_Failure(failure.grasp, scene, has_moved=True))
-        self._failures, self._just_failed = kept, None
+        if last or self._as_left is None:
+            self._as_left = scene
+        elif any(_has_changed(push.position + push.displacement, self._as_left, scene) for push in self._pushes):
+            self._pushes = []
+        self._failures, self._last = kept, None
+
+    @property
+    def may_push(self) -> bool:
+        return len(self._pushes) < _MOST_PUSHES
+
+    def are_repeats(self, pushes: Pushes, scene: Observation) -> np.ndarray:
+        """Whether each starts and heads much like one since the last success."""
+        headings, repeats = np.exp(1j * pushes.direction), np.zeros(len(pushes.yaw), bool)
+        for earlier in self._pushes:
+            start, (x, y, _) = (earlier.position - scene.center) @ scene.rotation, earlier.displacement @ scene.rotation
+            is_near = np.linalg.norm(pushes.position[:, :2] - start[:2], axis=1) < _RULED_OUT.place
+            repeats |= is_near & (np.abs(np.angle(headings * complex(x, -y))) < _RULED_OUT.angle)
+        return repeats
 
     def failures_by_segment(self, terrain: Terrain, gripper: Gripper) -> np.ndarray:
         """For the scene that was last looked at: how often this gripper has failed on each of its segments."""
@@ -76,11 +105,11 @@ def _pose_in(scene: Observation, grasp: Grasp) -> tuple[np.ndarray, float, np.nd
     return (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0]), -R_scene_grasp[:, 2]
 
 
-def _has_changed(failure: _Failure, now: Observation) -> bool:
+def _has_changed(around: np.ndarray, before: Observation, now: Observation) -> bool:
     """Compared at the same points of the world, since the two grids need not be the same."""
-    before, steps = failure.scene, np.arange(-_SURROUNDINGS, _SURROUNDINGS, CELL)
+    steps = np.arange(-_SURROUNDINGS, _SURROUNDINGS, CELL)
     offsets = np.stack([*np.meshgrid(steps, steps), np.zeros((len(steps),) * 2)], axis=-1)
-    points = failure.grasp.position + offsets @ before.rotation.T
+    points = around + offsets @ before.rotation.T
     heights, known = [], np.ones(offsets.shape[:2], bool)
     for scene in (before, now):
         cells = scene.nearest_cells((points - scene.center) @ scene.rotation[:, :2])

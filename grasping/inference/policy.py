@@ -20,6 +20,9 @@ from grasping.inference.passes import Options
 from grasping.inference.search import Request, Search
 from grasping.models.calibration import Calibration
 from grasping.models.scorer import Scorer, require_knows_cups
+from grasping.models.values.choices import Foresight
+from grasping.models.values.learned import Values
+from grasping.models.values.plain import PlainForesight
 from grasping.runs import SHIPPED_NAME
 
 
@@ -40,6 +43,7 @@ class Policy:
     calibration: Calibration | None = None
     """None for a scorer whose logits say nothing of probabilities. Its grasps have a score of NaN."""
     grid: ActionGrid = field(default_factory=ActionGrid)
+    values: Values | None = field(default=None, repr=False)
 
     @staticmethod
     def load(checkpoint: str | os.PathLike[str] | None = None, *, model: str | None = None) -> "Policy":
@@ -50,7 +54,7 @@ class Policy:
         from grasping.models.checkpoint import read_checkpoint  # It imports torch, which the baselines do without.
 
         stored = read_checkpoint(SHIPPED_NAME if checkpoint is None else os.fspath(checkpoint), model)
-        return Policy(stored.model, stored.calibration, stored.grid)
+        return Policy(stored.model, stored.calibration, stored.grid, stored.values)
 
     @staticmethod
     def geometric() -> "Policy":
@@ -88,13 +92,17 @@ class Policy:
             require_knows_cups(self.scorer, cup.name)
         return [(gripper, self.grid.openings(gripper)) for gripper in grippers]
 
+    def foresight(self, pushes: bool) -> Foresight:
+        """Its learned values, if it has some that fit."""
+        return self.values if self.values and (self.values.knows_pushes or not pushes) else PlainForesight()
+
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
 
     def choose(self, capture: Capture, options: Options, request: Request | None = None) -> Grasps:
         """The part that real cameras and the simulator share."""
-        if not (capture.top.kind == Kind.TARGET).any():
-            return Grasps(reason=_why_no_target(capture))
+        if reason := why_no_target(capture):
+            return Grasps(reason=reason)
         search = Search(self.scorer, self.calibration, capture, request or Request())
         grasps = Grasps(search.run(options, self.grid))
         grasps.reason = None if grasps else search.why_none()
@@ -103,12 +111,15 @@ class Policy:
 
 
 def is_empty(capture: Capture) -> bool:
-    return not (capture.has_invisible_target or (capture.top.kind == Kind.TARGET).any())
+    return not capture.has_invisible_target and why_no_target(capture) is not None
 
 
-def _why_no_target(capture: Capture) -> str:
+def why_no_target(capture: Capture) -> str | None:
+    """None if there is one."""
+    if (capture.top.kind == Kind.TARGET if capture.wanted is None else capture.wanted).any():
+        return None
     if capture.has_invisible_target:
         return "the camera gave no depth where the target mask is: the target may be clear, black or shiny"
-    if (capture.top.kind == Kind.OBSTACLE).any():
+    if np.isin(capture.top.kind, (Kind.TARGET, Kind.OBSTACLE)).any():
         return "nothing in view is a target"
     return "the table is empty: nothing stands on it"

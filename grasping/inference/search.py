@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,15 @@ from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.path import Hull, with_standoff, with_warnings
 from grasp_envs.sensing.capture import MAX_TILT, Capture
-from grasping.inference.candidates import Candidate, Nearness, Poses, Scored, best_of, leave_out_copies
+from grasping.inference.candidates import (
+    Candidate,
+    Nearness,
+    Poses,
+    Scored,
+    best_of,
+    best_on_each_object,
+    leave_out_copies,
+)
 from grasping.inference.memory import Memory
 from grasping.inference.passes import Options, passes, tilts_for
 from grasping.models.calibration import Calibration
@@ -38,7 +47,7 @@ class Request:
     top_k: int = 1
     max_tilt: float = 0.0
     min_score: float = 0.0
-    reachable: Callable[[Grasp], object] | None = None
+    reachable: Callable[[Any], object] | None = None
     memory: Memory = field(default_factory=Memory)
     threads: int = 1
 
@@ -63,16 +72,27 @@ class Search:
 
     def run(self, options: Options, grid: ActionGrid) -> list[Grasp]:
         """Best first."""
+        self.look(options, grid)
+        return [self.finished(each) for each in sorted(self._spread_over_objects(), key=lambda each: -each.merit)]
+
+    def look(self, options: Options, grid: ActionGrid) -> bool:
+        """Score one pass after another. True if that ended early, with a grasp that is good enough."""
         request = self._request
         enough = self._logit(_CONFIDENT_WITH_TILTS if request.max_tilt else _CONFIDENT) if self._calibration else 0.0
         tilts = tilts_for(self.terrain, options, request.max_tilt, request.memory)
         for each_pass in passes(self._capture, self.terrain, options, grid, tilts, request.threads):
             self._found += [self.score(gripper, actions) for gripper, actions in each_pass]
-            best = self._best_reachable(None)
-            if best and best.merit >= enough:
-                break
-        chosen = sorted(self._spread_over_objects(), key=lambda candidate: -candidate.merit)
-        return [with_warnings(self._with_forecast(each), self._hull(each), self._capture) for each in chosen]
+            if (best := self._best_reachable(None)) and best.merit >= enough:
+                return True
+        return False
+
+    def best_on_each_object(self, most: int) -> list[Candidate]:
+        """Best first, of those that were looked at and are reachable."""
+        return best_on_each_object(self._found, most, self._best_reachable)
+
+    def finished(self, candidate: Candidate) -> Grasp:
+        """A reachable one, with its forecast and its warnings."""
+        return with_warnings(self._with_forecast(candidate), self._hull(candidate), self._capture)
 
     def why_none(self) -> str:
         best = max((scored.logits.max(initial=-np.inf) for scored in self._found), default=-np.inf)

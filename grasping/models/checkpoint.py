@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -16,7 +16,11 @@ from grasp_envs.planning.grid import ActionGrid
 from grasping.models.architectures import find_architecture
 from grasping.models.calibration import Calibration
 from grasping.models.devices import CPU
+from grasping.models.layers import NumpyStacks
 from grasping.models.model import Model
+from grasping.models.torch_layers import TorchStacks
+from grasping.models.values import learned
+from grasping.models.values.learned import Values
 from grasping.runs import checkpoint_files
 
 FORMAT, FORMAT_VERSION = "grasping checkpoint", 1
@@ -38,6 +42,7 @@ class Checkpoint:
     settings: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     """What only the learner needs: its raw weights, optimizer, counters and random state."""
+    values: Values | None = None
 
     def to_bytes(self) -> bytes:
         content = {
@@ -52,6 +57,9 @@ class Checkpoint:
             "settings": self.settings,
             "training": self.training,
         }
+        if values := self.values:
+            weights = {name: torch.tensor(each) for name, each in cast(NumpyStacks, values.run).weights.items()}
+            content["values"] = {"weights": weights, "discount": values.discount, "knows_pushes": values.knows_pushes}
         buffer = io.BytesIO()
         torch.save(_on_cpu(content), buffer)
         return buffer.getvalue()
@@ -76,8 +84,9 @@ class Checkpoint:
                 model = model_class(content["model_type"])
             model.load_state_dict(content["weights"])
             calibration, grid = Calibration(**content["calibration"]), ActionGrid(**content["action_grid"])
+            values = _values(**content["values"]) if "values" in content else None
             checkpoint = Checkpoint(
-                model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"]
+                model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"], values
             )
         except (KeyError, TypeError, RuntimeError) as error:
             raise DamagedCheckpoint(f"{path} is damaged: parts of it are missing.") from error
@@ -95,6 +104,13 @@ def read_checkpoint(name: str, model_name: str | None = None) -> Checkpoint:
         except DamagedCheckpoint as error:
             log.warning("%s Using the one before it.", error)
     return Checkpoint.read(oldest, model_name)
+
+
+def _values(weights: dict[str, torch.Tensor], discount: float, knows_pushes: bool) -> Values:
+    with torch.random.fork_rng(devices=[]):
+        stacks = TorchStacks(learned.STACKS)
+    stacks.load_state_dict(weights)
+    return Values(stacks.in_numpy(), discount, knows_pushes)
 
 
 def _load(path: Path) -> dict[str, Any]:

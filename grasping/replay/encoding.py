@@ -38,17 +38,16 @@ def encode(attempts: Sequence[Attempt]) -> bytes:
 def _attempt_table(attempts: Sequence[Attempt], captures: list[Capture], openings: list[Opening]) -> np.ndarray:
     rows, moved_start = [], 0
     for attempt in attempts:
-        is_push = attempt.displacement is not None
         plain = ("id", "step", "position", "yaw", "approach", "width", "success", "source", "score", "explored")
         rows.append(
             row(
                 tables.ATTEMPT,
                 **{name: getattr(attempt, name) for name in plain},
-                kind="push" if is_push else "grasp",
+                kind="push" if attempt.is_push else "grasp",
                 scene=captures.index(attempt.capture),
                 next_scene=NONE if attempt.next_capture is None else captures.index(attempt.next_capture),
                 gripper=openings.index(attempt.opening),
-                displacement=attempt.displacement if is_push else np.zeros(3),
+                displacement=attempt.displacement if attempt.is_push else np.zeros(3),
                 outcome=attempt.outcome.value,
                 moved_start=moved_start,
                 moved_count=NONE if attempt.moved is None else len(attempt.moved),

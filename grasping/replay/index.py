@@ -15,7 +15,7 @@ from grasp_envs.files import write_atomically
 from grasping.replay.shards import Shard
 
 INDEX = "index.npz"
-SUCCESS, LOST, FOLD_SHIFT = 1, 2, 4
+SUCCESS, LOST, PUSH, FOLD_SHIFT = 1, 2, 4, 4
 """An attempt's flags. The upper four bits hold its episode's fold, 0 to 9."""
 
 
@@ -74,12 +74,18 @@ def write_index(
     write_arrays(folder / INDEX, header=np.frombuffer(header.encode(), np.uint8), flags=flags, priorities=priorities)
 
 
-def flags_of(successes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    return successes.astype(np.uint8) * SUCCESS | (episodes % 10).astype(np.uint8) << FOLD_SHIFT
+def flags_of(successes: np.ndarray, pushes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    return (
+        successes.astype(np.uint8) * SUCCESS
+        | pushes.astype(np.uint8) * PUSH
+        | (episodes % 10).astype(np.uint8) << FOLD_SHIFT
+    )
 
 
 def summarize(path: Path, size: int) -> Summary:
     with contextlib.closing(Shard(path)) as shard:
         geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
-        flags = flags_of(shard.rows["success"], shard.scenes["episode"][shard.rows["scene"]])
+        flags = flags_of(
+            shard.rows["success"], shard.rows["kind"] == b"push", shard.scenes["episode"][shard.rows["scene"]]
+        )
     return Summary(Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32))

@@ -80,6 +80,10 @@ class Shard:
             openings = {number: self._opening(number) for number in set(chosen["gripper"].tolist())}
             return [self._attempt(number, captures, openings) for number in numbers]
 
+    def rows_labelled(self, name: str) -> np.ndarray:
+        with self._reading():
+            return np.array([int(number) for number, names in self._label_names.items() if name in names], int)
+
     def _attempt(self, number: int, captures: dict[int, Capture], openings: dict[int, Opening]) -> Attempt:
         row = self.rows[number]
         return Attempt(

@@ -1,6 +1,7 @@
 """The replay buffer: a window on the newest attempts, with a small index in memory and the rest on disk."""
 
 import bisect
+import contextlib
 import logging
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from grasp_envs.attempt import Attempt
 from grasp_envs.files import make_folder
 from grasping.replay.folder import Folder
-from grasping.replay.index import FOLD_SHIFT, LOST, SUCCESS, Entry, flags_of, read_index, summarize, write_index
+from grasping.replay.index import FOLD_SHIFT, LOST, PUSH, SUCCESS, Entry, flags_of, read_index, summarize, write_index
 from grasping.replay.shards import DamagedShard, Shard
 
 SHARD_SIZE = 256
@@ -71,7 +72,8 @@ class Store:
     def extend(self, attempts: Sequence[Attempt]) -> None:
         """They can be sampled at once, and are on disk after the next `flush`."""
         self._pending += attempts
-        flags = flags_of(np.array([a.success for a in attempts]), np.array([a.episode for a in attempts], np.uint64))
+        successes, pushes = np.array([a.success for a in attempts]), np.array([a.is_push for a in attempts])
+        flags = flags_of(successes, pushes, np.array([a.episode for a in attempts], np.uint64))
         self._flags = np.concatenate([self._flags, flags])
         self._priorities = np.concatenate([self._priorities, np.ones(len(attempts), np.float32)])
         self._regroup()
@@ -90,7 +92,7 @@ class Store:
         write_index(self.folder.path, self.entries, self._flags, self._priorities, self.capacity)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Ids, half of successes and half of failures, that favour high priorities. Size does not slow this."""
+        """Ids of grasps, half of successes and half of failures, that favour high priorities, in constant time."""
         groups = [group for group in self._groups if len(group)]
         if not groups:
             return np.zeros(0, np.int64)
@@ -132,6 +134,14 @@ class Store:
             found.update(zip(members, attempts, strict=True))
         return found
 
+    def labelled(self, name: str) -> np.ndarray:
+        """The ids of the attempts on disk that carry this label."""
+        found = [np.zeros(0, int)]
+        for number in range(len(self.entries)):
+            with contextlib.suppress(DamagedShard):  # Reading it will report that.
+                found.append(self._starts[number] + self._shard(number).rows_labelled(name))
+        return np.intersect1d(np.concatenate(found), self.ids)
+
     def shard_starts(self) -> dict[Path, int]:
         """The id of each shard's first attempt."""
         return {self.folder.path / entry.name: start for entry, start in zip(self.entries, self._starts, strict=False)}
@@ -167,12 +177,13 @@ class Store:
         self._window = max(len(self._flags) - (self.capacity or len(self._flags)), 0)
         places = self._window + np.flatnonzero(self._flags[self._window :] & LOST == 0)
         self.ids: np.ndarray = places + self._starts[0]
-        flags = self._flags[places]
+        places = places[self._flags[places] & PUSH == 0]
+        grasps, flags = places + self._starts[0], self._flags[places]
         folds, succeeded = flags >> FOLD_SHIFT, flags & SUCCESS > 0
         held = np.zeros(len(flags), bool)
         if self._hold_out and len(flags) and np.ptp(folds):
             held = folds == folds.min()
-        self._held_out, self._groups = self.ids[held], (self.ids[succeeded & ~held], self.ids[~succeeded & ~held])
+        self._held_out, self._groups = grasps[held], (grasps[succeeded & ~held], grasps[~succeeded & ~held])
 
     def _evict(self) -> None:
         count = bisect.bisect_right(self._starts, self._starts[0] + self._window) - 1

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import Z, inverse, pose
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import HALF_WIDTH, NOTHING, Opening
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
@@ -63,6 +63,15 @@ class TopView:
         """For points relative to the observation's centre."""
         half = self.observation.half_size
         return np.rint((xy * (1, -1) + half) / CELL * self.zoom).astype(np.int32)
+
+    def draw_action(self, action: Action, gripper: Gripper) -> None:
+        if isinstance(action, Push):
+            ends = np.array([action.position, action.position + action.displacement]) - self.observation.center
+            start, end = map(tuple, self.pixels(ends @ self.observation.rotation[:, :2]).tolist())
+            cv2.arrowedLine(self.picture, start, end, BEST, 2, cv2.LINE_AA, tipLength=0.25)
+            cv2.circle(self.picture, start, 4, BEST, -1, cv2.LINE_AA)
+        else:
+            self.draw_grasp(action, gripper.opening(action.width))
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour = BEST, label: str = "") -> None:
         """Each pad, and the way that it closes; or a cup's lip."""

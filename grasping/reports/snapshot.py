@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from grasp_envs.files import write_atomically
+from grasp_envs.grasp import Grasp
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.drawing import Camera, scene_picture
@@ -33,13 +34,14 @@ def write_snapshot(path: Path, name: str, epoch: int, policy: Policy, played: It
 
 def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     first = episode.steps[0]
-    gripper, grasp, observation = first.gripper, first.grasp, first.capture.top
+    gripper, observation = first.gripper, first.capture.top
+    grasp = first.action if isinstance(first.action, Grasp) else None
     openings = policy.grid.openings(gripper)
     actions = allowed_actions(Terrain(observation), openings, policy.grid.yaws(openings))
     scores = policy.probability(policy.scorer.score(actions))
     view, small = pictures.TopView(observation, 384), pictures.TopView(observation, 2 * _TILE)
-    if grasp:
-        view.draw_grasp(grasp, gripper.opening(grasp.width))
+    if first.action:
+        view.draw_action(first.action, gripper)
     corners = small.pixels(actions.position[:, :2]) if len(actions) else np.full((1, 2), _TILE)
     left, top = np.maximum(corners.min(axis=0) - 16, 0)
     side = int(np.ptp(corners, axis=0).max()) + 32

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -84,11 +85,15 @@ class Collector:
             [],
             self._upcoming[wanted:],
         )
-        count = self._settings.attempts_per_scene
-        turns = {
-            lesson: Turn(**lesson._asdict(), policy=self._policy, epsilon=self._epsilon, count=count)
-            for lesson in lessons
-        }
+        turn = partial(
+            Turn,
+            policy=self._policy,
+            epsilon=self._epsilon,
+            count=self._settings.attempts_per_scene,
+            pushes=self._settings.pushes,
+            learns_values=self._settings.learns_values,
+        )
+        turns = {lesson: turn(**lesson._asdict()) for lesson in lessons}
         for lesson in sorted(lessons, key=lambda each: -turns[each].effort):  # So that no long one is left for last.
             self._running.append((lesson, self._submit(turns[lesson])))
         self._draw_lessons(int(_ENDING_SHARE * len(lessons)))  # Now, so that no worker will have to wait for it.

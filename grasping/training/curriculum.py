@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.episode import Episode
-from grasp_envs.sim.scene import SceneSettings
+from grasp_envs.sim.packing import packed_blocks
+from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
 from grasp_envs.sim.stage import Stage
 from grasping.training.settings import Settings
 
@@ -20,18 +22,24 @@ _BIN_SIZES = ((0.25, 0.2, 0.06), (0.55, 0.4, 0.2))
 _MOST_STEPS = 8
 """In a mixed-in pile or bin. What is left after that is an ordinary scene, and slower to simulate."""
 _MAX_TILT = 1.1
+_PACKED_SHARE, _DIGGING_SHARE = 0.35, 0.3
+"""Of the scenes, when values are learned. The rest are mixed as ever."""
 
 
 class Lesson(NamedTuple):
     episode: Episode
     max_tilt: float
+    digs: bool = False
 
 
 def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generator) -> Lesson:
     """Physical values stray from evaluation's, and so do the contents unless a flag fixes them."""
     settings, objects = replace(stage.settings, noise=flags.noise, vary=True), stage.objects
     tilts = flags.bin is not None
-    if flags.target_num is None and flags.obstacle_num is None and not flags.pile and not flags.bin:
+    is_mixed = flags.target_num is None and flags.obstacle_num is None and not flags.pile and not flags.bin
+    if is_mixed and flags.learns_values and (kind := rng.random()) < _PACKED_SHARE + _DIGGING_SHARE:
+        return _for_values(replace(stage, settings=settings), turn, rng, digs=kind >= _PACKED_SHARE)
+    if is_mixed:
         # A user's own objects may be too large for any of our bins.
         in_bin = not (flags.narrow or objects.own) and rng.random() < _BIN_SHARE
         settings = _any_bin(settings, rng) if in_bin else _any_table(settings, rng)
@@ -40,10 +48,24 @@ def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generat
             objects = replace(objects, wide=objects.wide or in_bin, large=is_large and not objects.own)
             tilts = in_bin or rng.random() < _TILTING_TABLE_SHARE
     scene = replace(stage, settings=settings, objects=objects).scene(rng)
-    episode = Episode(
-        scene, [stage.grippers.pick(turn, rng)], settings.most_steps, np.random.default_rng([scene.seed, 2])
-    )
-    return Lesson(episode, _MAX_TILT * tilts if flags.max_tilt is None else flags.max_tilt)
+    episode = _episode(scene, stage.grippers.pick(turn, rng), settings.most_steps)
+    max_tilt = _MAX_TILT * tilts if flags.max_tilt is None else flags.max_tilt
+    return Lesson(episode, max_tilt, digs=not is_mixed and bool(flags.pile or flags.bin) and turn % 2 == 0)
+
+
+def _for_values(stage: Stage, turn: int, rng: np.random.Generator, digs: bool) -> Lesson:
+    """A pile to dig in, or packed blocks."""
+    if digs:
+        settings = replace(stage.settings, pile=True, targets=int(rng.integers(10, 16)))
+        scene = replace(stage, settings=settings).scene(rng)
+    else:
+        blocks, arrangement = packed_blocks(rng)
+        scene = replace(draw_scene(list(blocks), stage.settings, rng), solids=blocks, arrangement=arrangement)
+    return Lesson(_episode(scene, stage.grippers.pick(turn, rng), stage.settings.steps or _MOST_STEPS), 0.0, digs)
+
+
+def _episode(scene: Scene, gripper: Gripper, most_steps: int) -> Episode:
+    return Episode(scene, [gripper], most_steps, np.random.default_rng([scene.seed, 2]))
 
 
 def _any_table(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings:

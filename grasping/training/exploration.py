@@ -26,7 +26,7 @@ def choose_grasps(
     policy: Policy, episode: Episode, count: int, epsilon: float, max_tilt: float = 0.0
 ) -> tuple[list[Grasp], list[bool]]:
     """Up to `count` different grasps for the episode's scene, and whether each explores."""
-    if episode.capture is None:
+    if episode.capture is None or not count:
         return [], []
     capture, rng, options = episode.capture, episode.rng, policy.options(episode.grippers)
     search = Search(policy.scorer, policy.calibration, capture, Request())

@@ -22,8 +22,9 @@ from grasping.replay.store import Store
 from grasping.training.examples import Batch, Examples
 from grasping.training.metrics import mean
 from grasping.training.optimization import Optimization
+from grasping.training.q_learning import QLearner
 from grasping.training.rehearsal import Rehearsal
-from grasping.training.settings import Settings
+from grasping.training.settings import PUSHING_DISCOUNT, Settings
 from grasping.training.siblings import Siblings
 
 _DECAY_ATTEMPTS, _MOST_DECAY = 8000, 4.0
@@ -35,6 +36,8 @@ _CALIBRATION_ATTEMPTS = 8000
 _VALIDATION_ATTEMPTS, _VALIDATION_BATCH = 4000, 128
 _PRELOADED_ATTEMPTS, _MOST_PRELOADERS = 5000, 16
 _LEAST_PRIORITY = 0.5
+_VALUE_STEPS = 3
+"""In an epoch, for each episode that is under way."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Losses:
     loss: float | None = None
     positive_score: float | None = None
     negative_score: float | None = None
+    value_loss: float | None = None
     train_seconds: float = 0.0
     train_processor_seconds: float = 0.0
     """Of the calling thread."""
@@ -76,6 +80,11 @@ class Learner:
         elif start and start.training:
             self._optimization.restore_adam(start.training)
         self._siblings = Siblings(self._rehearsal.teacher, replay) if self._rehearsal else None
+        self._values, self._q_learner = start.values if start else None, None
+        if settings.learns_values and not settings.collect_only:
+            discount = PUSHING_DISCOUNT if settings.discount is None else settings.discount
+            self._q_learner = QLearner(discount, settings.pushes, self._values)
+            self._q_learner.load(replay)
 
     def take_in(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
         """Add attempts to the buffer, with the examples that a worker made of them, if it did."""
@@ -88,7 +97,7 @@ class Learner:
             self._examples.preload(min(core_count(), _MOST_PRELOADERS), self._interrupted)
 
     def policy(self) -> Policy:
-        return Policy(self.model, self.calibration, self._settings.grid)
+        return Policy(self.model, self.calibration, self._settings.grid, self._values)
 
     def fit(self) -> Losses:
         """Take one epoch's gradient steps."""
@@ -104,6 +113,7 @@ class Learner:
                 seen.append(np.stack([logits, batch.successes]))
         logits, labels = np.hstack(seen)
         return Losses(
+            value_loss=self._fit_values(),
             samples=len(logits),
             loss=mean(_cross_entropy(logits, labels)),
             positive_score=mean(expit(logits[labels > 0])),
@@ -111,6 +121,16 @@ class Learner:
             train_seconds=time.monotonic() - began,
             train_processor_seconds=time.thread_time() - used,
         )
+
+    def _fit_values(self) -> float | None:
+        """Until an episode has ended there are none, and the plain rules stand in."""
+        if (
+            not self._q_learner
+            or (loss := self._q_learner.fit(_VALUE_STEPS * self._settings.scenes, self._rng)) is None
+        ):
+            return None
+        self._values = self._q_learner.values()
+        return loss
 
     def _step(self, batch: Batch) -> np.ndarray:
         model, rng = self._optimization.trained, self._rng if self._settings.data_augmentation else None
@@ -124,12 +144,19 @@ class Learner:
         self._optimization.step(loss, decay=min(_DECAY_ATTEMPTS / len(self._replay), _MOST_DECAY))
         return logits.detach().cpu().numpy()
 
+    def end_epoch(self, attempts: Sequence[Attempt]) -> None:
+        """With all of its attempts. A network that takes no steps also keeps its calibration."""
+        if self._settings.iter_per_epoch:
+            self.calibrate(attempts)
+        if self._q_learner:
+            self._q_learner.take_in(attempts)
+
     def calibrate(self, attempts: Sequence[Attempt]) -> None:
         """Add attempts that this learner's policy has just scored, and refit on the newer half.
 
         Only the greedy ones count, since those are the kind that users are offered.
         """
-        attempts = [attempt for attempt in attempts if not attempt.explored]
+        attempts = [attempt for attempt in attempts if not (attempt.explored or attempt.is_push)]
         logits = self.calibration.logit(np.clip([attempt.score for attempt in attempts], 1e-12, 1 - 1e-12))
         added = np.column_stack([logits, [attempt.success for attempt in attempts]])
         self._recent = np.vstack([self._recent, added])[-_CALIBRATION_ATTEMPTS:]
@@ -153,7 +180,8 @@ class Learner:
         training |= {"progress": progress, "first_calibration": self._first_calibration._asdict()}
         if self._rehearsal:
             training["teacher"] = self._rehearsal.teacher.state_dict()
-        return Checkpoint(self.model, self.calibration, self._settings.grid, epoch, asdict(self._settings), training)
+        grid, settings = self._settings.grid, asdict(self._settings)
+        return Checkpoint(self.model, self.calibration, grid, epoch, settings, training, self._values)
 
     def _restore(self, training: dict[str, Any]) -> None:
         self._optimization.restore(training)

@@ -17,7 +17,7 @@ def online(settings: Settings, collector: Collector, learner: Learner, books: Bo
         else:
             attempts = books.store(collector.finish())
             losses = learner.fit()
-        learner.calibrate(attempts)
+        learner.end_epoch(attempts)
         books.end_epoch(attempts=attempts, losses=losses, timing=collector.timing)
 
 

@@ -24,6 +24,7 @@ _TAGS = {
     "epsilon": "Data Collection/Epsilon",
     "attempts_per_second": "Data Collection/Attempts per Second",
     "loss": "Policy Training/Loss",
+    "value_loss": "Policy Training/Value Loss",
     "validation_loss": "Policy Training/Validation Loss",
     "positive_score": "Policy Training/Positive Score Prediction",
     "negative_score": "Policy Training/Negative Score Prediction",
@@ -45,7 +46,10 @@ def mean(values: np.ndarray | Sequence[float]) -> float | None:
 
 
 def attempt_figures(attempts: Sequence[Attempt]) -> Row:
+    pushes = mean([attempt.is_push for attempt in attempts])
+    attempts = [attempt for attempt in attempts if not attempt.is_push]
     return {
+        "pushed_fraction": pushes,
         "explored_fraction": mean([attempt.explored for attempt in attempts]),
         "reward": mean([attempt.success for attempt in attempts]),
         "greedy_reward": mean([attempt.success for attempt in attempts if not attempt.explored]),

@@ -10,6 +10,8 @@ from grasp_envs.sensing.capture import MAX_TILT
 from grasp_envs.sim.scene import Noise
 from grasping.flags import WorldFlags
 
+PUSHING_DISCOUNT = 0.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(WorldFlags):
@@ -39,6 +41,8 @@ class Settings(WorldFlags):
     """The camera model. `mixed` gives half of the scenes sensor noise of varied strength."""
     max_tilt: float | None = None
     """How far from straight down a grasp may come in [rad]. By default 1.1 in bins and on some tables, else 0."""
+    discount: float | None = None
+    """What a lift counts for if it comes one motion later. By default 0.5 with --pushes, and otherwise 0."""
     model_type: Literal["adagrasp", "adagrasp_init_only", "scene_only"] = "adagrasp"
     """The network sees the gripper open and closed, open only, or not at all."""
     num_rotations: int = ActionGrid.num_rotations
@@ -74,6 +78,10 @@ class Settings(WorldFlags):
         return ActionGrid(self.num_rotations, self.num_open_scale, self.min_open_scale, self.max_open_scale)
 
     @property
+    def learns_values(self) -> bool:
+        return self.pushes or bool(self.discount)
+
+    @property
     def scenes(self) -> int:
         return self.scenes_per_epoch or self.workers
 
@@ -94,6 +102,7 @@ class Settings(WorldFlags):
             "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
             "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7), "scenes_per_epoch": (1, 4096),
             "min_epsilon": (0, 1), "max_epsilon": (0, 1), "max_tilt": (0, MAX_TILT), "cache_mb": (1, 10**6),
+            "discount": (0, 0.99),
         }  # fmt: skip
         for name, (low, high) in ranges.items():
             value = getattr(self, name)

@@ -21,8 +21,7 @@ def draw_snapshot(plan: Plan, pool: Pool | None, stop: Stop, policy: Policy, epo
     episodes = [plan.stage.episode(settings.seed, number, film=True) for number in range(settings.num_vis)]
     for episode in episodes:
         episode.most_steps = min(episode.most_steps, _MOST_STEPS)
-    played = play(
-        episodes, lambda _: policy, Rules(max_tilt=settings.max_tilt or 0.0), pool, 1 if settings.gui else _AT_ONCE
-    )
+    rules = Rules(max_tilt=settings.max_tilt or 0.0, pushes=settings.pushes, memory=settings.pushes)
+    played = play(episodes, lambda _: policy, rules, pool, 1 if settings.gui else _AT_ONCE)
     page = plan.run.pages / f"epoch_{epoch:06}" / "vis.html"
     write_snapshot(page, settings.exp, epoch, policy, takewhile(lambda _: not stop.reason, played))

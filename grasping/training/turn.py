@@ -14,6 +14,7 @@ from grasp_envs.sim.jobs import Job, Result, effort_of
 from grasping.inference.policy import Policy
 from grasping.models.scorer import Preparer
 from grasping.training.exploration import choose_grasps
+from grasping.training.leading import choose_lead
 from grasping.training.preparing import examples_for
 
 _CHOOSING_EFFORT = 100
@@ -34,10 +35,13 @@ class Played(NamedTuple):
 class Turn:
     episode: Episode
     max_tilt: float
+    digs: bool
     policy: Policy
     epsilon: float
     count: int
     """How many grasps to try from the same state."""
+    pushes: bool
+    learns_values: bool
 
     @property
     def effort(self) -> float:
@@ -51,10 +55,14 @@ class Turn:
         if episode.capture is None:
             episode.record(_lightened(run(episode.first_job())))
         began = time.process_time()
-        grasps, explored = choose_grasps(self.policy, episode, self.count, self.epsilon, self.max_tilt)
+        lead = choose_lead(self.policy, episode, self.epsilon, self.pushes, self.digs) if self.learns_values else None
+        grasps, explored = choose_grasps(self.policy, episode, self.count - bool(lead), self.epsilon, self.max_tilt)
+        actions, explored = ([lead.action, *grasps], [lead.explores, *explored]) if lead else ([*grasps], explored)
         seconds = time.process_time() - began
-        if grasps:
-            attempts = episode.record(_lightened(run(episode.try_grasps(episode.grippers[0], grasps, explored))))
+        if actions:
+            attempts = episode.record(_lightened(run(episode.try_actions(episode.grippers[0], actions, explored))))
+        if lead:
+            attempts[0] = lead.recorded_in(attempts[0], episode)
         episode.forget_steps()
         scorer = self.policy.scorer
         return Played(

@@ -12,7 +12,7 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
 from grasp_envs.geometry.urdf import Urdf
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Grasp, Push
 from grasp_envs.grippers import families, sources
 from grasp_envs.grippers.cups import infer_cup, observe_cup
 from grasp_envs.grippers.description import DEFAULT_FORCE, DEFAULT_WRIST_DIAMETER, Description
@@ -78,6 +78,13 @@ class Gripper(Kinematics):
             T_world_base=pose(approach_rotation(direction, yaw), point) @ self.T_grasp_base(closure),
             approach=direction,
         )
+
+    def push(self, position: ArrayLike, yaw: float, displacement: ArrayLike, *, approach: ArrayLike = DOWN) -> Push:
+        """The push that starts at this pose, with the fingers as near to closed as they can wait."""
+        require(not self.is_cup, f"{self.name} is a suction cup, whose soft lip cannot push.")
+        start = vars(self.grasp(position, yaw, self.min_width, approach=approach))
+        shared = ("position", "yaw", "width", "gripper", "joints", "T_world_base", "approach")
+        return Push(displacement=np.array(displacement, float), **{name: start[name] for name in shared})
 
     def with_wrist(self) -> "Gripper":
         """The same gripper, with a cylinder behind its palm that stands for the arm's wrist. Cached."""

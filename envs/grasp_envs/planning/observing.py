@@ -7,7 +7,7 @@ from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.clearance import apron_for
 from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fusion.fuse import fuse
+from grasp_envs.sensing.fusion.fuse import fuse, fuse_for_digging
 from grasp_envs.sensing.observation import APRON, BORDER
 from grasp_envs.sensing.survey import survey
 from grasp_envs.sensing.views import DepthView
@@ -22,14 +22,17 @@ def as_grippers(gripper: Gripper | Sequence[Gripper]) -> list[Gripper]:
 
 
 def observe(
-    views: DepthView | Sequence[DepthView], grippers: Sequence[Gripper], workspace: Workspace | None
+    views: DepthView | Sequence[DepthView], grippers: Sequence[Gripper], workspace: Workspace | None, dig: bool = False
 ) -> tuple[Capture, list[str]]:
     """The capture, and warnings about the views."""
     is_workspace = workspace is None or isinstance(workspace, Workspace)
     require(is_workspace, f"workspace must be a Workspace(center=(x, y, z)), not {workspace!r}.")
-    surveyed = survey(given := as_views(views), workspace)
+    given = as_views(views)
+    has_mask = any(view.target_mask is not None for view in given)
+    require(has_mask or not dig, "digging needs a view with a target_mask that marks what is wanted.")
+    surveyed = survey(given, workspace)
     require(not surveyed.errors, "\n".join(surveyed.errors))
     reach = apron_for([gripper.opening(gripper.max_width) for gripper in grippers])
     names = [""] if len(given) == 1 else [f"view {number}: " for number in range(len(given))]
     notes = [name + warning for name, view in zip(names, given, strict=True) for warning in view.warnings]
-    return fuse(surveyed, max(APRON, reach - BORDER)), [*notes, *surveyed.warnings]
+    return (fuse_for_digging if dig else fuse)(surveyed, max(APRON, reach - BORDER)), [*notes, *surveyed.warnings]

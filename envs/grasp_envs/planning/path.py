@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, inverse
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.fixtures import is_within
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 
+Either = TypeVar("Either", Grasp, Push)
 _HEADROOM = 0.02
 """Between the hand and the things around it, where the move starts [m]."""
 _LEAST_STANDOFF = 0.05
@@ -49,21 +51,22 @@ class Hull:
         return points.astype(np.float32)
 
 
-def with_standoff(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
+def with_standoff(grasp: Either, hull: Hull, capture: Capture) -> Either:
     """Starting just far enough back for the whole hand to be above what lies around its path."""
     T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
     hand, back = apply(T_capture_grasp, np.vstack([hull.bottoms, hull.lip])), T_capture_grasp[:3, 2]
-    covered = np.vstack([hand, hand + back * _TALL / back[2]])[:, :2]
+    slide = grasp.displacement @ capture.top.rotation if isinstance(grasp, Push) else 0.0
+    covered = np.vstack([hand, hand + slide, hand + back * _TALL / back[2]])[:, :2]
     (low, high), (left, right) = capture.top.nearest_cells(
         np.array([covered.min(axis=0) - _HEADROOM, covered.max(axis=0) + _HEADROOM])
     )
     around = float(capture.top.ceiling[low : high + 1, left : right + 1].max()) * HEIGHT_UNIT
-    rims = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
+    rims: list[float] = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
     rise = min(max([around, *rims]), _TALL) + _HEADROOM - hand[:, 2].min()
     return replace(grasp, standoff=max(math.ceil(1000 * rise / back[2]) / 1000, _LEAST_STANDOFF))
 
 
-def with_warnings(grasp: Grasp, hull: Hull, capture: Capture) -> Grasp:
+def with_warnings(grasp: Either, hull: Hull, capture: Capture) -> Either:
     """Saying where its move leaves the space that was seen to be free or was declared."""
     if not capture.sights:
         return grasp

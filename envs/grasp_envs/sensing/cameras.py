@@ -65,11 +65,17 @@ def photograph(
     T_reported: np.ndarray,
     noise: float,
     rng: np.random.Generator,
+    target: int | None = None,
 ) -> DepthView:
-    """`obstacles` are the labels to put in the obstacle mask. `noise` is 0 for a perfect camera."""
+    """`obstacles` and `target` are the labels to put in the masks. `noise` is 0 for a perfect camera."""
     depth, label = cast(pieces, INTRINSICS, T_world_camera, SHAPE)
-    mask = np.isin(label, obstacles) if obstacles else None
-    return DepthView(corrupt(depth, noise, rng) if noise else depth, INTRINSICS, T_reported, obstacle_mask=mask)
+    return DepthView(
+        corrupt(depth, noise, rng) if noise else depth,
+        INTRINSICS,
+        T_reported,
+        target_mask=None if target is None else label == target,
+        obstacle_mask=np.isin(label, obstacles) if obstacles else None,
+    )
 
 
 def corrupt(depth: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:

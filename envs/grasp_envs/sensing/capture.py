@@ -1,6 +1,6 @@
 """What the cameras saw of a scene, in the world: surfaces, free space, unknown space and fixtures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import inverse, unit
 from grasp_envs.sensing.fixtures import with_fixtures
-from grasp_envs.sensing.observation import Observation
+from grasp_envs.sensing.observation import Kind, Observation
 from grasp_envs.sensing.sights import Sight
 from grasp_envs.sensing.tilting import Region, around_targets, tilted
 from grasp_envs.sensing.workspace import Box
@@ -31,11 +31,19 @@ class Capture:
     """The height from which space outside all views was declared to be free."""
     has_invisible_target: bool = False
     """Whether a target mask marks something that gave no depth."""
+    wanted: np.ndarray | None = None
+    """When digging, the cells of the one target that is to come out. The other targets may be moved."""
 
     @cached_property
     def top(self) -> Observation:
         """The height map from straight above."""
         return with_fixtures(self.seen, self.fixtures, np.eye(4)) if self.fixtures else self.seen
+
+    def with_targets(self, mask: np.ndarray) -> "Capture":
+        """All other targets have become obstacles."""
+        maps = self.seen.maps.copy()
+        maps[2, (self.seen.kind == Kind.TARGET) & ~mask] = Kind.OBSTACLE
+        return replace(self, seen=replace(self.seen, maps=maps))
 
     def tilt_of(self, approach: np.ndarray) -> float:
         return float(np.arccos(np.clip(-unit(approach) @ self.seen.rotation[:, 2], -1, 1)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from grasp_envs.geometry.transforms import Z, from_quaternion, pose, to_rpy
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.bullet import SURFACE, Bullet, Part
 from grasp_envs.sim.scene import is_tilted
@@ -25,9 +25,10 @@ class Arm:
     """Of the one simulated body that the arm and its tool make."""
 
     def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        """Only with `tilts` has it the third slide, which a tilted tool needs to go up."""
+        """Only with `tilts` has it the third slide, which a tilted tool needs to go up, and a push to go any way."""
         self.bullet, self.gripper = bullet, gripper
         self._slides = np.array([_SWAY_DIRECTION, *[_ACROSS_DIRECTION] * tilts, Z])  # In the hand frame.
+        self._R_hand_world = np.eye(3)
         self._up = Z
         self.palm = len(self._slides) - 1
         """The link number of the mechanism's body 0. As a `Part.parent` it is one more."""
@@ -54,10 +55,11 @@ class Arm:
     def park(self) -> None:
         self.bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
 
-    def place(self, grasp: Grasp, back: float) -> None:
+    def place(self, grasp: Action, back: float) -> None:
         """Hold the tool `back` metres before the grasp on its line of approach."""
         bullet, T = self.bullet, grasp.T_world_base
         bullet.resetBasePositionAndOrientation(self.id, T[:3, 3], bullet.getQuaternionFromEuler(to_rpy(T[:3, :3])))
+        self._R_hand_world = grasp.T_world_grasp[:3, :3].T
         self._up = grasp.T_world_grasp[2, :3] if is_tilted(grasp) else Z
         for link, value in enumerate(self._slides @ (back * Z)):
             bullet.resetJointState(self.id, link, value, 0.0)
@@ -65,8 +67,16 @@ class Arm:
 
     def move(self, sway: float, back: float, up: float = 0.0) -> None:
         """After the next step, be this far beside the grasp, back along its line of approach, and straight up."""
-        count, targets = len(self._slides), self._slides @ (back * Z + up * self._up)
+        targets = self._slides @ (back * Z + up * self._up)
         targets[0] += sway
+        self._drive(targets)
+
+    def shift(self, offset: np.ndarray) -> None:
+        """After the next step, be this vector of the world away from the action's pose."""
+        self._drive(self._slides @ self._R_hand_world @ offset)
+
+    def _drive(self, targets: np.ndarray) -> None:
+        count = len(self._slides)
         self.bullet.setJointMotorControlArray(
             self.id,
             range(count),

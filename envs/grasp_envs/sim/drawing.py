@@ -9,7 +9,7 @@ import numpy as np
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.raycast import TABLE, cast, pixel_rays
 from grasp_envs.geometry.transforms import apply, inverse, look_at
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.scene import FIXTURE, Poses, Scene, is_tilted
 from grasp_envs.sim.trial import Frame
@@ -66,7 +66,7 @@ def scene_picture(camera: Camera, scene: Scene, poses: Poses, hand: tuple[Grippe
     return camera.render(scene.pieces(poses) + pieces, colours)
 
 
-def film(scene: Scene, gripper: Gripper, grasp: Grasp, frames: Sequence[Frame], side: int = 240) -> list[np.ndarray]:
+def film(scene: Scene, gripper: Gripper, grasp: Action, frames: Sequence[Frame], side: int = 240) -> list[np.ndarray]:
     """An attempt, from a side that shows the fingers close."""
     if scene.bin:
         camera = _bin_camera(scene.bin, grasp, side)
@@ -76,7 +76,7 @@ def film(scene: Scene, gripper: Gripper, grasp: Grasp, frames: Sequence[Frame], 
     return [scene_picture(camera, scene, frame.poses, (hand, frame)) for frame in frames]
 
 
-def _bin_camera(size: Sequence[float], grasp: Grasp, side: int) -> Camera:
+def _bin_camera(size: Sequence[float], grasp: Action, side: int) -> Camera:
     """From across the bin, steeply enough to see over the near wall, and from the side of a tilted hand."""
     xy = grasp.position[:2]
     towards_camera = -xy

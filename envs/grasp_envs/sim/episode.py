@@ -2,7 +2,7 @@
 
     episode.record(run(episode.first_job()))
     while not episode.is_over:
-        episode.record(run(episode.try_grasps(gripper, pick(episode.capture))))
+        episode.record(run(episode.try_actions(gripper, pick(episode.capture))))
 
 The caller runs the jobs, here or on a worker, so that many episodes can be under way at once.
 """
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from grasp_envs.attempt import Attempt
-from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grasp import Action, Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.load import Load
 from grasp_envs.sensing.capture import Capture
@@ -24,20 +24,20 @@ from grasp_envs.sim.trial import Trial
 
 @dataclass(eq=False)
 class Step:
-    """Grasps that were all tried from one state. The first one changed the scene."""
+    """Actions that were all tried from one state. The first one changed the scene."""
 
     poses: Poses
     capture: Capture
     gripper: Gripper
-    grasps: tuple[Grasp, ...]
+    actions: tuple[Action, ...]
     """Empty if the policy declined."""
     explored: Sequence[bool]
     trial: Trial
-    """How the first grasp went."""
+    """How the first action went."""
 
     @property
-    def grasp(self) -> Grasp | None:
-        return self.grasps[0] if self.grasps else None
+    def action(self) -> Action | None:
+        return self.actions[0] if self.actions else None
 
 
 @dataclass(eq=False)
@@ -58,6 +58,8 @@ class Episode:
     """What the cameras see now. None once no target is left."""
     lost: list[int] = field(default_factory=list, init=False)
     """Objects that left the workspace."""
+    wanted: int | None = field(default=None, init=False)
+    """The object that the caller is digging for, if any."""
 
     @property
     def targets_left(self) -> int:
@@ -71,15 +73,15 @@ class Episode:
         """Drop the objects, and look."""
         return Job(self.scene)
 
-    def try_grasps(self, gripper: Gripper, grasps: Sequence[Grasp], explored: Sequence[bool] = ()) -> Job:
-        """The next step's job. With no grasp the step is spent all the same."""
+    def try_actions(self, gripper: Gripper, actions: Sequence[Action], explored: Sequence[bool] = ()) -> Job:
+        """The next step's job. With no action the step is spent all the same."""
         assert self.capture is not None
         declined = Trial(Outcome.DECLINED, next(iter(self.scene.targets(self.poses)), None))
-        explored = explored or [False] * len(grasps)
-        self.steps.append(Step(self.poses, self.capture, gripper, tuple(grasps), explored, declined))
+        explored = explored or [False] * len(actions)
+        self.steps.append(Step(self.poses, self.capture, gripper, tuple(actions), explored, declined))
         self.steps_taken += 1
-        hand = gripper.with_wrist() if self.scene.needs_wrist(grasps) else gripper
-        return Job(self.scene, self.poses, step=self.steps_taken, gripper=hand, grasps=tuple(grasps), film=self.film)
+        hand = gripper.with_wrist() if self.scene.needs_wrist(actions) else gripper
+        return Job(self.scene, self.poses, step=self.steps_taken, gripper=hand, actions=tuple(actions), film=self.film)
 
     def record(self, result: Result) -> list[Attempt]:
         """Go on from the result of the last job, and return the attempts that it held."""
@@ -93,7 +95,7 @@ class Episode:
             Attempt.of(
                 step.capture,
                 step.gripper,
-                grasp,
+                action,
                 outcome=trial.outcome,
                 source="simulation",
                 episode=self.scene.seed,
@@ -103,7 +105,7 @@ class Episode:
                 labels=self._labels(step, trial),
                 next_capture=result.capture if trial is step.trial else None,
             )
-            for grasp, explored, trial in zip(step.grasps, step.explored, result.trials, strict=True)
+            for action, explored, trial in zip(step.actions, step.explored, result.trials, strict=True)
         ]
 
     def forget_steps(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from grasp_envs.geometry.convex import mass_properties
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.arm import Arm
 from grasp_envs.sim.bullet import STEP, Bullet, Part
@@ -88,7 +88,7 @@ class Hand(Arm):
         limits, seconds = FINGER_SPEED * abs(span) / speeds.max(axis=1), speeds.max(axis=1).mean() / FINGER_SPEED
         return _Motor(leader, span, efforts.tolist(), limits.tolist(), float(speeds.mean()), float(seconds))
 
-    def place(self, grasp: Grasp, back: float) -> None:
+    def place(self, grasp: Action, back: float) -> None:
         """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
         super().place(grasp, back)
         bullet = self.bullet

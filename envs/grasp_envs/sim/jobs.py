@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 
-from grasp_envs.grasp import Grasp, Outcome
+from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.lifting import Lifting
+from grasp_envs.sim.pushing import Pushing
 from grasp_envs.sim.scene import Poses, Scene, is_tilted
 from grasp_envs.sim.tools import mount
-from grasp_envs.sim.trial import Execution, Trial
+from grasp_envs.sim.trial import Trial
 from grasp_envs.sim.world import World
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Try each grasp from the same state, let the first one change the scene, and look at the result."""
+    """Try each action from the same state, let the first one change the scene, and look at the result."""
 
     scene: Scene
     poses: Poses | None = None
@@ -22,13 +24,13 @@ class Job:
     step: int = 0
     """How many steps the scene will have had after this job."""
     gripper: Gripper | None = None
-    grasps: tuple[Grasp, ...] = ()
+    actions: tuple[Action, ...] = ()
     observe: bool = True
     film: bool = False
 
     @property
     def effort(self) -> float:
-        return effort_of(self.scene, len(self.grasps), drops=self.poses is None)
+        return effort_of(self.scene, len(self.actions), drops=self.poses is None)
 
     def run(self, bullet: Bullet) -> "Result":
         return run_job(bullet, self)
@@ -52,11 +54,15 @@ def effort_of(scene: Scene, grasps: int, drops: bool) -> float:
 def run_job(bullet: Bullet, job: Job) -> Result:
     world = World(bullet, job.scene, job.poses)
     trials: list[Trial] = []
-    if job.gripper and job.grasps:
-        start, tool = world.poses(), mount(bullet, job.gripper, tilts=any(map(is_tilted, job.grasps)))
-        for grasp in reversed(job.grasps):  # The first runs last, so that its end state is the one that stays.
+    if job.gripper and job.actions:
+        goes_sideways = any(isinstance(each, Push) or is_tilted(each) for each in job.actions)
+        start, tool = world.poses(), mount(bullet, job.gripper, tilts=goes_sideways)
+        for action in reversed(job.actions):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
-            trials.insert(0, Execution(world, tool, grasp, job.film).run())
+            if isinstance(action, Push):
+                trials.insert(0, Pushing(world, tool, action, job.film).run())
+            else:
+                trials.insert(0, Lifting(world, tool, action, job.film).run())
         bullet.removeBody(tool.id)
         if trials[0].outcome == Outcome.SUCCESS and trials[0].object is not None:
             world.remove(trials[0].object)

@@ -9,7 +9,7 @@ import numpy as np
 from grasp_envs.errors import require
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import from_quaternion, pose
-from grasp_envs.grasp import Grasp
+from grasp_envs.grasp import Action
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sensing.cameras import MAX_CAMERAS, miscalibrated, photograph, place_bin_cameras, place_cameras
 from grasp_envs.sensing.capture import Capture
@@ -32,8 +32,8 @@ Poses = dict[int, np.ndarray]
 """x, y, z and a quaternion for each object that is still in the scene, by its number."""
 
 
-def is_tilted(grasp: Grasp) -> bool:
-    return bool(np.hypot(*grasp.approach[:2]) > _LEAST_TILT or grasp.approach[2] > 0)
+def is_tilted(action: Action) -> bool:
+    return bool(np.hypot(*action.approach[:2]) > _LEAST_TILT or action.approach[2] > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,8 @@ class Scene:
     seed: int = 0
     bin: BinSize | None = None
     clear_above: float | None = None
+    arrangement: Poses | None = None
+    """Where the objects start, if they are not dropped."""
 
     @property
     def workspace(self) -> Workspace:
@@ -56,9 +58,9 @@ class Scene:
             return Workspace.bin((0, 0, 0), self.bin, WALL, clear_above=self.clear_above)
         return Workspace(clear_above=self.clear_above)
 
-    def needs_wrist(self, grasps: Iterable[Grasp]) -> bool:
+    def needs_wrist(self, actions: Iterable[Action]) -> bool:
         """Straight down onto an open table, the wrist meets nothing that the hand has not passed."""
-        return self.bin is not None or any(map(is_tilted, grasps))
+        return self.bin is not None or any(map(is_tilted, actions))
 
     def targets(self, poses: Poses) -> list[int]:
         return [number for number in poses if number not in self.obstacles]
@@ -69,9 +71,10 @@ class Scene:
         objects = [(piece.moved(T), number) for number, T in frames.items() for piece in self.solids[number].pieces]
         return objects + [(box_piece(wall), FIXTURE) for wall in self.workspace.fixtures]
 
-    def views(self, poses: Poses, step: int) -> list[DepthView]:
+    def views(self, poses: Poses, step: int, wanted: int | None = None) -> list[DepthView]:
+        """With an object that is `wanted`, they have a target mask for it."""
         rng, pieces = np.random.default_rng([self.seed, 1, step]), self.pieces(poses)
-        return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng) for camera in self.cameras]
+        return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng, wanted) for camera in self.cameras]
 
     def look(self, poses: Poses, step: int) -> Capture:
         return fuse(survey(self.views(poses, step), self.workspace))

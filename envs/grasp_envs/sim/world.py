@@ -41,12 +41,13 @@ class World:
         self.bodies: dict[int, int] = {}
         self._aside: dict[int, tuple[float, float]] = {}  # With the span of each.
         self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
-        if poses is None:
+        if poses is None and scene.arrangement:
+            self._arrange(scene.arrangement)
+            self.settle()
+        elif poses is None:
             self._drop_all(np.random.default_rng([scene.seed, 0]))
         else:
-            for number in poses:
-                self._add(number)
-                self._put(number, poses[number])
+            self._arrange(poses)
             self.settle(0)
             self.restore(poses)
 
@@ -148,6 +149,11 @@ class World:
         if self.bullet.gui:
             colour = object_colour(number, number in self.scene.obstacles)
             self.bullet.changeVisualShape(body, -1, rgbaColor=(*colour, 1))
+
+    def _arrange(self, poses: Poses) -> None:
+        for number, state in poses.items():
+            self._add(number)
+            self._put(number, state)
 
     def _drop_all(self, rng: np.random.Generator) -> None:
         fence = self._build_fence() if self.scene.pile or self.scene.bin else []

@@ -13,11 +13,11 @@ from grasp_envs.planning.actions import Actions, Placement
 from grasp_envs.planning.clearance import Terrain
 from grasping.models.model import Model
 from grasping.models.scorer import Forecast, ModelType
+from grasping.models.torch_layers import TorchStacks
 from grasping.models.truth import Truth
 from grasping.models.two_stage import network
 from grasping.models.two_stage.acting import SURE, TwoStageScorer, costs_of
 from grasping.models.two_stage.inputs import Batch, Example, Features, batch_of, examples_at
-from grasping.models.two_stage.layers import NumpyStacks, Stack
 from grasping.models.two_stage.network import HEADS, STACKS, Answers, Network
 
 _BOOTSTRAP_SHARE = 0.7
@@ -35,7 +35,7 @@ class TwoStage(nn.Module, Model):
     def __init__(self, model_type: ModelType = "adagrasp") -> None:
         super().__init__()
         self.model_type = model_type
-        self.stacks = nn.ModuleDict({name: _TorchStack(stack) for name, stack in STACKS.items()})
+        self.stacks = TorchStacks(STACKS)
 
     def score(self, actions: Actions) -> np.ndarray:
         return self.scorer().score(actions)
@@ -45,8 +45,7 @@ class TwoStage(nn.Module, Model):
 
     def scorer(self, sure: float = SURE) -> TwoStageScorer:
         """On the CPU it shares this model's weights."""
-        weights = {name: values.detach().cpu().numpy() for name, values in self.stacks.named_parameters()}
-        return TwoStageScorer(Network(NumpyStacks(STACKS, weights)), self.model_type, sure)
+        return TwoStageScorer(Network(self.stacks.in_numpy()), self.model_type, sure)
 
     def portable(self) -> TwoStageScorer:
         return self.scorer(sure=math.inf)  # Training wants to know about the hard objects too.
@@ -100,24 +99,6 @@ class TwoStage(nn.Module, Model):
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(next(self.parameters()))
-
-
-class _TorchStack(nn.ModuleList):
-    def __init__(self, stack: Stack) -> None:
-        super().__init__()
-        width = stack.inputs
-        for outputs, side, stride in stack.layers:
-            layer = nn.Conv2d(width, outputs, side, stride) if side else nn.Linear(width, outputs)
-            nn.init.kaiming_normal_(layer.weight, a=0.5)
-            self.append(layer)
-            width = outputs
-
-    def forward(self, values: Tensor) -> Tensor:
-        for number, layer in enumerate(self):
-            values = values.relu() if number else values
-            is_image = isinstance(layer, nn.Conv2d)
-            values = layer(values.permute(0, 3, 1, 2)).permute(0, 2, 3, 1) if is_image else layer(values)
-        return values
 
 
 def _bootstrap(truths: Sequence[Truth]) -> np.ndarray:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from grasping.models.layers import Layer, Stack
 from grasping.models.two_stage import inputs
 from grasping.models.two_stage.images import KERNEL, NEAR_CHANNELS, SCENE_CHANNELS, WIDE
 from grasping.models.two_stage.inputs import Batch, Features
-from grasping.models.two_stage.layers import Layer, Stack
 
 Array = Any
 """Of numpy or of torch."""

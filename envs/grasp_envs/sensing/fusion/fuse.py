@@ -1,5 +1,6 @@
 """The steps from surveyed images to a `Capture`, for simulated and real cameras alike."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -43,6 +44,18 @@ def fuse(surveyed: Survey, apron: float = APRON) -> Capture:
         clear_above=surveyed.workspace.clear_above,
         has_invisible_target=any(each.invisible_targets.any() for each in holes if each),
     )
+
+
+def fuse_for_digging(surveyed: Survey, apron: float = APRON) -> Capture:
+    """The target masks mark what is `wanted`, and all that is not marked as an obstacle may be moved."""
+    unmasked = []
+    for image in surveyed.images:
+        view = copy.copy(image.view)
+        view.target_mask = None
+        unmasked.append(replace(image, view=view))
+    marked, capture = fuse(surveyed, apron), fuse(replace(surveyed, images=unmasked), apron)
+    wanted = (marked.top.kind == Kind.TARGET) & (capture.top.kind == Kind.TARGET)
+    return replace(capture, wanted=wanted, has_invisible_target=marked.has_invisible_target)
 
 
 def _declared(surveyed: Survey) -> Declared:
