@@ -8,11 +8,12 @@ from typing import Literal
 import tyro
 
 from grasp_envs.errors import InputError
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 
 Part = Literal[
     "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "ablations", "fine_tuning",
     "packed", "pushes", "buried", "speed", "decision", "tote_speed", "replay", "scan",
+    "runtime", "serving",
 ]  # fmt: skip
 
 
@@ -20,7 +21,7 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
-        parts: What to measure. All but arm, speed, decision, replay and scan need GRASPING_DATA.
+        parts: What to measure. All but arm, speed, decision, replay, scan, runtime and serving need GRASPING_DATA.
         attempts: For each success rate, at least.
         runs: Keep the training runs in this folder, and use those that it already holds.
     """
@@ -33,7 +34,9 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     from benchmarks.pushes import packed, pushes
     from benchmarks.quality import ablations, hands, scratch, shipped
     from benchmarks.replay import replay
+    from benchmarks.runtime import runtime
     from benchmarks.scan import scan
+    from benchmarks.serving import serving
     from benchmarks.speed import speed
     from benchmarks.tote import mixed_tote, tote, tote_speed
     from benchmarks.vgn.cells import vgn
@@ -53,7 +56,7 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
         pushes,
         buried,
     )
-    measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan)}
+    measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan, runtime, serving)}
     results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)

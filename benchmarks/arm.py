@@ -59,7 +59,7 @@ def _name(link: int, part: int, scene: BulletClient) -> str:
     return f"{name} on {'the floor' if part == _TOTE[0] else 'a wall'}"
 
 
-def run_example(seed: int, watch: Callable[[BulletClient], None]) -> dict[str, Any]:
+def run_example(seed: int, watch: Callable[[BulletClient], None], objects: int = 10) -> dict[str, Any]:
     """Call `watch` with the simulation after each step, and return the example's variables."""
 
     def step(scene: BulletClient) -> None:
@@ -68,7 +68,7 @@ def run_example(seed: int, watch: Callable[[BulletClient], None]) -> dict[str, A
 
     with (
         patch.object(BulletClient, "stepSimulation", step, create=True),
-        patch.object(sys, "argv", [str(EXAMPLE), str(seed)]),
+        patch.object(sys, "argv", [str(EXAMPLE), str(seed), str(objects)]),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         variables = runpy.run_path(str(EXAMPLE))
@@ -77,10 +77,10 @@ def run_example(seed: int, watch: Callable[[BulletClient], None]) -> dict[str, A
     return variables
 
 
-def play(seed: int) -> dict[str, Any]:
+def play(seed: int, objects: int = 10) -> dict[str, Any]:
     """An object is cleared if the fingers carried it well beyond the tote. One that is knocked out does not count."""
     referee = Referee()
-    example = run_example(seed, referee)
+    example = run_example(seed, referee, objects)
     return {
         "objects": example["count"],
         "cleared": len(referee.carried),

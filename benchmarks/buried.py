@@ -22,7 +22,7 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import run_job
 from grasp_envs.sim.owners import covered_shares, owners
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping import Picker
 from grasping.evaluation.comparison import paired_difference
 from grasping.evaluation.summary import interval

@@ -14,8 +14,8 @@ import numpy as np
 
 _RELEASE = "4aaf090"
 _ROOT = Path(__file__).parents[1]
-_INTRINSICS = np.array([[600.0, 0, 319.5], [0, 600.0, 239.5], [0, 0, 1]])
-_T_WORLD_CAMERA = np.array([[1.0, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 0.6], [0, 0, 0, 1]])
+INTRINSICS = np.array([[600.0, 0, 319.5], [0, 600.0, 239.5], [0, 0, 1]])
+T_WORLD_CAMERA = np.array([[1.0, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 0.6], [0, 0, 0, 1]])
 _SCENES, _ROUNDS = 20, 3
 
 
@@ -33,7 +33,7 @@ def decision(folder: Path, _: int):
     yield "median_seconds", {"now": now, "release": then, "ratio": now / then, "count": _SCENES * _ROUNDS}
 
 
-def _five_boxes(rng: np.random.Generator) -> np.ndarray:
+def five_boxes(rng: np.random.Generator) -> np.ndarray:
     """A 640 × 480 depth image of their tops, from straight above."""
     rows, columns = np.mgrid[:480, :640]
     rays, depth = ((columns - 319.5) + 1j * (rows - 239.5)) / 600, np.full((480, 640), 0.6, np.float32)
@@ -49,7 +49,7 @@ def _time_decisions() -> list[float]:
 
     policy, gripper, rng, times = Policy.load(), Gripper.load("parallel_80"), np.random.default_rng(0), []
     for _ in range(1 + _SCENES):
-        view, start = DepthView(_five_boxes(rng), _INTRINSICS, _T_WORLD_CAMERA), time.perf_counter()
+        view, start = DepthView(five_boxes(rng), INTRINSICS, T_WORLD_CAMERA), time.perf_counter()
         assert policy.predict([view], gripper)
         times.append(time.perf_counter() - start)
     return times[1:]  # The first also loads the compiled kernels.

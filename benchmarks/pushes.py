@@ -17,7 +17,8 @@ from grasp_envs.objects.folder import SIZE_LIMITS
 from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.scene import Poses, SceneSettings, draw_scene
-from grasp_envs.workers.pool import Pool, core_count
+from grasp_envs.workers.pool import Pool
+from grasp_envs.workers.quota import core_count
 from grasping import Gripper
 from grasping.evaluation.comparison import compare
 from grasping.evaluation.play import Rules, play

@@ -1,4 +1,4 @@
-"""Grasps for any gripper, from depth images. The names below are the whole public API."""
+"""Grasps for any gripper, from depth images. The names below, and `grasping.formats`, are the public API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from grasping.inference.picker import Picker
     from grasping.inference.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
+    from grasping.serve.client import Client
 
 __all__ = [
     "Box",
+    "Client",
     "DepthView",
     "Grasp",
     "Gripper",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {
+    "Client": "grasping.serve.client",
     "Picker": "grasping.inference.picker",
     "Policy": "grasping.inference.policy",
     "ReplayBuffer": "grasping.replay.logbook",

@@ -7,6 +7,7 @@ from grasp_envs.files import ASSETS
 
 EXP = Path("exp")
 SHIPPED, SHIPPED_NAME = ASSETS / "policy.pth", "shipped"
+SHIPPED_ONNX = SHIPPED.with_suffix(".onnx")
 
 
 def run_folder(name: str) -> Path:
@@ -21,6 +22,10 @@ def run_folder(name: str) -> Path:
     require(plain and is_inside, f"--exp must name a folder inside exp/, which '{name}' does not.")
     require(is_usable, f"--exp {name} cannot be used: a file is in the way of the folder {folder}.")
     return folder
+
+
+def is_exported(name: str) -> bool:
+    return name.lower().endswith(".onnx")
 
 
 def _find(name: str, what: str) -> Path:

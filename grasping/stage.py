@@ -17,12 +17,14 @@ from grasp_envs.sim.scene import SceneSettings
 from grasp_envs.sim.stage import Stage
 from grasp_envs.workers.pool import Pool
 from grasping.flags import WorldFlags
+from grasping.installs import require_installed
 
 log = logging.getLogger("grasping")
 
 
 def load_stage(flags: WorldFlags, settings: SceneSettings, split: Split) -> Stage:
     """Reads the user's files, so that any fault in them shows before a worker starts."""
+    require_installed("the simulator", "pybullet")
     grippers = GripperSet(flags.gripper_types, split)
     for gripper in grippers.named:
         warned_about(gripper)

@@ -1,23 +1,15 @@
 import importlib.util
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from support.processes import ISOLATED, can_isolate
 
 from grasp_envs.workers.ray_actors import emptiest_node
-
-# A network with only loopback, and a process namespace that takes every Ray process with it when it ends.
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-ISOLATED += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
-
-
-def can_isolate():
-    return shutil.which("unshare") and subprocess.run([*ISOLATED, "true"], capture_output=True).returncode == 0
 
 
 @pytest.mark.skipif(

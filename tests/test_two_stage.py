@@ -7,7 +7,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from scipy.special import expit, logit
@@ -25,7 +24,7 @@ from grasping.models.calibration import Calibration
 from grasping.models.truth import Truth
 from grasping.models.two_stage.coarse import coarse_logits
 from grasping.models.two_stage.images import SceneImages
-from grasping.models.two_stage.inputs import Batch, Features, batch_of
+from grasping.models.two_stage.inputs import batch_of
 from grasping.models.two_stage.model import TwoStage
 from grasping.models.two_stage.shortlist import rescored
 
@@ -225,25 +224,6 @@ print(work.scorer.score(work.actions).max(), "torch" in sys.modules)
 """
     best, has_torch = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert (float(best), has_torch) == (pytest.approx(scorer.score(actions).max(), abs=1e-5), "False")
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_both_stages_export_to_onnx(capture):
-    class Exported(TwoStage):
-        def forward(self, wide, near, kernel, *features):
-            coarse, fine = self.both_stages(Batch(wide, near, kernel, Features(*features)))
-            return coarse, *fine
-
-    net = Exported().eval()
-    *images, features = net.batch(some_examples(net, actions_in(capture.top), 4)[1])
-    inputs = (*images, *features)
-    program = torch.onnx.export(net, inputs, dynamo=True, verbose=False)
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
-    outputs = session.run(
-        None, {node.name: each.numpy() for node, each in zip(session.get_inputs(), inputs, strict=True)}
-    )
-    for exported, own in zip(outputs, net(*inputs), strict=True):
-        np.testing.assert_allclose(exported, own.detach(), atol=1e-4)
 
 
 def test_the_shipped_policy_uses_its_images_of_the_gripper_and_of_the_scene(policy, capture):

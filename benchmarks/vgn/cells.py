@@ -18,7 +18,7 @@ from benchmarks.vgn.cameras import Sight
 from benchmarks.vgn.rounds import Played, Round, play
 from benchmarks.vgn.world import Kind
 from grasp_envs.errors import require
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.evaluation.comparison import paired_difference
 from grasping.evaluation.summary import interval
 

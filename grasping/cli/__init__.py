@@ -9,11 +9,14 @@ from importlib import import_module
 
 from grasp_envs.errors import InputError
 from grasp_envs.workers.link import WorkerError
+from grasping.installs import FULL_INSTALL, ONLY_IN_FULL_INSTALL
 
 _COMMANDS = {
     "train": ("train", "learn to grasp by trial in simulation"),
     "evaluate": ("evaluate", "measure a policy or a baseline"),
     "predict": ("predict", "grasps from depth images"),
+    "export": ("export", "write a policy as an ONNX file, which needs no torch"),
+    "serve": ("serve", "answer requests for grasps over HTTP"),
     "gripper check": ("gripper", "show what is inferred from a gripper's file, and try it on a cube"),
     "objects check": ("objects", "list the usable objects in a folder, and why the rest are not"),
     "replay info": ("replay", "count a replay buffer's attempts"),
@@ -46,7 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except ModuleNotFoundError as error:
-        print(f"error: this command needs the package {error.name}, which is not installed.", file=sys.stderr)
+        advice = f" {FULL_INSTALL}" * (error.name in ONLY_IN_FULL_INSTALL)
+        print(f"error: this command needs the package {error.name}, which is not installed.{advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -17,6 +17,8 @@ from grasp_envs.files import write_atomically
 
 _JSON_MARK = b'{\n  "written_by": "grasping"'
 _PNG_MARK = b"tEXtSoftware\0grasping"
+_ONNX_MARK = b"\x08\x08\x12\x08grasping"
+"""The file's version, and its producer."""
 
 
 def check_output(path: Path | None, flag: str) -> None:
@@ -28,7 +30,7 @@ def check_output(path: Path | None, flag: str) -> None:
     if path.is_file():
         with path.open("rb") as file:
             head = file.read(256)
-        is_ours = not head or head.startswith(_JSON_MARK) or _PNG_MARK in head
+        is_ours = not head or head.startswith((_JSON_MARK, _ONNX_MARK)) or _PNG_MARK in head
         require(is_ours, f"{flag} {path} exists, and grasping did not write it. Name another file, or delete it.")
 
 
@@ -37,7 +39,7 @@ def check_folder(path: Path, flag: str) -> None:
         require(not place.is_file(), f"{flag} cannot write into {path}: {place} is a file.")
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
         path.write_bytes(data)
         return
@@ -47,14 +49,14 @@ def _write(path: Path, data: bytes) -> None:
 
 def write_json(path: Path | None, result: dict[str, Any]) -> None:
     if path is not None:
-        _write(path, json.dumps({"written_by": "grasping"} | result, indent=2).encode() + b"\n")
+        write_bytes(path, json.dumps({"written_by": "grasping"} | result, indent=2).encode() + b"\n")
 
 
 def write_png(path: Path, picture: np.ndarray) -> None:
     buffer, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("Software", "grasping")
     Image.fromarray(picture).save(buffer, "PNG", pnginfo=notes)
-    _write(path, buffer.getvalue())
+    write_bytes(path, buffer.getvalue())
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

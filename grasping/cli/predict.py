@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from grasp_envs.sensing.fusion.fuse import fuse
 from grasp_envs.sensing.readers.images import read_colour
 from grasp_envs.sensing.survey import survey
 from grasp_envs.sensing.views import DepthView
+from grasping import formats
 from grasping.cli.outputs import check_output, print_table, write_json, write_png
 from grasping.cli.parsing import parse
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
 from grasping.inference.policy import Grasps, Policy
-from grasping.models.model import Model
-from grasping.reports.prediction import SIDE, explanation_picture, prediction_picture, stacked
+from grasping.installs import require_installed
+from grasping.reports.prediction import SIDE, prediction_picture, stacked
+from grasping.runs import is_exported
 
 log = logging.getLogger("grasping")
 
@@ -39,7 +41,7 @@ class Predict(Inputs):
     min_score: float = 0.0
     """Offer no grasp that is less likely to hold."""
     load_checkpoint: str | None = None
-    """A run or a .pth file. By default the shipped policy."""
+    """A run, or a .pth or .onnx file. By default the shipped policy."""
     model: str | None = None
     """The package.module:Class of a checkpoint that was trained with --model."""
     image: Path | None = None
@@ -50,12 +52,18 @@ class Predict(Inputs):
     """Add to the picture what drove the best grasp's score. Without --image it goes to explanation.png."""
     json: Path | None = None
     """Write the result to this file."""
+    formats: tuple[Literal["moveit", "graspnet"], ...] = ()
+    """Add the grasps to that file as moveit_msgs/Grasp fields, and as graspnetAPI's rows of 17 numbers."""
 
 
 def predict(arguments: Sequence[str]) -> None:
     flags = parse(Predict, "predict", arguments)
     image = flags.image or (Path("explanation.png") if flags.explain else None)
     require(image or not flags.color, "--color is only drawn on, so it needs --image.")
+    if flags.explain:
+        require_installed("--explain", "torch")
+        require(not is_exported(flags.load_checkpoint or ""), "--explain needs the checkpoint, not its ONNX file.")
+    require(flags.json or not flags.formats, "--formats adds to the file that --json names.")
     check_output(image, "--image")
     check_output(flags.json, "--json")
     workspace, views = read_workspace(flags), read_views(flags)
@@ -69,14 +77,20 @@ def predict(arguments: Sequence[str]) -> None:
             write_png(image, prediction_picture(survey(views, workspace), colours, [], grippers, [str(error)]))
         raise
 
-    result = {"grasps": [each.to_dict() for each in grasps], "reason": grasps.reason, "warnings": grasps.warnings}
+    result = grasps.to_dict()
+    if "moveit" in flags.formats:
+        result["moveit"] = formats.to_moveit(grasps, flags.world_frame or "")
+    if "graspnet" in flags.formats:
+        result["graspnet"] = formats.to_graspnet(grasps, list(grippers.values())).tolist()
     write_json(flags.json, result)
     _show(grasps)
     if image:
         surveyed = survey(views, workspace)
         parts = [prediction_picture(surveyed, colours, grasps, grippers, [grasps.reason or "", *grasps.warnings])]
         if flags.explain and grasps:
-            best, model = grasps[0], cast(Model, policy.scorer)
+            from grasping.reports.explanation import explanation_picture  # It imports torch.
+
+            best, model = grasps[0], cast(Any, policy.scorer)
             seen = fuse(surveyed).project(best.approach)
             parts.append(explanation_picture(model, seen, grippers[best.gripper], best, 2 * SIDE // 3))
         write_png(image, stacked(parts))

@@ -16,6 +16,7 @@ from grasp_envs.sensing.readers.naming import naming
 from grasp_envs.sensing.readers.pose_forms import QuaternionOrder
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Box, Workspace
+from grasping.ros.messages import view_of
 
 _BOX_NUMBERS = 7
 
@@ -26,6 +27,14 @@ class Inputs:
     """One image for each view: 16-bit PNG, TIFF, .npy or .npz."""
     cloud: tuple[Path, ...] = ()
     """Point clouds, as views after those of --depth: PLY, PCD, .npy or .npz."""
+    bag: Path | None = None
+    """Or one view from a ROS 1 or ROS 2 bag: a depth image with its CameraInfo, or a PointCloud2."""
+    topic: str | None = None
+    """Of that image or cloud, if the bag has several."""
+    bag_time: float | None = None
+    """Take the last message up to this many seconds into the bag. By default the last of all."""
+    world_frame: str | None = None
+    """The frame that results are in. A bag's camera is placed in it by the bag's tf."""
     intrinsics: tuple[Path, ...] = ()
     """For each depth image, or one for all: a 3 × 3 matrix, or a file from ROS, OpenCV or RealSense."""
     raw: bool = False
@@ -90,8 +99,9 @@ def _fixtures(flags: Inputs) -> list[Box]:
 
 def read_views(flags: Inputs) -> list[DepthView]:
     """Those of --depth, and then those of --cloud."""
-    paths = flags.depth + flags.cloud
-    require(paths, "give a depth image with --depth, or a point cloud with --cloud.")
+    require(flags.bag or (flags.topic, flags.bag_time) == (None, None), "--topic and --bag_time need --bag.")
+    paths = flags.depth + flags.cloud or ((flags.bag,) if flags.bag else ())
+    require(paths, "give a depth image with --depth, a point cloud with --cloud, or a ROS bag with --bag.")
     require(len(paths) <= MAX_VIEWS, f"--depth and --cloud take 1 to {MAX_VIEWS} files in all, not {len(paths)}.")
     for name in ("pose", "target_mask", "obstacle_mask"):
         given = len(getattr(flags, name))
@@ -99,6 +109,8 @@ def read_views(flags: Inputs) -> list[DepthView]:
             given in (0, len(paths)),
             f"--{name} has {given} file(s), but there are {len(paths)} view(s). Give one for each view.",
         )
+    if flags.bag:
+        return [_read_bag(flags, flags.bag)]
     clouds = [number for number, path in enumerate(paths) if number >= len(flags.depth) or readers.holds_cloud(path)]
     images = [number for number in range(len(paths)) if number not in clouds]
     calibrations, viewpoints = _calibrations(flags, len(images)), _viewpoints(flags, len(clouds))
@@ -131,19 +143,20 @@ def _read_image(flags: Inputs, number: int, calibration_file: Path) -> DepthView
     depth = readers.read_image(flags.depth[number])
     pose, options = _read_pose(flags, number), _read_options(flags, number)
     calibration = readers.read_calibration(calibration_file, depth.shape, flags.raw)
-    scale = calibration.depth_scale if flags.depth_scale is None and depth.dtype.kind != "f" else flags.depth_scale
     with naming(_files(flags, number, calibration_file)):
-        view = DepthView(
-            depth,
-            calibration.intrinsics,
-            pose,
-            scale,
-            distortion=calibration.distortion,
-            distortion_model=calibration.distortion_model,
-            **options,
-        )
-    view.warnings += calibration.warnings
-    return view
+        return calibration.view(depth, pose, flags.depth_scale, **options)
+
+
+def _read_bag(flags: Inputs, path: Path) -> DepthView:
+    from grasping.ros.bags import read_bag  # It takes a while to import.
+
+    others = flags.depth or flags.cloud or flags.intrinsics or flags.viewpoint
+    require(not others, "--bag holds the view and its calibration, so leave out --depth, --cloud and --intrinsics.")
+    require(not (flags.pose and flags.world_frame), "--pose and --world_frame both place the camera. Give one.")
+    frame = read_bag(path, flags.topic, flags.bag_time, flags.world_frame)
+    pose, options = frame.T_world_sensor if flags.world_frame else _read_pose(flags, 0), _read_options(flags, 0)
+    with naming(path):
+        return view_of(frame.message, frame.camera_info, pose, raw=flags.raw, scale=flags.depth_scale, **options)
 
 
 def _read_cloud(flags: Inputs, number: int, viewpoint: np.ndarray | None) -> PointCloud:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from grasp_envs.workers.link import WorkerError
 from grasping.cli.parsing import flags_given, parse
 from grasping.display import say
+from grasping.installs import require_installed
 from grasping.training.launch import launch, resume_command
 from grasping.training.plan import make_plan
 from grasping.training.settings import Settings
@@ -15,7 +16,9 @@ from grasping.training.stopping import Diverged
 
 def train(arguments: Sequence[str]) -> int:
     started = time.monotonic()
-    plan = make_plan(parse(Settings, "train", arguments), flags_given(arguments))
+    flags = parse(Settings, "train", arguments)
+    require_installed("training", "torch")
+    plan = make_plan(flags, flags_given(arguments))
     try:
         say(launch(plan, started))
     except (Diverged, WorkerError, OSError) as error:

@@ -1,13 +1,14 @@
 """From evaluation's flags to the policies that play."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from grasp_envs.errors import require
 from grasp_envs.sim.episode import Episode
 from grasping.evaluation.settings import Evaluate
 from grasping.inference.baselines import Chance, Rule
 from grasping.inference.policy import Policy
-from grasping.runs import SHIPPED_NAME
+from grasping.runs import SHIPPED_NAME, is_exported
 
 Contestant = Callable[[Episode], Policy]
 """Chance draws from each episode's own generator, so a policy is asked for by episode."""
@@ -31,6 +32,9 @@ def contestants(flags: Evaluate) -> list[Contestant]:
 
 
 def _learned(name: str, flags: Evaluate, is_under_test: bool) -> Policy:
+    if is_exported(name):
+        policy = Policy.load(name)
+        return replace(policy, grid=flags.grid(policy.grid))
     import torch  # The baselines do without it.
 
     from grasping.models.checkpoint import read_checkpoint

@@ -7,7 +7,7 @@ from typing import Literal
 from grasp_envs.errors import require
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sensing.capture import MAX_TILT
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.flags import WorldFlags
 
 
@@ -18,7 +18,7 @@ class Evaluate(WorldFlags):
     num_envs: int = min(core_count(), 8)
     """Simulator processes. The result does not depend on it."""
     load_checkpoint: str | None = None
-    """A run or a .pth file. By default the shipped policy."""
+    """A run, or a .pth or .onnx file. By default the shipped policy."""
     policy: Literal["learned", "geometric", "random"] = "learned"
     compare: str | None = None
     """Also play the scenes with this policy, and report the paired difference: geometric, random, shipped, or a run."""

@@ -14,7 +14,7 @@ from grasp_envs.planning.observing import as_grippers, observe
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.inference.lookahead import Decision, Lookahead
 from grasping.inference.memory import Memory
 from grasping.inference.passes import Options

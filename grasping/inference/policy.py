@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +16,17 @@ from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.observation import Kind
 from grasp_envs.sensing.views import DepthView
 from grasp_envs.sensing.workspace import Workspace
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.inference.baselines import Rule
 from grasping.inference.passes import Options
 from grasping.inference.search import Request, Search
+from grasping.installs import has, require_installed
 from grasping.models.calibration import Calibration
 from grasping.models.scorer import Scorer, require_knows_cups
 from grasping.models.values.choices import Foresight
 from grasping.models.values.learned import Values
 from grasping.models.values.plain import PlainForesight
-from grasping.runs import SHIPPED_NAME
+from grasping.runs import SHIPPED_NAME, SHIPPED_ONNX, is_exported
 
 
 class Grasps(list[Grasp]):
@@ -33,6 +36,9 @@ class Grasps(list[Grasp]):
         super().__init__(grasps)
         self.reason = reason
         self.warnings: list[str] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"grasps": [each.to_dict() for each in self], "reason": self.reason, "warnings": self.warnings}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +53,21 @@ class Policy:
 
     @staticmethod
     def load(checkpoint: str | os.PathLike[str] | None = None, *, model: str | None = None) -> "Policy":
-        """A `.pth` file, a run's name or folder, or by default the shipped policy.
+        """A `.pth` or `.onnx` file, a run's name or folder, or by default the shipped policy.
 
         `model` is the `package.module:Class` of a checkpoint that was trained with `--model`.
         """
-        from grasping.models.checkpoint import read_checkpoint  # It imports torch, which the baselines do without.
+        name = SHIPPED_NAME if checkpoint is None else os.fspath(checkpoint)
+        if name == SHIPPED_NAME and not has("torch"):
+            name = os.fspath(SHIPPED_ONNX)
+        if is_exported(name):
+            from grasping.models.exported import read_exported  # Each of these two loads a large library.
 
-        stored = read_checkpoint(SHIPPED_NAME if checkpoint is None else os.fspath(checkpoint), model)
+            return Policy(*read_exported(Path(name).expanduser()))
+        require_installed(f"{name} must go through `grasping export` first: a checkpoint", "torch")
+        from grasping.models.checkpoint import read_checkpoint
+
+        stored = read_checkpoint(name, model)
         return Policy(stored.model, stored.calibration, stored.grid, stored.values)
 
     @staticmethod

@@ -5,16 +5,15 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from grasp_envs.geometry.transforms import Z, apply
+from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp
-from grasp_envs.grippers.opening import HALF_WIDTH, Opening
+from grasp_envs.grippers.opening import Opening
 from grasp_envs.sensing.images import Image
 from grasp_envs.sensing.workspace import Box
 from grasping.reports import pictures
+from grasping.reports.forks import fork_lines
 from grasping.reports.pictures import Colour
 
-_FINGER_LENGTH, _STEM_LENGTH = 0.04, 0.03
-"""Of the fork that stands for a hand [m]."""
 _DARKEST, _TABLE_SHADE = 0.15, 0.1
 """The height that is drawn darkest [m], and how much of the scale is left out so that the table's noise stays pale."""
 _FIXTURE: Colour = (0, 190, 190)
@@ -40,15 +39,8 @@ class CameraView:
         self._project: Callable[[np.ndarray], np.ndarray] = in_depth_image if colour is None else as_given
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour, label: str) -> None:
-        """A fork: the pads, the fingers above them, and a stem along the approach. A cup is its lip and a stem."""
-        hub = Z * _FINGER_LENGTH
-        if opening.is_cup:
-            self._line(apply(grasp.T_world_grasp, pictures.lip(opening)), colour, 2)
-            self._line(apply(grasp.T_world_grasp, np.array([0 * hub, hub + Z * _STEM_LENGTH])), colour, 1)
-        for finger in opening.fingers:
-            pad, across = np.append(finger[:2], 0), np.array([-finger[3], finger[2], 0]) * finger[HALF_WIDTH]
-            self._line(apply(grasp.T_world_grasp, np.array([pad - across, pad + across])), colour, 3)
-            self._line(apply(grasp.T_world_grasp, np.array([pad, pad + hub, hub, hub + Z * _STEM_LENGTH])), colour, 1)
+        for points, thickness in fork_lines(opening):
+            self._line(apply(grasp.T_world_grasp, points), colour, thickness)
         (place,) = self._pixels(grasp.position[None])
         if np.isfinite(place).all():
             pictures.write(self.picture, label, place + np.array([6, -6]), colour)

@@ -11,6 +11,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import HALF_WIDTH, NOTHING, Opening
 from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasp_envs.sim.drawing import Camera, gripper_pieces
+from grasping.reports.forks import lip
 
 Colour = tuple[int, int, int]
 BEST: Colour = (230, 30, 40)
@@ -35,12 +36,6 @@ def height_colours(share: np.ndarray) -> np.ndarray:
 def write(picture: np.ndarray, text: str, corner: Sequence[float], colour: Colour = _INK) -> None:
     place = (int(corner[0]), int(corner[1]))
     cv2.putText(picture, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
-
-
-def lip(opening: Opening) -> np.ndarray:
-    """(N, 3): a closed line around a cup, in the grasp frame."""
-    angles = np.linspace(0, 2 * np.pi, 33)
-    return np.column_stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)]) * opening.width / 2
 
 
 class TopView:

@@ -17,8 +17,8 @@ from grasping.inference.policy import Policy
 from grasping.models.model import Model
 from grasping.reports import pictures
 from grasping.reports.evaluation import attempt_card
+from grasping.reports.explanation import explanation_picture
 from grasping.reports.html import render
-from grasping.reports.prediction import explanation_picture
 
 _TILE = 128
 

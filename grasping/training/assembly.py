@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from grasp_envs.errors import require
-from grasp_envs.workers.pool import Pool, core_count
+from grasp_envs.workers.pool import Pool
+from grasp_envs.workers.quota import core_count
 from grasping.display import Display
 from grasping.inference.baselines import Chance, Rule
 from grasping.inference.policy import Policy

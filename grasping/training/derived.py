@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.training.settings import Settings
 
 DERIVED = ("iter_per_epoch", "epoch", "exploration_epoch", "replay_buffer_size")

@@ -12,7 +12,7 @@ from scipy.special import expit
 from torch.nn.functional import huber_loss
 
 from grasp_envs.attempt import Attempt
-from grasp_envs.workers.pool import core_count
+from grasp_envs.workers.quota import core_count
 from grasping.inference.policy import Policy
 from grasping.models.architectures import DEFAULT, import_model
 from grasping.models.calibration import Calibration

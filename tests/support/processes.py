@@ -1,7 +1,8 @@
-"""A real trainer in a process group of its own."""
+"""A real trainer in a process group of its own, and commands that are cut off from the network."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,13 @@ SMALL = (
     "--batch_size 8 --num_rotations 8 --num_open_scale 2 --gripper_types parallel_80"
 )
 PATIENCE = 180
+# A network with only loopback, and a process namespace that takes every process with it when it ends.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+ISOLATED += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+
+
+def can_isolate():
+    return shutil.which("unshare") and subprocess.run([*ISOLATED, "true"], capture_output=True).returncode == 0
 
 
 def wait_until(condition, what):

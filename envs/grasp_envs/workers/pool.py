@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import queue
 import threading
 from collections import Counter
@@ -14,7 +13,6 @@ from grasp_envs.errors import require
 from grasp_envs.workers import pipes, ray_actors
 from grasp_envs.workers.link import Link, Reply, Task, WorkerError
 from grasp_envs.workers.progress import Deadline
-from grasp_envs.workers.quota import cpu_quota
 
 MAX_WORKERS = 512
 _TRIES = 3
@@ -23,12 +21,6 @@ _SECONDS_PER_EFFORT = 0.06
 """Some five times what it should take."""
 _GUI_SLOWDOWN = 30.0
 log = logging.getLogger("grasping")
-
-
-def core_count() -> int:
-    """The cores that this process may use. A container's quota counts, rounded up."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, cpu_quota()))
 
 
 def check_workers(count: int, gui: bool, ray_address: str | None, timeout: float | None) -> None:

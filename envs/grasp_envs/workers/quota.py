@@ -1,8 +1,15 @@
-"""The CPU time that Linux allows this process, as `docker --cpus`, Kubernetes and systemd set it."""
+"""The cores that this process may use, within the quota that `docker --cpus`, Kubernetes or systemd has set."""
 
 import contextlib
 import math
+import os
 from pathlib import Path, PurePosixPath
+
+
+def core_count() -> int:
+    """The cores that this process may use. A container's quota counts, rounded up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
 
 
 def cpu_quota(root: Path = Path("/")) -> float:

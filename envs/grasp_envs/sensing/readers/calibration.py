@@ -11,6 +11,7 @@ from grasp_envs.errors import require
 from grasp_envs.sensing.lens import FISHEYE_MODELS
 from grasp_envs.sensing.readers.documents import matrix, numbers, read_document, squeezed
 from grasp_envs.sensing.readers.naming import naming
+from grasp_envs.sensing.views import DepthView
 
 Entries = dict[str, Any]
 """One camera's part of a file, by keys in lower case and without underscores."""
@@ -41,19 +42,32 @@ class Calibration:
     """Metres per unit of an integer image, if the file states it."""
     warnings: tuple[str, ...] = ()
 
+    def view(self, depth: np.ndarray, pose: np.ndarray | None, depth_scale: float | None, **options: Any) -> DepthView:
+        """Of an image that this camera took. `options` are those of `DepthView`."""
+        scale = self.depth_scale if depth_scale is None and depth.dtype.kind != "f" else depth_scale
+        lens: dict[str, Any] = {"distortion": self.distortion, "distortion_model": self.distortion_model}
+        view = DepthView(depth, self.intrinsics, pose, scale, **lens, **options)
+        view.warnings += self.warnings
+        return view
+
 
 def read_calibration(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> Calibration:
     """For a rectified image of this shape, or for a `raw` one, which still has its lens's distortion."""
     content = read_document(path)
     with naming(path):
-        cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
-        found = [_calibration(camera, raw) for camera in _of_resolution(cameras, image_shape)]
-        require(
-            all(np.array_equal(each.intrinsics, found[0].intrinsics) for each in found),
-            f"it holds {len(found)} different cameras that fit the image. Keep only the one that took the depth "
-            "image, which is the colour camera if the depth was aligned to it.",
-        )
-        return found[0]
+        return calibration_in(content, image_shape, raw)
+
+
+def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> Calibration:
+    """The same, from a file's or a message's plain values."""
+    cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
+    found = [_calibration(camera, raw) for camera in _of_resolution(cameras, image_shape)]
+    require(
+        all(np.array_equal(each.intrinsics, found[0].intrinsics) for each in found),
+        f"it holds {len(found)} different cameras that fit the image. Keep only the one that took the depth "
+        "image, which is the colour camera if the depth was aligned to it.",
+    )
+    return found[0]
 
 
 def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:

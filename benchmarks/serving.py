@@ -1,0 +1,126 @@
+"""`grasping serve`: what it adds to a decision, how it bears bad clients, and the arm example through it."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+import pybullet_data
+
+from benchmarks import arm
+from benchmarks.commands import train
+from benchmarks.decision import INTRINSICS, T_WORLD_CAMERA, five_boxes
+from benchmarks.quality import Rows
+from grasping import Client, DepthView, Gripper, InputError, Policy, ReplayBuffer
+from grasping.serve import messages
+
+_CLIENTS, _REQUESTS, _TIMED = 8, 2000, 100
+
+
+class Server(NamedTuple):
+    process: psutil.Popen
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+
+@contextlib.contextmanager
+def running(*flags: object) -> Iterator[Server]:
+    command = [sys.executable, "-m", "grasping", "serve", "--port", "0", *map(str, flags)]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(process, int(process.stdout.readline().rpartition(":")[2]))
+        finally:
+            process.terminate()
+
+
+def send_raw(port: int, body: bytes, stated_length: int | None = None) -> int | None:
+    """The status of a POST to /predict. With a `stated_length` that is too long, hang up in the middle."""
+    head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(head.format(stated_length or len(body)).encode() + body)
+        return None if stated_length else int(connection.recv(64).split()[1])
+
+
+def _own_box(client: int) -> tuple[DepthView, np.ndarray]:
+    """A small image of one box, and where that is. Each client's lies elsewhere."""
+    depth, column = np.full((120, 160), 600, np.uint16), 44 + 10 * client
+    depth[54:66, column - 4 : column + 4] = 570
+    place = np.array([(column - 80) * 0.57 / 150, 0])
+    return DepthView(depth, [[150, 0, 79.5], [0, 150, 59.5], [0, 0, 1]], T_WORLD_CAMERA), place
+
+
+def _be_a_client(server: Server, requests: int, number: int) -> Counter[str]:
+    client, (view, place), counts = Client(server.url), _own_box(number), Counter[str]()
+    body = messages.Predict(views=[messages.View.of(view)], grippers=["parallel_80"]).model_dump_json().encode()
+    rng = np.random.default_rng(number)
+    with client.picker("parallel_80") as picker:
+        while counts.total() < requests:
+            kind, cut = rng.integers(6), int(rng.integers(1, len(body)))
+            if kind < 2:
+                grasp = picker.next(view) if kind else client.predict(view, "parallel_80")[0]
+                counts["own answer" if np.abs(grasp.position - [*place, 0])[0] < 0.015 else "another's answer"] += 1
+            elif kind == 2:
+                with contextlib.suppress(InputError):  # Before the first action there is nothing to report.
+                    picker.report(True)
+                counts["report"] += 1
+            elif kind == 3:
+                counts[f"cut off: {send_raw(server.port, body[:cut], len(body))}"] += 1
+            else:
+                broken = body[:cut] if kind == 4 else body[:cut] + rng.bytes(3) + body[cut + 3 :]
+                counts[f"malformed: {send_raw(server.port, broken)}"] += 1
+    return counts
+
+
+def under_load(server: Server, requests: int) -> Counter[str]:
+    """A 5xx raises, or shows among the keys."""
+    with ThreadPoolExecutor(_CLIENTS) as clients:
+        return sum(clients.map(partial(_be_a_client, server, requests // _CLIENTS), range(_CLIENTS)), Counter())
+
+
+def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
+    """The example as it is, but with the server's Picker. Its log goes to `folder/log`."""
+    urdf, description = Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf"), folder / "hand.toml"
+    description.write_text(f"urdf={json.dumps(str(urdf))}\nbase_link='panda_hand'\nforce=40\nwrist_diameter=0.11")
+    with running("--gripper", description, "--log", folder / "log") as server:
+
+        def remote(_policy, gripper, workspace, **options):
+            return Client(server.url).picker(gripper.name, workspace, **options)
+
+        with patch("grasping.Picker", remote, create=True):
+            return arm.play(seed, objects)
+
+
+def serving(folder: Path, _: int) -> Rows:
+    policy, gripper, rng, added = Policy.load(), Gripper.load("parallel_80"), np.random.default_rng(0), []
+    with running() as server:
+        calls = (partial(Client(server.url).predict, gripper=gripper.name), partial(policy.predict, gripper=gripper))
+        for _ in range(_TIMED):
+            depth, seconds = np.rint(1000 * five_boxes(rng)).astype(np.uint16), []
+            for call in calls:
+                start = time.perf_counter()
+                call(DepthView(depth, INTRINSICS, T_WORLD_CAMERA))
+                seconds.append(time.perf_counter() - start)
+            added.append(seconds[0] - seconds[1])
+        yield "added_seconds", {"median": np.median(added), "count": _TIMED}
+        counts, memory = Counter[str](), []
+        for _ in range(5):
+            counts += under_load(server, _REQUESTS // 5)
+            memory.append(server.process.memory_info().rss)
+        yield "load", {"counts": counts, "rss_bytes_after_each_fifth": memory}
+    yield "arm", arm_through_server(folder, seed=0)
+    run = train(folder, "from_log", "--learn_only", "--load_checkpoint", "shipped", "--load_replay_buffer", "log")
+    yield "fine_tuning", {"logged": len(ReplayBuffer.open(folder / "log")), "epochs": len(run["epochs"])}

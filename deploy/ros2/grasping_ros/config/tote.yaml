@@ -1,0 +1,9 @@
+# Metres and radians, with a decimal point. The names are those of `grasping predict`'s flags.
+grasping:
+  ros__parameters:
+    gripper: parallel_80
+    world_frame: base_link
+    workspace: [0.5, 0.0, 0.0]
+    bin: [0.4, 0.3, 0.14]
+    clear_above: 0.14
+    max_tilt: 0.8

@@ -1,0 +1,32 @@
+"""`grasping export`"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from grasp_envs.errors import require
+from grasping.cli.outputs import check_output, write_bytes
+from grasping.cli.parsing import parse
+from grasping.installs import require_installed
+from grasping.runs import SHIPPED_NAME, is_exported
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """Write a policy as an ONNX file, which Policy.load opens without torch."""
+
+    load_checkpoint: str = SHIPPED_NAME
+    """A run or a .pth file."""
+    output: Path = Path("policy.onnx")
+
+
+def export(arguments: Sequence[str]) -> None:
+    flags = parse(Export, "export", arguments)
+    require(is_exported(flags.output.name), f"--output must end in .onnx, which {flags.output} does not.")
+    check_output(flags.output, "--output")
+    require_installed("exporting", "torch", "onnx")
+    from grasping.models.checkpoint import read_checkpoint
+    from grasping.models.exporting import to_onnx
+
+    write_bytes(flags.output, to_onnx(read_checkpoint(flags.load_checkpoint)))
+    print(f"Policy: {flags.output}")

@@ -1,0 +1,66 @@
+"""`grasping serve`"""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from grasp_envs.errors import require
+from grasp_envs.grippers.catalog import with_distinct_names
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.workers.quota import core_count
+from grasping.cli.parsing import parse
+from grasping.inference.compiling import compile_kernels
+from grasping.inference.policy import Policy
+from grasping.replay.logbook import ReplayBuffer
+from grasping.serve.app import make_app
+from grasping.serve.gate import MOST_REQUESTS, is_loopback
+from grasping.stage import warned_about
+
+_SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serve:
+    """Answer requests for grasps over HTTP."""
+
+    host: str = "127.0.0.1"
+    """Any address but loopback needs a token."""
+    port: int = 8000
+    """0 takes a free one."""
+    token: str | None = None
+    """That every request must carry. By default GRASPING_TOKEN, which others cannot read from the list of processes."""
+    gripper: tuple[str, ...] = ()
+    """Files of your own grippers, which requests may then name beside the built-in ones."""
+    load_checkpoint: str | None = None
+    """A run, or a .pth or .onnx file. By default the shipped policy."""
+    model: str | None = None
+    """The package.module:Class of a checkpoint that was trained with --model."""
+    log: Path | None = None
+    """A replay folder that gets every attempt that is reported."""
+    concurrency: int = min(core_count(), 8)
+    """Decisions at a time. Further requests wait."""
+
+
+def serve(arguments: Sequence[str]) -> None:
+    flags = parse(Serve, "serve", arguments)
+    token = os.environ.get("GRASPING_TOKEN") or None if flags.token is None else flags.token
+    require(token or is_loopback(flags.host), f"--host {flags.host} is not loopback, so it needs --token.")
+    is_usable = token is None or (len(token) >= _SHORTEST_TOKEN and all("!" <= letter <= "~" for letter in token))
+    require(is_usable, f"a token needs at least {_SHORTEST_TOKEN} ASCII characters, and no spaces.")
+    require(0 <= flags.port < 2**16, f"--port must be from 0 to 65535, not {flags.port}.")
+    require(1 <= flags.concurrency <= MOST_REQUESTS, f"--concurrency must be from 1 to {MOST_REQUESTS}.")
+    grippers = with_distinct_names([warned_about(Gripper.load(source)) for source in flags.gripper])
+    policy = Policy.load(flags.load_checkpoint, model=flags.model)
+    is_v6 = ":" in flags.host
+    with socket.create_server(
+        (flags.host, flags.port), family=socket.AF_INET6 if is_v6 else socket.AF_INET
+    ) as listener:
+        log = flags.log and ReplayBuffer.open(flags.log).path
+        compile_kernels(policy)  # So that the first request does not wait for it.
+        app = make_app(policy, grippers, token, log, flags.concurrency)
+        print(f"Serving on http://{f'[{flags.host}]' if is_v6 else flags.host}:{listener.getsockname()[1]}", flush=True)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])

@@ -1,0 +1,17 @@
+"""Telling the light install, which has neither torch nor PyBullet, from the full one."""
+
+from importlib.util import find_spec
+
+from grasp_envs.errors import require
+
+FULL_INSTALL = "Get the full install: `pip install .` in a checkout of grasping, in an environment with Python 3.11."
+ONLY_IN_FULL_INSTALL = ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")
+
+
+def has(module: str) -> bool:
+    return find_spec(module) is not None
+
+
+def require_installed(what: str, *modules: str) -> None:
+    missing = " and ".join(module for module in modules if not has(module))
+    require(not missing, f"{what} needs {missing}, which the light install lacks. {FULL_INSTALL}")

@@ -1,0 +1,76 @@
+"""All that the ROS 2 node does, but for subscribing and publishing."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grasp_envs.errors import require
+from grasp_envs.geometry.transforms import apply
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.sensing.observation import SIZE
+from grasp_envs.sensing.workspace import Workspace
+from grasping.formats import to_moveit
+from grasping.inference.policy import Grasps, Policy
+from grasping.reports.forks import fork_lines
+from grasping.ros.messages import seconds_of, view_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameters:
+    """The node's. ROS has no None, so 0 or empty text stands for it."""
+
+    gripper: str = "parallel_80"
+    load_checkpoint: str = "shipped"
+    world_frame: str = "base_link"
+    workspace: tuple[float, ...] = (0.0, 0.0, 0.0)
+    workspace_size: tuple[float, ...] = (SIZE, SIZE)
+    bin: tuple[float, ...] = (0.0, 0.0, 0.0)
+    wall: float = 0.006
+    yaw: float = 0.0
+    clear_above: float = 0.0
+    top_k: int = 5
+    max_tilt: float = 0.0
+    min_score: float = 0.0
+    raw: bool = False
+    max_age: float = 1.0
+    """Of the image that a request is answered from [s]."""
+
+    def place(self) -> Workspace:
+        shared: dict[str, Any] = {"yaw": self.yaw, "clear_above": self.clear_above or None}
+        if any(self.bin):
+            return Workspace.bin(self.workspace, self.bin, self.wall, **shared)
+        return Workspace(self.workspace, self.workspace_size, **shared)  # type: ignore[arg-type]
+
+
+class Marker(NamedTuple):
+    ends: np.ndarray
+    """(2 × lines, 3) in the world frame."""
+    colour: tuple[float, float, float]
+    """From red for a score of 0 to green for 1."""
+
+
+class Service:
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters, self._workspace = parameters, parameters.place()
+        self._policy, self._gripper = Policy.load(parameters.load_checkpoint), Gripper.load(parameters.gripper)
+
+    def check_fresh(self, message: Any, now: float) -> None:
+        require(message is not None, "no message has come on the topics depth or points.")
+        age = now - seconds_of(message)
+        require(age <= self._parameters.max_age, f"the last image is {age:.1f} s old, which is more than max_age.")
+
+    def predict(self, message: Any, camera_info: Any, T_world_sensor: np.ndarray) -> Grasps:
+        flags, view = self._parameters, view_of(message, camera_info, T_world_sensor, self._parameters.raw)
+        limits: dict[str, Any] = {"max_tilt": flags.max_tilt, "min_score": flags.min_score}
+        return self._policy.predict(view, self._gripper, self._workspace, flags.top_k, **limits)
+
+    def answer(self, grasps: Grasps) -> dict[str, Any]:
+        """As `grasping predict --json --formats moveit` writes it."""
+        return grasps.to_dict() | {"moveit": to_moveit(grasps, self._parameters.world_frame)}
+
+    def marker(self, grasp: Grasp) -> Marker:
+        lines = [line for line, _ in fork_lines(self._gripper.opening(grasp.width))]
+        ends = np.vstack([np.repeat(line, 2, axis=0)[1:-1] for line in lines])
+        return Marker(apply(grasp.T_world_grasp, ends), (1 - grasp.score, grasp.score, 0.1))

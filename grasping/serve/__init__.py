@@ -1,0 +1,1 @@
+"""Grasps over HTTP. Read `app` first; `client` is the other end."""

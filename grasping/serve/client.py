@@ -1,0 +1,117 @@
+"""`Policy.predict` and `Picker`, run by `grasping serve`."""
+
+import json
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.grasp import Action
+from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Workspace, as_views
+from grasping.inference.policy import Grasps
+from grasping.replay.logbook import outcome_of
+from grasping.serve import messages
+
+
+class Client:
+    """A gripper is a name that the server knows. What the server refuses raises `InputError`."""
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", token: str | None = None, timeout: float = 120.0) -> None:
+        require(url.startswith(("http://", "https://")), f"the server's address must start with http://, unlike {url}.")
+        self._url, self._timeout = url.rstrip("/"), timeout
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A robot's server is next door.
+
+    def predict(
+        self,
+        views: DepthView | Sequence[DepthView],
+        gripper: str | Sequence[str],
+        workspace: Workspace | None = None,
+        top_k: int = 1,
+        *,
+        max_tilt: float = 0.0,
+        min_score: float = 0.0,
+    ) -> Grasps:
+        job = _job(gripper, workspace, max_tilt, min_score)
+        sent = messages.Predict(views=list(map(messages.View.of, as_views(views))), top_k=top_k, **job)
+        answer = messages.Prediction(**self.request("POST", "/predict", sent))
+        grasps = Grasps((each.action() for each in answer.grasps), answer.reason)
+        grasps.warnings = answer.warnings
+        return grasps
+
+    def picker(
+        self,
+        gripper: str | Sequence[str],
+        workspace: Workspace | None = None,
+        *,
+        max_tilt: float = 0.0,
+        min_score: float = 0.0,
+        reachable: Callable[[Any], object] | None = None,
+        pushes: bool = False,
+        dig: bool = False,
+    ) -> "RemotePicker":
+        job = _job(gripper, workspace, max_tilt, min_score)
+        sent = messages.NewPicker(pushes=pushes, dig=dig, asks_reachable=reachable is not None, **job)
+        return RemotePicker(self, self.request("POST", "/pickers", sent)["picker"], reachable)
+
+    def request(self, method: str, path: str, message: BaseModel | None = None) -> Any:
+        body = message.model_dump_json(exclude_none=True).encode() if message else None
+        request = urllib.request.Request(self._url + path, body, self._headers, method=method)
+        try:
+            with self._opener.open(request, timeout=self._timeout) as response:
+                return json.loads(response.read() or "null")
+        except urllib.error.HTTPError as error:
+            with error:
+                if error.code >= 500 or error.headers.get_content_type() != "application/json":
+                    raise
+                raise InputError(json.load(error)["detail"]) from None
+
+
+class RemotePicker:
+    """It has a `Picker`'s members. `close`, or the end of a `with`, frees its place on the server."""
+
+    def __init__(self, client: Client, name: str, reachable: Callable[[Any], object] | None) -> None:
+        self._client, self._path, self._reachable, self._number = client, f"/pickers/{name}", reachable, 0
+        self.reason: str | None = None
+        self.warnings: list[str] = []
+        self.motions_needed: float | None = None
+
+    def next(self, views: DepthView | Sequence[DepthView]) -> Action | None:
+        step = self._step("next", messages.Views(views=list(map(messages.View.of, as_views(views)))))
+        while step.question and self._reachable:
+            is_reachable = bool(self._reachable(step.question.action()))
+            step = self._step("reachable", messages.Reachable(number=step.number, reachable=is_reachable))
+        self.reason, self.warnings, self.motions_needed = step.reason, step.warnings, step.motions_needed
+        self._number = step.number
+        return step.action.action() if step.action else None
+
+    def report(self, success: bool) -> None:
+        """After a lost connection, call it again: it counts once."""
+        outcome_of(success)
+        self._client.request(
+            "POST", f"{self._path}/report", messages.Report(number=self._number, success=bool(success))
+        )
+
+    def close(self) -> None:
+        self._client.request("DELETE", self._path)
+
+    def __enter__(self) -> "RemotePicker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _step(self, route: str, message: BaseModel) -> messages.Step:
+        return messages.Step(**self._client.request("POST", f"{self._path}/{route}", message))
+
+
+def _job(
+    gripper: str | Sequence[str], workspace: Workspace | None, max_tilt: float, min_score: float
+) -> dict[str, Any]:
+    names = list(gripper) if isinstance(gripper, list | tuple) else [gripper]
+    require(all(isinstance(each, str) for each in names), "a gripper must be given by the name that the server has.")
+    return {"grippers": names, "workspace": workspace, "max_tilt": max_tilt, "min_score": min_score}

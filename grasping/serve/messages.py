@@ -1,0 +1,209 @@
+"""What requests and answers hold. The OpenAPI schema is made from these. Metres and radians, as everywhere."""
+
+import base64
+import binascii
+import math
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.grasp import Action, Grasp, Push
+from grasp_envs.sensing.clouds.point_cloud import PointCloud
+from grasp_envs.sensing.limits import MAX_VIEWS
+from grasp_envs.sensing.views import DepthView
+from grasp_envs.sensing.workspace import Box, Workspace
+
+Vector = tuple[float, float, float]
+Matrix = list[list[float]]
+_MOST_GRIPPERS = 8
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Array(Message):
+    dtype: Literal["uint8", "uint16", "float32", "float64"]
+    shape: Annotated[list[Annotated[int, Field(gt=0, lt=2**31)]], Field(min_length=1, max_length=3)]
+    data: str
+    """Base64 of the little-endian values, row by row."""
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        values = np.ascontiguousarray(array.view(np.uint8) if array.dtype == bool else array)
+        dtype: Any = values.dtype.name
+        return cls(dtype=dtype, shape=list(values.shape), data=base64.b64encode(values.data).decode())
+
+    def values(self) -> np.ndarray:
+        try:
+            data = base64.b64decode(self.data, validate=True)
+        except (binascii.Error, ValueError) as error:
+            raise InputError(f"an array's data is not Base64: {error}.") from error
+        needed = math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        require(len(data) == needed, f"{self.dtype} of shape {self.shape} takes {needed} bytes, not {len(data)}.")
+        return np.frombuffer(data, np.dtype(self.dtype).newbyteorder("<")).reshape(self.shape)
+
+
+class View(Message):
+    """A depth image with its intrinsics, or points. The fields are those of `DepthView` and `PointCloud`."""
+
+    depth: Array | None = None
+    intrinsics: Matrix | None = None
+    depth_scale: float | None = None
+    distortion: list[float] | None = None
+    distortion_model: str = "plumb_bob"
+    points: Array | None = None
+    viewpoint: Vector = (0, 0, 0)
+    pose: Matrix | None = None
+    """T_world_camera or T_world_cloud."""
+    is_level: bool = True
+    """False if z need not be up in the frame that `pose` leads to. The table is then searched for."""
+    target_mask: Array | None = None
+    obstacle_mask: Array | None = None
+    fit_scale: bool = False
+
+    @classmethod
+    def of(cls, view: DepthView) -> Self:
+        """Depth goes as integers where that loses nothing."""
+        scale = np.float32(view.depth_scale)
+        units = np.rint(view.depth / scale).clip(0, np.iinfo(np.uint16).max - 1).astype(np.uint16)
+        is_whole = np.array_equal(units * scale, view.depth)
+        target, obstacle = (None if mask is None else Array.of(mask) for mask in (view.target_mask, view.obstacle_mask))
+        return cls(
+            depth=Array.of(units if is_whole else view.depth),
+            depth_scale=view.depth_scale if is_whole else None,
+            intrinsics=view.intrinsics.tolist(),
+            pose=view.T_world_camera.tolist(),
+            is_level=view.is_posed,
+            target_mask=target,
+            obstacle_mask=obstacle,
+            fit_scale=view.fit_scale,
+        )
+
+    def view(self) -> DepthView:
+        masks = {"target_mask": self.target_mask, "obstacle_mask": self.obstacle_mask}
+        options: dict[str, Any] = {name: mask.values() for name, mask in masks.items() if mask}
+        view: DepthView
+        if self.points and not self.depth:
+            view = PointCloud(
+                self.points.values(), self.pose, viewpoint=self.viewpoint, fit_scale=self.fit_scale, **options
+            )
+        elif self.depth and self.intrinsics and not self.points:
+            options |= {"distortion": self.distortion, "distortion_model": self.distortion_model}
+            view = DepthView(
+                self.depth.values(), self.intrinsics, self.pose, self.depth_scale, fit_scale=self.fit_scale, **options
+            )
+        else:
+            raise InputError("a view holds either depth and intrinsics, or points.")
+        view.is_posed &= self.is_level
+        return view
+
+
+class Bin(Message):
+    """As for `Workspace.bin`."""
+
+    center: Vector
+    size: Vector
+    wall: float = 0.006
+    yaw: float = 0.0
+    fixtures: list[Box] = []
+    clear_above: float | None = None
+
+
+class Job(Message):
+    grippers: Annotated[list[str], Field(min_length=1, max_length=_MOST_GRIPPERS)]
+    """Of the names that /grippers lists."""
+    workspace: Workspace | None = None
+    bin: Bin | None = None
+    max_tilt: float = 0.0
+    min_score: float = 0.0
+
+    def place(self) -> Workspace | None:
+        require(not (self.workspace and self.bin), "give workspace or bin, but not both.")
+        return Workspace.bin(**dict(self.bin)) if self.bin else self.workspace
+
+
+class Views(Message):
+    views: Annotated[list[View], Field(min_length=1, max_length=MAX_VIEWS)]
+
+
+class Predict(Job, Views):
+    top_k: int = 1
+
+
+class NewPicker(Job):
+    pushes: bool = False
+    dig: bool = False
+    asks_reachable: bool = False
+    """Then `next` may answer with a `question`, as often as it needs to."""
+
+
+class Motion(Message):
+    """A `Grasp`, or a `Push` if it has a displacement."""
+
+    position: Vector
+    yaw: float
+    width: float
+    score: float
+    gripper: str
+    joints: dict[str, float]
+    T_world_base: Matrix
+    T_world_pregrasp: Matrix
+    quaternion: list[float]
+    approach: Vector
+    standoff: float
+    warnings: list[str]
+    displacement: Vector | None = None
+    joints_closed: dict[str, float] | None = None
+    uncertainty: float | None = None
+    outcomes: dict[str, float] = {}
+    clears_way: bool = False
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        return cls(**action.to_dict())
+
+    def action(self) -> Any:
+        kind: Any = Push if self.displacement else Grasp
+        values = {each.name: getattr(self, each.name) for each in fields(kind)} | {"warnings": tuple(self.warnings)}
+        arrays = values.keys() & {"position", "T_world_base", "approach", "displacement"}
+        return kind(**values | {name: np.array(values[name]) for name in arrays})
+
+
+class Prediction(Message):
+    grasps: list[Motion]
+    reason: str | None
+    warnings: list[str]
+
+
+class PickerMade(Message):
+    picker: str
+
+
+class Step(Message):
+    question: Motion | None = None
+    """Can the arm reach this? The decision goes on with the answer to /reachable."""
+    action: Motion | None = None
+    number: int = 0
+    """Of this step. A report or an answer names it."""
+    reason: str | None = None
+    warnings: list[str] = []
+    motions_needed: float | None = None
+
+
+class Reachable(Message):
+    number: int
+    reachable: StrictBool
+
+
+class Report(Message):
+    number: int
+    success: StrictBool
+
+
+class Reported(Message):
+    was_new: bool
+    """False for a report that had come before."""

@@ -1,0 +1,179 @@
+"""ROS's messages, bags and node, and other projects' formats."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from scipy.spatial.transform import Rotation
+from support.processes import ISOLATED, can_isolate
+from support.scenes import BOX, POSE, K, camera, render
+
+from grasp_envs.geometry.transforms import pose
+from grasping import Gripper, InputError
+from grasping.formats import to_graspnet, to_moveit
+from grasping.ros.messages import depth_of
+
+MOVEIT = {
+    "GripperTranslation": "geometry_msgs/Vector3Stamped direction; float32 desired_distance; float32 min_distance",
+    "Grasp": "string id; trajectory_msgs/JointTrajectory pre_grasp_posture; "
+    "trajectory_msgs/JointTrajectory grasp_posture; geometry_msgs/PoseStamped grasp_pose; float64 grasp_quality; "
+    "GripperTranslation pre_grasp_approach; GripperTranslation post_grasp_retreat; "
+    "GripperTranslation post_place_retreat; float32 max_contact_force; string[] allowed_touch_objects",
+}
+"""The fields of moveit_msgs."""
+
+
+def types_of(store):
+    types = get_typestore(store)
+    for name, fields in MOVEIT.items():
+        types.register(get_types_from_msg(fields.replace("; ", "\n"), f"moveit_msgs/msg/{name}"))
+    if store == Stores.ROS1_NOETIC:
+        types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage"))
+    return types
+
+
+def built(types, kind, values):
+    """The message of that type, with zeros for what is not given. An unknown field raises."""
+    fields = dict(types.fielddefs[kind][1])
+    assert values.keys() <= fields.keys()
+
+    def value(node, given):
+        shape, detail = node
+        if shape.name == "BASE":
+            return given if given is not None else "" if detail[0] == "string" else 0
+        if shape.name == "NAME":
+            return built(types, detail, given or {})
+        element, count = detail
+        if element[0].name == "BASE" and element[1][0] != "string":
+            return np.array(np.zeros(count) if given is None else given, element[1][0])
+        return [value(element, each) for each in given or ()]
+
+    return types.types[kind](**{name: value(node, values.get(name)) for name, node in fields.items()})
+
+
+def stamped(parent, child, T, seconds=0):
+    turn = dict(zip("xyzw", Rotation.from_matrix(T[:3, :3]).as_quat(), strict=True))
+    transform = {"rotation": turn, "translation": dict(zip("xyz", T[:3, 3], strict=True))}
+    return {"header": header(parent, seconds), "child_frame_id": child, "transform": transform}
+
+
+def header(frame, seconds):
+    return {"frame_id": frame, "stamp": {"sec": seconds}}
+
+
+def write_bag(path):
+    """The camera rides on an arm. It sees the box at 10 s, and a bare table from elsewhere at 12 s."""
+    is_first = path.endswith(".bag")
+    types, T_wrist_camera = types_of(Stores.ROS1_NOETIC if is_first else Stores.LATEST), pose(translation=(0, 0.1, 0))
+    info = {"header": header("camera", 10), "width": 640, "height": 480, "K" if is_first else "k": K.ravel()}
+    rows = [("/cam/camera_info", "sensor_msgs/msg/CameraInfo", 10, info)]
+    rows += [("/tf_static", "tf2_msgs/msg/TFMessage", 10, {"transforms": [stamped("wrist", "camera", T_wrist_camera)]})]
+    for seconds, boxes, T in ((10, [BOX], POSE), (12, [], camera((0.1, 0.1, 0.5)))):
+        depth, size = render(boxes, T)[0], {"header": header("camera", seconds), "width": 640, "height": 480}
+        image = {"encoding": "16UC1", "step": 1280, "data": np.rint(depth * 1000).astype("<u2").view("u1").ravel()}
+        v, u = np.indices(depth.shape)
+        points = np.dstack([u * 0, (u - K[0, 2]) / K[0, 0] * depth, (v - K[1, 2]) / K[1, 1] * depth, depth])
+        fields = [{"name": name, "offset": 4 * i, "datatype": 7, "count": 1} for i, name in enumerate("ixyz")]
+        cloud = {
+            "fields": fields,
+            "point_step": 16,
+            "row_step": 16 * 640,
+            "data": points.astype("<f4").view("u1").ravel(),
+        }
+        moved = stamped("/base", "wrist", T @ np.linalg.inv(T_wrist_camera), seconds)
+        rows += [("/cam/depth", "sensor_msgs/msg/Image", seconds, size | image)]
+        rows += [("/cam/points", "sensor_msgs/msg/PointCloud2", seconds, size | cloud)]
+        rows += [("/tf", "tf2_msgs/msg/TFMessage", seconds, {"transforms": [moved]})]
+    with rosbag1.Writer(path) if is_first else rosbag2.Writer(path, version=9) as bag:
+        topics = {
+            topic: bag.add_connection(topic, kind, typestore=types)
+            for topic, kind in dict.fromkeys(r[:2] for r in rows)
+        }
+        for topic, kind, seconds, values in rows:
+            data = (types.serialize_ros1 if is_first else types.serialize_cdr)(built(types, kind, values), kind)
+            bag.write(topics[topic], seconds * 10**9, data)
+
+
+@pytest.mark.parametrize("path", ["first.bag", "second"])
+def test_predict_reads_an_image_or_a_cloud_from_a_bag_and_places_it_by_tf(cli, path):
+    write_bag(path)
+    command = f"predict --bag {path} --gripper parallel_80 --json result.json --world_frame"
+    for topic in ("", "--topic cam/points"):
+        result = cli(f"{command} base --bag_time 1 --formats moveit graspnet {topic}").json
+        assert BOX.is_under(result["grasps"][0]["position"]) and len(result["graspnet"][0]) == 17
+    assert result["moveit"][0]["grasp_pose"]["header"] == {"frame_id": "base"}
+    assert "empty" in cli(f"{command} base").json["reason"]
+    assert "frames are: base, camera, wrist" in cli(f"{command} map").err
+    assert "one of: /cam/depth, /cam/points" in cli(f"{command} base --topic /rgb").err
+
+
+def test_a_damaged_bag_is_refused(cli):
+    Path("cut.bag").write_bytes(b"#ROSBAG V2.0\n\x00")
+    assert "not a ROS bag" in cli("predict --bag cut.bag --gripper parallel_80").err
+
+
+def test_an_image_may_have_padded_rows_and_either_byte_order():
+    data = np.array([[1, 2, 9], [3, 500, 9]], ">u2").tobytes()
+    image = SimpleNamespace(encoding="16UC1", width=2, height=2, step=6, is_bigendian=1, data=data)
+    assert depth_of(image).tolist() == [[1, 2], [3, 500]]
+    for change, cause in (({"encoding": "rgb8"}, "rgb8"), ({"height": 3}, "too few")):
+        with pytest.raises(InputError, match=cause):
+            depth_of(SimpleNamespace(**vars(image) | change))
+
+
+@pytest.fixture
+def slanted(gripper):
+    """It comes in along (0.6, 0, -0.8), and closes along y."""
+    return gripper.grasp((0.5, 0.1, 0.2), np.pi / 2, 0.06, 0.9, approach=(0.6, 0, -0.8))
+
+
+def test_moveits_fields_make_its_message(slanted):
+    types, kind = types_of(Stores.LATEST), "moveit_msgs/msg/Grasp"
+    (fields,) = to_moveit([slanted], "base")
+    assert list(fields) == [name for name, _ in types.fielddefs[kind][1]]
+    message = types.deserialize_cdr(types.serialize_cdr(built(types, kind, fields), kind), kind)
+    place, approach = message.grasp_pose.pose.position, message.pre_grasp_approach
+    way = np.array([approach.direction.vector.x, approach.direction.vector.y, approach.direction.vector.z])
+    assert [place.x, place.y, place.z] - approach.desired_distance * way == pytest.approx(
+        slanted.T_world_pregrasp[:3, 3]
+    )
+    assert message.post_grasp_retreat.direction.vector.z == pytest.approx(0.8) and message.grasp_quality == 0.9
+    posture = message.grasp_posture
+    assert dict(zip(posture.joint_names, posture.points[0].positions, strict=True)) == slanted.joints_closed
+
+
+def test_graspnets_fingertips_are_ours(slanted, gripper):
+    """It draws them at x = depth and y = ± width / 2 of its grasp's frame."""
+    ((score, width, _, depth, *rest, object_id),) = to_graspnet([slanted], gripper, pose(translation=(0, 0, 1)))
+    rotation, centre = np.reshape(rest[:9], (3, 3)), rest[9:]
+    tips = np.array([[depth, width / 2, 0], [depth, -width / 2, 0]]) @ rotation.T + centre
+    np.testing.assert_allclose(tips, [[0.5, 0.13, 1.2], [0.5, 0.07, 1.2]], atol=1e-9)
+    assert (score, object_id, np.linalg.det(rotation), *rotation[:, 0]) == pytest.approx((0.9, -1, 1, 0.6, 0, -0.8))
+    with pytest.raises(InputError, match="two fingers"):
+        to_graspnet([(cup := Gripper.load("suction_30")).grasp((0, 0, 0), 0, 0.03)], cup)
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CI") and not (find_spec("rclpy") and can_isolate()),
+    reason="needs rclpy, `ip`, and the right to make a network namespace",
+)
+def test_the_node_answers_its_service_and_shows_markers(tmp_path):
+    paths = [Path(__file__).parent, Path(__file__).parents[1] / "deploy/ros2/grasping_ros", *sys.path]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "ROS_HOME": str(tmp_path)}
+    environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    subprocess.run([*ISOLATED, sys.executable, "-m", "support.ros_node"], env=environment, check=True, timeout=300)
+    results = json.loads(Path("node.json").read_text())
+    silent, unplaced, (success, text) = results["answers"]
+    assert not silent[0] and "no message" in silent[1] and unplaced == [False, "elsewhere does not exist"]
+    grasps = json.loads(text)["grasps"]
+    assert success and len(grasps) == 2 and BOX.is_under(grasps[0]["position"])
+    cleared, best, _ = results["markers"]
+    assert not cleared and np.mean(best, axis=0)[:2] == pytest.approx(grasps[0]["position"][:2], abs=1e-3)

@@ -1,0 +1,91 @@
+"""ONNX policies, and all that works without torch or PyBullet. `.ci/run` also runs this in a real light install."""
+
+import json
+import subprocess
+import sys
+import tomllib
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from support.scenes import BOX, POSE, Box, K, render, view
+
+from grasping import DepthView, Gripper, InputError, Picker, Policy
+from grasping.runs import SHIPPED_ONNX
+
+ROOT, STORED = Path(__file__).parents[1], Path(__file__).parent / "stored"
+LIGHT = "import sys; sys.modules.update(dict.fromkeys(['torch', 'pybullet', 'pybullet_data', 'onnx', 'tensorboardX']))"
+needs_full_install = pytest.mark.skipif(not find_spec("torch"), reason="this is the light install")
+
+
+def lightly(code):
+    return subprocess.run([sys.executable, "-c", f"{LIGHT}\n{code}"], capture_output=True, text=True)
+
+
+@needs_full_install
+def test_the_shipped_onnx_file_is_the_shipped_checkpoint_and_acts_like_it(cli, policy):
+    assert cli("export").status == cli("export").status == 0
+    assert Path("policy.onnx").read_bytes() == SHIPPED_ONNX.read_bytes()
+    exported, boxes = Policy.load("policy.onnx"), [BOX, Box((0.12, 0.04, 0.025), (0.05, -0.03), 30, lift=0.04)]
+    for hand in map(Gripper.load, ("parallel_80", "three_finger", "suction_30")):
+        own, full = (each.predict(view(), hand, top_k=3, max_tilt=0.8) for each in (exported, policy))
+        for a, b in zip(own, full, strict=True):
+            np.testing.assert_allclose(a.T_world_base, b.T_world_base, atol=1e-6)
+            assert (a.score, a.uncertainty) == pytest.approx((b.score, b.uncertainty), abs=1e-4)
+    depth, label = render([Box((0.03, 0.06, 0.02), (0.05, -0.03)), boxes[1]])
+    pickers = [Picker(each, Gripper.load("parallel_80"), dig=True, pushes=True) for each in (exported, policy)]
+    own, full = (each.next(DepthView(depth, K, POSE, target_mask=label == 0)) for each in pickers)
+    assert own.position == pytest.approx(full.position)
+    assert pickers[0].motions_needed == pytest.approx(pickers[1].motions_needed, abs=1e-3)
+
+
+@needs_full_install
+def test_what_cannot_be_exported_or_opened_is_refused_and_no_file_is_lost(cli):
+    assert "cross-convolution-1" in cli("export --load_checkpoint", STORED / "release_1/policy.pth").err
+    Path("mine.onnx").write_bytes(b"another model")
+    assert "did not write it" in cli("export --output mine.onnx").err
+    data = SHIPPED_ONNX.read_bytes()
+    for content, cause in (
+        (data[:9000], "damaged"),
+        (data.replace(b"grasping policy", b"another's model"), "not one that"),
+        (data.replace(b'"format_version": 1', b'"format_version": 7'), "version 7"),
+    ):
+        Path("mine.onnx").write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            Policy.load("mine.onnx")
+
+
+def test_it_predicts_draws_picks_and_logs_without_torch_or_pybullet():
+    cv2.imwrite("depth.png", np.rint(render()[0] * 1000).astype(np.uint16))
+    np.savetxt("K.txt", K)
+    np.savetxt("pose.txt", POSE)
+    ran = lightly("""
+import cv2, numpy as np, grasping.cli.serve
+from grasping import *
+flags = "--depth depth.png --intrinsics K.txt --pose pose.txt --gripper parallel_80 --image a.png --json result.json"
+assert grasping.cli.main(["predict", *flags.split()]) == 0
+picker = Picker(Policy.load(), Gripper.load("generated_test_0"), pushes=True, log="log")
+picker.next(DepthView(cv2.imread("depth.png", -1), np.loadtxt("K.txt"), np.loadtxt("pose.txt")))
+picker.report(True)
+assert ReplayBuffer.open("log")[0].success
+""")
+    assert ran.returncode == 0, ran.stderr
+    assert BOX.is_under(json.loads(Path("result.json").read_text())["grasps"][0]["position"])
+
+
+def test_commands_that_need_the_full_install_say_so_and_write_nothing():
+    commands = ["train", "evaluate", "export", "gripper check parallel_80"]
+    ran = lightly(f"from grasping.cli import main\nprint([main(each.split()) > 0 for each in {commands}])")
+    assert ran.stdout.endswith("[True, True, True, True]\n") and ran.stderr.count("Get the full install") == 4
+    assert not list(Path().iterdir())
+
+
+@needs_full_install
+def test_the_two_installs_differ_only_in_what_training_and_the_simulator_need():
+    full, light = (
+        tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in (".", "deploy/runtime")
+    )
+    only_one = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
+    assert only_one == {"torch", "pybullet", "onnx", "tensorboardX"} and full["version"] == light["version"]
