@@ -13,6 +13,7 @@ from support.scenes import BOX, view
 from grasp_envs.geometry.convex import all_vertices, box, cylinder
 from grasp_envs.geometry.transforms import apply, inverse, pose
 from grasp_envs.grippers.families import family_members
+from grasp_envs.grippers.opening import TIP_HEIGHTS
 from grasp_envs.objects.solid import Solid
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.cube import cube_job, cube_side
@@ -169,3 +170,16 @@ def test_limits_that_are_placeholders_are_named():
         Gripper.load(save(jaws(limits=(-1e9, 1e9))))
     gripper = Gripper.load(save(claw(3).replace("1.57", "1e9")))
     assert gripper.fingers == 3 and "limits of joint hinge0" in gripper.warnings[0]
+
+
+def test_fingers_that_brush_each_other_side_by_side_still_close():
+    """The knuckles of this hand's two rows are wider than the rows' spacing. Its pads are made to meet."""
+    assert Gripper.load("generated_test_13").stroke.width[-1] < 0.02
+
+
+def test_a_hinged_jaw_that_is_wide_open_comes_down_until_its_own_tip_has_a_hold(policy):
+    """Its tip is then well above the fixed one's."""
+    hand = Gripper.load(f"generated_tune_{family_members('generated_fixed_jaw', 'tune')[0]}")
+    cube = replace(BOX, size=(0.7 * hand.max_width,) * 3, degrees=0)
+    (grasp,) = policy.predict([view([cube])], hand)
+    assert grasp.position[2] + hand.opening(grasp.width).fingers[:, TIP_HEIGHTS].max() < cube.size[2] - 0.005

@@ -16,7 +16,15 @@ from grasping import DepthView, Gripper, InputError, Picker, Policy
 from grasping.runs import SHIPPED_ONNX
 
 ROOT, STORED = Path(__file__).parents[1], Path(__file__).parent / "stored"
-LIGHT = "import sys; sys.modules.update(dict.fromkeys(['torch', 'pybullet', 'pybullet_data', 'onnx', 'tensorboardX']))"
+LIGHT = """
+import sys
+from importlib.machinery import PathFinder
+class Finder(PathFinder):
+    def find_spec(name, *rest):
+        is_lacking = name in ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")
+        return None if is_lacking else PathFinder.find_spec(name, *rest)
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+"""
 needs_full_install = pytest.mark.skipif(not find_spec("torch"), reason="this is the light install")
 
 

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
-from support.scenes import Box, K, camera, render, view
+from support.scenes import Box, K, camera, capture_of, render, view
 
 import grasping
 from grasp_envs.geometry.transforms import apply, pose
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.contacts import find_contacts, highest_grip
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.sensing.observation import Kind, Observation
 from grasping import DepthView, InputError, Workspace
@@ -126,3 +128,17 @@ def test_turning_and_moving_the_whole_scene_turns_and_moves_the_grasp(policy, gr
 def test_wrong_limits_are_refused(policy, gripper, name, value):
     with pytest.raises(InputError, match=name):
         policy.predict([view()], gripper, **{name: value})
+
+
+@pytest.mark.parametrize("name", ["parallel_80", "angular_100", "three_finger"])
+def test_the_quick_bound_on_a_grip_rules_out_no_allowed_grasp(name):
+    seen = capture_of([leaning_scene(40)[1]], Workspace.bin(**TOTE)).project(direction(0.6, 3.0))
+    hand, terrain, rng = grasping.Gripper.load(name), Terrain(seen), np.random.default_rng(0)
+    xy = seen.position(*np.nonzero(seen.kind == Kind.TARGET)).mean(axis=0) + rng.uniform(-0.04, 0.04, (3000, 2))
+    opening, yaw = hand.opening(hand.max_width), rng.uniform(-math.pi, math.pi, 3000)
+    z = terrain.heights(opening, xy, yaw)
+    allowed, is_ruled_out = (
+        find_contacts(terrain, opening, xy, z, yaw).allowed,
+        z > highest_grip(seen, opening, xy, yaw),
+    )
+    assert allowed.any() and is_ruled_out.any() and not (allowed & is_ruled_out).any()

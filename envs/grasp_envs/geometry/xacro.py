@@ -1,6 +1,7 @@
 """Expanding xacro, with no ROS installed."""
 
 import re
+import sys
 from pathlib import Path
 
 from grasp_envs.errors import InputError
@@ -35,6 +36,8 @@ class _Arguments(dict[str, str]):
 
 
 def _expand(path: Path, given: dict[str, str]) -> Converted:
+    # `Packages` looks wherever ROS 2 would. Its own index raises in a shell that has not sourced ROS.
+    sys.modules["ament_index_python"] = None  # type: ignore[assignment]
     import xacro
     import xacrodoc.packages
 

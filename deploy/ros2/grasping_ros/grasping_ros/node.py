@@ -33,16 +33,22 @@ class GraspingNode(Node):
         given = {name: self.declare_parameter(name, default).value for name, default in asdict(Parameters()).items()}
         self._service, self._world = Service(Parameters(**given)), given["world_frame"]
         self._frames: deque[Any] = deque(maxlen=_KEPT_FRAMES)
-        self._infos: deque[CameraInfo | None] = deque([None], maxlen=1)
+        self._info: CameraInfo | None = None
         self._tf = tf2_ros.Buffer()
         self._listener = tf2_ros.TransformListener(self._tf, self)
-        self.create_subscription(Image, "depth", self._frames.appendleft, qos_profile_sensor_data)
-        self.create_subscription(PointCloud2, "points", self._frames.appendleft, qos_profile_sensor_data)
-        self.create_subscription(CameraInfo, "camera_info", self._infos.append, qos_profile_sensor_data)
+        self.create_subscription(Image, "depth", self._keep_frame, qos_profile_sensor_data)
+        self.create_subscription(PointCloud2, "points", self._keep_frame, qos_profile_sensor_data)
+        self.create_subscription(CameraInfo, "camera_info", self._keep_info, qos_profile_sensor_data)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._markers = self.create_publisher(MarkerArray, "~/markers", latched)
         self._poses = self.create_publisher(PoseArray, "~/poses", latched)
         self.create_service(Trigger, "~/predict", self._predict)
+
+    def _keep_frame(self, frame: Image | PointCloud2) -> None:
+        self._frames.appendleft(frame)
+
+    def _keep_info(self, info: CameraInfo) -> None:
+        self._info = info
 
     def _predict(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         placed = (each for each in self._frames if self._tf.can_transform(*self._lookup(each)))
@@ -50,7 +56,7 @@ class GraspingNode(Node):
         try:
             self._service.check_fresh(frame, self.get_clock().now().nanoseconds * 1e-9)
             T_world_sensor = pose_of(self._tf.lookup_transform(*self._lookup(frame)).transform)
-            grasps = self._service.predict(frame, self._infos[0], T_world_sensor)
+            grasps = self._service.predict(frame, self._info, T_world_sensor)
         except (InputError, tf2_ros.TransformException) as error:
             self._show([])
             response.success, response.message = False, str(error)
