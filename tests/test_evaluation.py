@@ -65,6 +65,7 @@ def test_a_scene_ends_early_when_it_is_clear(pool, policy):
     assert episode.steps[-1].trial.outcome == "success" and len(episode.steps) < 9
 
 
+@pytest.mark.slow
 def test_policies_rank_as_they_should_on_the_same_scenes(cli):
     results = [
         cli(EVALUATE, f"--n_test 6 --num_cam 1 --policy {name}").json for name in ("random", "geometric", "learned")

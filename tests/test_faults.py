@@ -60,6 +60,7 @@ def old_run(finished_run):
     shutil.copytree(finished_run, "exp/run")
 
 
+@pytest.mark.slow
 def test_faulty_workers_are_replaced_until_the_fault_keeps_coming_back():
     with Trainer("--minutes 10 --worker_timeout 15", prelude=RAISE_ON_REQUEST) as trainer:
         trainer.advance()
@@ -93,7 +94,7 @@ def test_a_stop_saves_everything_and_says_how_to_resume(how):
     assert saved_epoch() == trainer.epoch and len(stored(REPLAY)) == metrics()[-1]["attempts"]
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("kills", [pytest.param(2, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.soak)])
 def test_a_killed_run_resumes(cli, kills):
     rng = np.random.default_rng(kills)
     for _ in range(kills):

@@ -6,6 +6,7 @@ from support.processes import Trainer, metrics
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
+@pytest.mark.slow
 def test_the_window_runs_one_worker():
     trainer = Trainer("--gui --num_envs 16 --epoch 1 --attempts_per_scene 1 --target_num 1", prefix=["xvfb-run", "-a"])
     assert trainer.wait() == 0, trainer.output

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.attempts import stored
 from support.processes import SMALL
 
@@ -48,6 +49,7 @@ def test_attempts_prepared_on_several_cores_are_those_prepared_on_one(finished_r
     assert policy.scorer(several.get(replay.ids).examples).tolist() == policy.scorer(one.examples).tolist()
 
 
+@pytest.mark.slow
 def test_online_training_improves_the_policy(cli):
     """Against the same model before its first gradient step, on the same unseen scenes.
 

@@ -96,6 +96,7 @@ def test_add_syncs_the_shard_and_then_every_folder_that_leads_to_it(gripper, mon
     assert {(tmp_path, 0), (tmp_path / "new", 0), (tmp_path / "new/log", 1)} <= set(synced)
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_a_log_and_keeps_what_the_log_does_not_touch(cli, policy, gripper):
     rng = np.random.default_rng(0)
     assert min(best_score(policy, gripper, box, rng) for box in (GOOD, SLIPPERY)) > 0.9

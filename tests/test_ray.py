@@ -16,6 +16,7 @@ from grasp_envs.workers.ray_actors import emptiest_node
     not os.environ.get("CI") and not (importlib.util.find_spec("ray") and can_isolate()),
     reason="needs Ray, `ip`, and the right to make a network namespace",
 )
+@pytest.mark.slow
 def test_a_cluster_evaluates_like_pipes_and_training_survives_a_lost_node_a_frozen_actor_and_sigterm():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
     subprocess.run([*ISOLATED, sys.executable, "-m", "support.cluster"], env=environment, check=True, timeout=500)

@@ -152,6 +152,7 @@ def test_any_address_but_loopback_needs_a_token(cli, monkeypatch):
         assert statuses == [401, 401, 401, 200] and Client(guarded.url, TOKEN).predict(view(), "parallel_80")
 
 
+@pytest.mark.slow
 def test_the_arm_empties_a_tote_through_the_server_and_its_log_fine_tunes_a_policy(cli, tmp_path):
     played = arm_through_server(tmp_path, seed=100, objects=2)
     assert (played["cleared"], played["steps touching the tote"]) == (2, 0) and played["reason"].startswith("empty")

@@ -66,6 +66,7 @@ def test_a_relabelled_episode_has_the_rewards_worked_by_hand():
     assert relabel(moments, 3, cost_of_losing=10) == [(0, -1, False), (1, -11, True)]
 
 
+@pytest.mark.slow
 def test_a_run_learns_values_beside_a_network_that_it_leaves_as_it_was(cli, policy):
     flags = "--pushes --num_envs 1 --scenes_per_epoch 2 --target_num 3 --pile --seq_len 2 --attempts_per_scene 1"
     flags += " --gripper_types parallel_80 --load_checkpoint shipped --iter_per_epoch 0 --min_epsilon 1 --num_vis 0"

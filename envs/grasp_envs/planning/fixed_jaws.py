@@ -11,8 +11,8 @@ import numpy as np
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.planning import contacts
 
-_MAX_GAP = 0.009
-"""Between a fixed jaw and the object [m]. A little over the lattice's stride, so that some grasp always has less."""
+_MAX_GAP = 0.005
+"""Between a fixed jaw and the object [m]. At 9 mm a hinged jaw already twists a box out in half of its deep grasps."""
 
 
 def near_fixed_jaw(openings: Sequence[Opening], fingers: np.ndarray) -> np.ndarray | slice:
