@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from support.attempts import stored
-from support.scenes import view
+from support.scenes import assert_across, view
 
 from grasping import Gripper, Policy
 from grasping.replay.store import Store
@@ -78,3 +78,9 @@ def test_a_newer_checkpoint_is_refused_by_name(cli, key, value):
     torch.save(torch.load(STORED / "checkpoint.pth", weights_only=True) | {key: value}, "newer.pth")
     ran = cli("evaluate --load_checkpoint newer.pth")
     assert ran.status == 2 and str(value) in ran.err and "Upgrade" in ran.err
+
+
+def test_an_onnx_policy_of_version_1_opens_and_acts(gripper):
+    (grasp,) = Policy.load(STORED / "policy.onnx").predict(view(), gripper)
+    assert_across(grasp)
+    assert grasp.score > 0.9

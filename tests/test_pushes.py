@@ -22,6 +22,7 @@ from grasp_envs.sim.packing import packed_blocks
 from grasp_envs.sim.scene import Scene
 from grasping import DepthView, Grasp, Gripper, InputError, Picker, Policy, Push, ReplayBuffer, Workspace
 from grasping.inference.menu import Menu
+from grasping.models.values.learned import Values
 from grasping.replay.store import Store
 
 ABOVE = camera((0.0, -0.01, 0.7))
@@ -122,14 +123,26 @@ def marked(boxes, obstacles=()):
 @pytest.mark.parametrize("name", ["load", "geometric"])
 def test_digging_takes_away_what_lies_on_the_target_and_no_more(gripper, name):
     picker = Picker(getattr(Policy, name)(), gripper, dig=True)
-    first, needed = picker.next(marked([WANTED, COVER, FAR])), picker.motions_needed
+    first = picker.next(marked([WANTED, COVER, FAR]))
     assert COVER.is_under(first.position) and first.clears_way
     picker.report(True)
     second = picker.next(marked([WANTED, FAR]))
     assert WANTED.is_under(second.position) and not second.clears_way
-    assert picker.motions_needed is None if name == "geometric" else 1 <= picker.motions_needed < 1.5 < needed
     nothing = DepthView(render([FAR], ABOVE)[0], K, ABOVE, target_mask=np.zeros((480, 640)))
     assert picker.next(nothing) is None and picker.reason.startswith("empty")
+
+
+def test_learned_values_choose_and_the_picker_shows_the_motions_that_they_expect(policy, gripper):
+    """These values like pushes best, and expect two more motions after any that does not lift the target."""
+
+    def run(name, features):
+        return 9 * features[..., :1] if name == "later_lifts" else 0 * features[..., :1]
+
+    valued, awkward = replace(policy, values=Values(run, 0.5, knows_pushes=True)), view([Box((0.078, 0.09, 0.03))])
+    assert isinstance(Picker(valued, gripper, pushes=True).next(awkward), Push)
+    picker = Picker(valued, gripper, dig=True)
+    grasp = picker.next(marked([WANTED, FAR]))
+    assert picker.motions_needed == pytest.approx(1 + 2 * (1 - grasp.score), abs=1e-4)
 
 
 def test_digging_leaves_an_obstacle_alone(policy, gripper):

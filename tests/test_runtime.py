@@ -4,15 +4,16 @@ import json
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from support.scenes import BOX, POSE, Box, K, render, view
+from support.scenes import BOX, POSE, K, render, view
 
-from grasping import DepthView, Gripper, InputError, Picker, Policy
+from grasping import Gripper, InputError, Policy
 from grasping.runs import SHIPPED_ONNX
 
 ROOT, STORED = Path(__file__).parents[1], Path(__file__).parent / "stored"
@@ -36,17 +37,25 @@ def lightly(code):
 def test_the_shipped_onnx_file_is_the_shipped_checkpoint_and_acts_like_it(cli, policy):
     assert cli("export").status == cli("export").status == 0
     assert Path("policy.onnx").read_bytes() == SHIPPED_ONNX.read_bytes()
-    exported, boxes = Policy.load("policy.onnx"), [BOX, Box((0.12, 0.04, 0.025), (0.05, -0.03), 30, lift=0.04)]
+    exported = Policy.load("policy.onnx")
     for hand in map(Gripper.load, ("parallel_80", "three_finger", "suction_30")):
         own, full = (each.predict(view(), hand, top_k=3, max_tilt=0.8) for each in (exported, policy))
         for a, b in zip(own, full, strict=True):
             np.testing.assert_allclose(a.T_world_base, b.T_world_base, atol=1e-6)
             assert (a.score, a.uncertainty) == pytest.approx((b.score, b.uncertainty), abs=1e-4)
-    depth, label = render([Box((0.03, 0.06, 0.02), (0.05, -0.03)), boxes[1]])
-    pickers = [Picker(each, Gripper.load("parallel_80"), dig=True, pushes=True) for each in (exported, policy)]
-    own, full = (each.next(DepthView(depth, K, POSE, target_mask=label == 0)) for each in pickers)
-    assert own.position == pytest.approx(full.position)
-    assert pickers[0].motions_needed == pytest.approx(pickers[1].motions_needed, abs=1e-3)
+
+
+@needs_full_install
+def test_values_go_into_the_file_too(cli):
+    from grasping.models.checkpoint import read_checkpoint
+    from grasping.training.q_learning import QLearner
+
+    values, features = QLearner(0.7, knows_pushes=True).values(), np.random.default_rng(0).random((9, 30), np.float32)
+    Path("valued.pth").write_bytes(replace(read_checkpoint("shipped"), values=values).to_bytes())
+    assert cli("export --load_checkpoint valued.pth").status == 0
+    exported = Policy.load("policy.onnx").values
+    assert exported.lifts_of(features[:, :17]) == pytest.approx(values.lifts_of(features[:, :17]), abs=1e-5)
+    assert exported.motions_of(features) == pytest.approx(values.motions_of(features), abs=1e-5)
 
 
 @needs_full_install
