@@ -19,6 +19,7 @@ GOAL = 0.75
 """Accuracy, with successes and failures counting equally. Chance is 0.5."""
 
 
+@pytest.mark.slow
 def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli, random_attempts):
     assert cli("replay split", random_attempts, "--out parts --validation 0.3").status == 0
 

@@ -14,7 +14,7 @@ import pytest
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.workers import pool
 from grasp_envs.workers.progress import Deadline, Usage, answers_in_time, usage_of
-from grasp_envs.workers.quota import cpu_quota
+from grasp_envs.workers.quota import core_count, cpu_quota
 
 
 def seconds_until_given_up(deadline, cpu_share, wants_core, answers_after=math.inf):
@@ -107,5 +107,5 @@ def test_the_quota_is_read_from_either_version_of_control_groups(groups, files, 
 @pytest.mark.parametrize(("quota", "cores"), [(0.2, 1), (2.5, 3), (100, 64), (math.inf, 64)])
 def test_the_core_count_keeps_to_the_quota(monkeypatch, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(pool, "cpu_quota", lambda: quota)
-    assert pool.core_count() == cores
+    monkeypatch.setattr("grasp_envs.workers.quota.cpu_quota", lambda: quota)
+    assert core_count() == cores

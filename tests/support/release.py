@@ -129,7 +129,7 @@ def json_keys(run_folder):
     trimesh.creation.box((0.02, 0.03, 0.04)).export("parts/box.stl")
     Path("parts/empty.obj").touch()
     results = {
-        "evaluate": result_of("evaluate --n_test 1 --target_num 1 --num_envs 1 --policy geometric"),
+        "evaluate": result_of("evaluate --n_test 1 --target_num 3 --num_envs 1 --policy random"),
         "predict": result_of("predict --depth depth.npy --intrinsics K.txt --pose T.txt --gripper parallel_80"),
         "gripper check": result_of("gripper check parallel_80"),
         "objects check": result_of("objects check parts"),
