@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks.data import TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows
-from grasp_envs.grasp import Outcome
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.observing import observe
 from grasp_envs.sensing.observation import Kind
@@ -84,7 +83,7 @@ def _motions_until_out(episode: Episode, target: int, player: str) -> int:
         (attempt,) = episode.record(
             run_job(_world()[1], replace(episode.try_actions(gripper, [action]), observe=False))
         )
-        picker.report(attempt.outcome in (Outcome.SUCCESS, Outcome.PUSHED))
+        picker.report(attempt.outcome.is_as_planned)
         if target not in episode.poses:
             return _MOST_MOTIONS if target in episode.lost else step + 1
     return _MOST_MOTIONS

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, shared, tote_objects
 from benchmarks.policies import RULE, load_policy
-from benchmarks.quality import Rows, real_world, scenes_for
+from benchmarks.quality import Rows, beside_the_first, real_world, scenes_for
 from benchmarks.tote import MAX_TILT, TOTES
 from grasp_envs.geometry.convex import all_vertices, mass_properties
 from grasp_envs.geometry.meshes import convex_pieces
@@ -64,15 +64,14 @@ def packed_episodes(runs: int) -> list[Episode]:
 
 
 def packed(_folder: Path, _attempts: int, runs: int = _RUNS) -> Rows:
-    variants, first = {"shipped": ("shipped", True), "without pushes": ("shipped", False), RULE: (RULE, True)}, None
+    def result(source: str, pushes: bool) -> dict:
+        policy, rules = load_policy(source), Rules(memory=True, pushes=pushes)
+        played = play(packed_episodes(runs), lambda _: policy, rules, pool, 2 * core_count())
+        return summarize([scene_record(episode) for episode in played])
+
+    variants = {"shipped": ("shipped", True), "without pushes": ("shipped", False), RULE: (RULE, True)}
     with Pool(core_count()) as pool:
-        for name, (source, pushes) in variants.items():
-            policy, rules = load_policy(source), Rules(memory=True, pushes=pushes)
-            played = play(packed_episodes(runs), lambda _, policy=policy: policy, rules, pool, 2 * core_count())
-            result = summarize([scene_record(episode) for episode in played])
-            records = result.pop("records")
-            yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
-            first = first or records
+        yield from beside_the_first((name, result(*variant)) for name, variant in variants.items())
 
 
 def pushes(folder: Path, attempts: int) -> Rows:

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks.commands import evaluate, train
 from benchmarks.data import GRIPPERS, TWO_FINGER, gripper_files, objects
+from grasping.evaluation.comparison import compare
 
 Rows = Iterator[tuple[str, Any]]
 
@@ -18,6 +19,15 @@ def scenes_for(attempts: int, per_scene: int = 5) -> list[object]:
 
 def real_world(*grippers: str, folder: str = "ycb") -> list[object]:
     return ["--objects", objects(folder), "--gripper_types", *gripper_files(*grippers or TWO_FINGER)]
+
+
+def beside_the_first(results: Rows) -> Rows:
+    """Of the same scenes. Their records give way to the paired differences from the first, the shipped policy."""
+    first = None
+    for name, result in results:
+        records = result.pop("records")
+        yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
+        first = first or records
 
 
 def _five_and_wide(attempts: int) -> dict[str, list[object]]:
@@ -46,11 +56,17 @@ def hands(folder: Path, attempts: int) -> Rows:
         yield name, evaluate(folder, *flags, "--compare", "geometric")
 
 
+def from_scratch(folder: Path, minutes: int) -> tuple[str, dict[str, Any]]:
+    """The run's name, and its metrics. Parts that need the same one share it."""
+    run = f"{minutes}_minutes"
+    return run, train(folder, run, "--minutes", minutes)
+
+
 def scratch(folder: Path, attempts: int) -> Rows:
     protocols = _five_and_wide(attempts)
     for minutes, names in ((2, ["five objects"]), (10, ["five objects", "wide"])):
-        run = f"{minutes}_minutes"
-        yield f"{run}, training", train(folder, run, "--minutes", minutes)
+        run, metrics = from_scratch(folder, minutes)
+        yield f"{run}, training", metrics
         for name in names:
             yield (
                 f"{run}, {name}",
@@ -60,8 +76,8 @@ def scratch(folder: Path, attempts: int) -> Rows:
 
 def ablations(folder: Path, attempts: int) -> Rows:
     """Each differs from the whole network in one part, learns from the same attempts, and plays the wide protocol."""
-    train(folder, "10_minutes", "--minutes", 10)
-    learn, wide = ("--learn_only", "--load_replay_buffer", "10_minutes"), _five_and_wide(attempts)["wide"]
+    run, _ = from_scratch(folder, 10)
+    learn, wide = ("--learn_only", "--load_replay_buffer", run), _five_and_wide(attempts)["wide"]
     train(folder, "whole", *learn)
     for name in ("WithoutSceneNetwork", "WithoutFingerFeatures", "WithoutGripperImage"):
         model = ("--model", f"benchmarks.ablations:{name}")

@@ -63,10 +63,10 @@ def _own_box(client: int) -> tuple[DepthView, np.ndarray]:
     return DepthView(depth, [[150, 0, 79.5], [0, 150, 59.5], [0, 0, 1]], T_WORLD_CAMERA), place
 
 
-def _be_a_client(server: Server, requests: int, number: int) -> Counter[str]:
+def _be_a_client(server: Server, requests: int, seed: int, number: int) -> Counter[str]:
     client, (view, place), counts = Client(server.url), _own_box(number), Counter[str]()
     body = messages.Predict(views=[messages.View.of(view)], grippers=["parallel_80"]).model_dump_json().encode()
-    rng = np.random.default_rng(number)
+    rng = np.random.default_rng([seed, number])
     with client.picker("parallel_80") as picker:
         while counts.total() < requests:
             kind, cut = rng.integers(6), int(rng.integers(1, len(body)))
@@ -85,10 +85,10 @@ def _be_a_client(server: Server, requests: int, number: int) -> Counter[str]:
     return counts
 
 
-def under_load(server: Server, requests: int) -> Counter[str]:
+def under_load(server: Server, requests: int, seed: int = 0) -> Counter[str]:
     """A 5xx raises, or shows among the keys."""
     with ThreadPoolExecutor(_CLIENTS) as clients:
-        return sum(clients.map(partial(_be_a_client, server, requests // _CLIENTS), range(_CLIENTS)), Counter())
+        return sum(clients.map(partial(_be_a_client, server, requests // _CLIENTS, seed), range(_CLIENTS)), Counter())
 
 
 def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
@@ -117,8 +117,8 @@ def serving(folder: Path, _: int) -> Rows:
             added.append(seconds[0] - seconds[1])
         yield "added_seconds", {"median": np.median(added), "count": _TIMED}
         counts, memory = Counter[str](), []
-        for _ in range(5):
-            counts += under_load(server, _REQUESTS // 5)
+        for fifth in range(5):
+            counts += under_load(server, _REQUESTS // 5, seed=fifth)
             memory.append(server.process.memory_info().rss)
         yield "load", {"counts": counts, "rss_bytes_after_each_fifth": memory}
     yield "arm", arm_through_server(folder, seed=0)

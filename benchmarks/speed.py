@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from benchmarks.commands import train
-from benchmarks.quality import Rows
+from benchmarks.quality import Rows, from_scratch
 
 
 def speed(folder: Path, _: int) -> Rows:
     """Rates are those of the run's second half."""
-    run = train(folder, "10_minutes", "--minutes", 10)
+    _name, run = from_scratch(folder, 10)
     first, settled = run["epochs"][0], run["epochs"][len(run["epochs"]) // 2 :]
     yield "start", {"first_epoch_seconds": first["seconds"], "peak_rss_bytes": run["peak_rss_bytes"]}
     attempts = settled[-1]["attempts"] - settled[0]["attempts"]

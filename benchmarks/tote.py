@@ -7,11 +7,10 @@ import numpy as np
 
 from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects, tote_objects
-from benchmarks.quality import Rows
+from benchmarks.quality import Rows, beside_the_first
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
 from grasping import Picker, Policy
-from grasping.evaluation.comparison import compare
 from grasping.flags import WorldFlags
 from grasping.stage import load_stage
 
@@ -28,7 +27,7 @@ def tote(folder: Path, _: int) -> Rows:
         "without tilts": jaws,
         "without memory": (*jaws, *tilts, "--memory", False),
     }
-    return _beside_the_first(folder, tote_objects(folder), variants)
+    return _in_the_same_totes(folder, tote_objects(folder), variants)
 
 
 def mixed_tote(folder: Path, _: int) -> Rows:
@@ -39,17 +38,14 @@ def mixed_tote(folder: Path, _: int) -> Rows:
         "jaw alone": (*jaws, *tilts),
         "cup alone": ("--gripper_types", _CUP, *tilts),
     }
-    return _beside_the_first(folder, mixed_tote_objects(folder), variants)
+    return _in_the_same_totes(folder, mixed_tote_objects(folder), variants)
 
 
-def _beside_the_first(folder: Path, objects: str, variants: dict[str, tuple[object, ...]]) -> Rows:
-    """Each plays the same totes."""
-    first = None
-    for name, flags in variants.items():
-        result = evaluate(folder, "--bin", *TOTE, "--objects", objects, "--n_test", TOTES, *flags, keep_records=True)
-        records = result.pop("records")
-        yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
-        first = first or records
+def _in_the_same_totes(folder: Path, objects: str, variants: dict[str, tuple[object, ...]]) -> Rows:
+    totes = ("--bin", *TOTE, "--objects", objects, "--n_test", TOTES)
+    return beside_the_first(
+        (name, evaluate(folder, *totes, *flags, keep_records=True)) for name, flags in variants.items()
+    )
 
 
 def tote_speed(folder: Path, _: int) -> Rows:

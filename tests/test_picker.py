@@ -8,6 +8,7 @@ from support.scenes import BOX, POSE, Box, K, assert_across, render, view
 
 from grasp_envs.sensing.cameras import corrupt
 from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
+from grasping.models.calibration import Calibration
 
 OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
 
@@ -58,6 +59,21 @@ def test_a_thing_that_slips_and_shifts_every_time_is_given_up_until_someone_move
         motions += 1
     assert motions == 5 and picker.reason.startswith("stuck")
     assert picker.next(view([Box(degrees=120)]))
+
+
+@pytest.mark.parametrize(("score", "motions"), [(0.01, 1), (0.25, 2), (0.6, 3), (0.99, 5)])
+def test_the_less_likely_an_object_is_to_hold_the_sooner_it_is_given_up(gripper, score, motions):
+    """Each failure takes 1.5 off the logit, and 3% is -3.5."""
+
+    class Alike:
+        def score(self, actions):
+            return np.full(len(actions), math.log(score / (1 - score)))
+
+    picker, tried = Picker(Policy(Alike(), Calibration()), gripper), 0
+    while picker.next(view([Box((0.04, 0.2, 0.03), (0, 0), 0)])):
+        picker.report(False)
+        tried += 1
+    assert tried == motions
 
 
 def test_it_keeps_to_min_score(policy, gripper):

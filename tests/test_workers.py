@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -109,3 +110,25 @@ def test_the_core_count_keeps_to_the_quota(monkeypatch, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr("grasp_envs.workers.quota.cpu_quota", lambda: quota)
     assert core_count() == cores
+
+
+def test_no_more_workers_are_busy_than_the_cores_can_serve(gripper, monkeypatch):
+    monkeypatch.setattr(pool, "core_count", lambda: 1)
+    used, job = set(), cube_job(gripper, 0.04)
+
+    class Link:
+        def __init__(self, *_):
+            pass
+
+        def run(self, *_):
+            used.add(self)
+            time.sleep(0.01)
+
+        def kill(self):
+            pass
+
+    monkeypatch.setattr(pool.pipes, "PipeLink", Link)
+    with pool.Pool(8) as workers:
+        for future in [workers.submit(job) for _ in range(24)]:
+            future.result()
+    assert len(used) == 2

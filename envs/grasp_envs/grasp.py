@@ -113,3 +113,8 @@ class Outcome(StrEnum):
     """The policy offered no grasp while targets remained."""
     FAILED = "failed"
     """A real or imported failure, whose reason was not recorded."""
+
+    @property
+    def is_as_planned(self) -> bool:
+        """What a robot would report as a success."""
+        return self in (Outcome.SUCCESS, Outcome.PUSHED)

@@ -5,7 +5,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from itertools import islice
 
-from grasp_envs.grasp import Outcome
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers.pool import Pool
@@ -38,7 +37,7 @@ class Player:
         episode, rules = self.episode, self._rules
         assert episode.capture is not None
         if rules.memory and episode.steps:
-            self._picker.report(episode.steps[-1].trial.outcome in (Outcome.SUCCESS, Outcome.PUSHED))
+            self._picker.report(episode.steps[-1].trial.outcome.is_as_planned)
         options = self._policy.options(episode.grippers)
         if rules.random_opening:
             options = [(each, [openings[int(episode.rng.integers(len(openings)))]]) for each, openings in options]

@@ -11,7 +11,6 @@ from grasp_envs.grasp import Grasp, Outcome, Push
 from grasp_envs.sim.episode import Episode
 
 _Z = 1.959964
-_AS_PLANNED = (Outcome.SUCCESS, Outcome.PUSHED)
 
 
 def scene_record(episode: Episode) -> dict[str, Any]:
@@ -90,7 +89,7 @@ def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     )
     cleared = [sum(attempt["outcome"] == Outcome.SUCCESS for attempt in record["attempts"]) for record in records]
     targets = sum(len(record["targets"]) for record in records)
-    failures = Counter(attempt["outcome"] for _, attempt in attempts if attempt["outcome"] not in _AS_PLANNED)
+    failures = Counter(attempt["outcome"] for _, attempt in attempts if not Outcome(attempt["outcome"]).is_as_planned)
     return overall | {
         "motions": motions["attempts"],
         "pushes": len(attempts) - len(grasps),

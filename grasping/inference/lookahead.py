@@ -15,6 +15,7 @@ from grasping.inference.menu import MOST_GRASPS, Menu
 from grasping.inference.passes import Options
 from grasping.inference.policy import Policy
 from grasping.inference.search import Request, Search
+from grasping.models.values.choices import Choices
 from grasping.models.values.features import IN_THE_WAY, distances_from
 from grasping.models.values.learned import Values
 
@@ -43,9 +44,8 @@ class Lookahead:
         if not len(menu):
             return Decision(None, self._why_none)
         choices = menu.choices(self._policy.calibration)
-        return self._first_possible(
-            menu, -(choices.score if is_sure else self._foresight.worth(self._terrain, choices))
-        )
+        worth = choices.score if is_sure else self._foresight.worth(self._terrain, choices)
+        return self._first_possible(menu, choices, -worth)
 
     def dig(self, wanted: np.ndarray) -> Decision:
         """Only the wanted object and the things beside it are touched."""
@@ -58,8 +58,9 @@ class Lookahead:
         menu = self._menu(None if is_sure else wanted | beside)
         if not len(menu):
             return Decision(None, self._why_none)
-        motions = self._foresight.motions(self._terrain, menu.choices(self._policy.calibration), wanted)
-        decision = self._first_possible(menu, motions, others_from=on_wanted)
+        choices = menu.choices(self._policy.calibration)
+        motions = self._foresight.motions(self._terrain, choices, wanted)
+        decision = self._first_possible(menu, choices, motions, others_from=on_wanted)
         return decision._replace(motions_needed=float(motions.min()) if isinstance(self._foresight, Values) else None)
 
     def _search(self, capture: Capture, most: int) -> bool:
@@ -71,11 +72,8 @@ class Lookahead:
         return is_sure
 
     def _menu(self, pushable: np.ndarray | None) -> Menu:
-        menu, memory, top = (
-            Menu(self._capture, self._terrain, list(self._searches)),
-            self._request.memory,
-            self._capture.top,
-        )
+        menu = Menu(self._capture, self._terrain, list(self._searches))
+        memory, top = self._request.memory, self._capture.top
         if self._pusher and pushable is not None and memory.may_push:
 
             def is_wanted(pushes: Pushes) -> np.ndarray:
@@ -84,7 +82,9 @@ class Lookahead:
             menu.add_pushes(self._pusher, is_wanted)
         return menu
 
-    def _first_possible(self, menu: Menu, costs: np.ndarray, others_from: int = 2 * MOST_GRASPS) -> Decision:
+    def _first_possible(
+        self, menu: Menu, choices: Choices, costs: np.ndarray, others_from: int = 2 * MOST_GRASPS
+    ) -> Decision:
         """The grasps that are numbered from `others_from` on only clear the way."""
         for number in np.argsort(costs, kind="stable").tolist():
             action: Action | None
@@ -94,5 +94,5 @@ class Lookahead:
             else:
                 action = menu.push(number, self._request.reachable)
             if action:
-                return Decision(action, labels=menu.choices(self._policy.calibration).to_labels(number))
+                return Decision(action, labels=choices.to_labels(number))
         return Decision(None, self._why_none)

@@ -35,6 +35,8 @@ _CONFIDENT, _CONFIDENT_WITH_TILTS = 0.85, 0.75
 """The search ends once it has a grasp this likely to hold. Tilted passes cost more, and seldom better a fair grasp."""
 _WORTH_OFFERING = 0.25
 """Another object's best grasp comes before more grasps on the first only if it is this likely to hold."""
+_WORTH_RETRYING = 0.03
+"""An object that grasps have failed on is left alone once none is this likely to hold, those failures counted in."""
 _UNREACHABLE_TOO = Nearness(0.009, math.radians(5))
 """What is this near to an unreachable grasp is not asked about."""
 _MOST_REFUSALS = 2000
@@ -114,7 +116,8 @@ class Search:
         merits = logits - self._request.memory.penalty(self.terrain, gripper, poses)
         merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
         if self._calibration:
-            merits[logits < self._logit(self._request.min_score)] = -np.inf
+            is_hopeless = (merits < logits) & (merits < self._logit(_WORTH_RETRYING))
+            merits[is_hopeless | (logits < self._logit(self._request.min_score))] = -np.inf
         return Scored(gripper, actions, poses, logits, merits, self.terrain.parts_under(poses.position))
 
     def grasp(self, candidate: Candidate) -> Grasp:

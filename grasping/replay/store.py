@@ -61,6 +61,11 @@ class Store:
         return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & SUCCESS))
 
     @property
+    def failures(self) -> int:
+        """Of the grasps. A push is neither."""
+        return int(np.count_nonzero(self._flags[self.ids - self._starts[0]] & (SUCCESS | PUSH) == 0))
+
+    @property
     def stored(self) -> int:
         """How many attempts the shards hold, those outside the window included."""
         return len(self._flags)

@@ -101,12 +101,12 @@ class Bookkeeper:
             self._draw_curves()
 
     def _record(self, figures: dict[str, Any], new_attempts: int) -> None:
-        seconds, successes = self.schedule.seconds, self.replay.successes
+        seconds = self.schedule.seconds
         self.metrics.record(
             {"epoch": self.schedule.epoch, "attempts": self.progress.attempts, "seconds": seconds}
             | figures
             | {"attempts_per_second": new_attempts / self.schedule.epoch_seconds}
-            | {"buffer_successes": successes, "buffer_failures": len(self.replay) - successes}
+            | {"buffer_successes": self.replay.successes, "buffer_failures": self.replay.failures}
         )
         left = max(self.schedule.seconds_left(), 0.0)
         with never_fatal("show progress"):

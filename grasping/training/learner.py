@@ -145,14 +145,14 @@ class Learner:
         return logits.detach().cpu().numpy()
 
     def end_epoch(self, attempts: Sequence[Attempt]) -> None:
-        """With all of its attempts. A network that takes no steps also keeps its calibration."""
-        if self._settings.iter_per_epoch:
+        """With all of its attempts. While only values are learned, the scores that they rest on stay as they are."""
+        if self._settings.iter_per_epoch or not self._q_learner:
             self.calibrate(attempts)
         if self._q_learner:
             self._q_learner.take_in(attempts)
 
     def calibrate(self, attempts: Sequence[Attempt]) -> None:
-        """Add attempts that this learner's policy has just scored, and refit on the newer half.
+        """Add attempts that this learner's policy has just scored, and refit: on the newer half, if it learns.
 
         Only the greedy ones count, since those are the kind that users are offered.
         """
@@ -160,7 +160,8 @@ class Learner:
         logits = self.calibration.logit(np.clip([attempt.score for attempt in attempts], 1e-12, 1 - 1e-12))
         added = np.column_stack([logits, [attempt.success for attempt in attempts]])
         self._recent = np.vstack([self._recent, added])[-_CALIBRATION_ATTEMPTS:]
-        self.calibration = self._first_calibration.refit(*self._recent[len(self._recent) // 2 :].T)
+        outdated = len(self._recent) // 2 if self._settings.iter_per_epoch else 0
+        self.calibration = self._first_calibration.refit(*self._recent[outdated:].T)
 
     @torch.inference_mode()
     def validate(self) -> float | None:

@@ -13,8 +13,11 @@ from grasp_envs.errors import require
 from grasp_envs.workers import pipes, ray_actors
 from grasp_envs.workers.link import Link, Reply, Task, WorkerError
 from grasp_envs.workers.progress import Deadline
+from grasp_envs.workers.quota import core_count
 
 MAX_WORKERS = 512
+_BUSY_PER_CORE = 2
+"""More of this machine's workers would only take turns on the cores, each with its own copy of the compiled kernels."""
 _TRIES = 3
 _SPARE_SECONDS = 20.0
 _SECONDS_PER_EFFORT = 0.06
@@ -42,18 +45,19 @@ class Pool:
         self._uses_ray, self._timeout = ray_address is not None, timeout
         self._slowdown = _GUI_SLOWDOWN if gui else 1.0
         self._new_link: Callable[[], Link]
+        busy = count if ray_address or gui else min(count, _BUSY_PER_CORE * core_count())
         if ray_address:
             ray_actors.connect(ray_address)
             self._new_link = partial(ray_actors.RayLink, Counter())
         else:
             # A step of niceness is worth a factor of 1.25. All workers together then weigh as much as the learner.
-            self._new_link = partial(pipes.PipeLink, min(round(math.log(count, 1.25)), 19), gui)
+            self._new_link = partial(pipes.PipeLink, min(round(math.log(busy, 1.25)), 19), gui)
         self._lock, self._closed = threading.Lock(), False
         self._links: list[Link] = [self._new_link() for _ in range(count)]
-        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for number in range(count):
+        self._idle: queue.LifoQueue[int] = queue.LifoQueue()  # The worker that ran last has all that it needs loaded.
+        for number in reversed(range(count)):
             self._idle.put(number)
-        self._threads = ThreadPoolExecutor(count, "worker")
+        self._threads = ThreadPoolExecutor(busy, "worker")
 
     def submit(self, job: Task[Reply]) -> Future[Reply]:
         """The future raises `WorkerError` if the job fails on several workers in a row."""

@@ -35,12 +35,13 @@ class TwoStageScorer:
         if not len(actions):
             return np.zeros(0, np.float32)
         images, costs = SceneImages(actions.terrain), costs_of(actions.fingers, actions.summary)
+        coarse = coarse_logits(self.network, self.model_type, images, actions)
 
         def fine(numbers: np.ndarray) -> np.ndarray:
-            return self._answers(examples_of(images, actions, numbers)).held.mean(axis=1) - costs[numbers]
+            answers = self._answers(examples_of(images, actions, numbers))
+            return np.asarray(answers.joined_with(coarse[numbers]) - costs[numbers])
 
-        coarse = coarse_logits(self.network, self.model_type, images, actions) - costs
-        return rescored(actions, coarse, fine, self.sure)
+        return rescored(actions, coarse - costs, fine, self.sure)
 
     def forecast(self, actions: Actions, numbers: np.ndarray) -> Forecast:
         answers = self._answers(examples_of(SceneImages(actions.terrain), actions, numbers))

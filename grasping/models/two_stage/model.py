@@ -61,7 +61,8 @@ class TwoStage(nn.Module, Model):
         return not parameter_name.startswith("stacks.kernel")
 
     def forward(self, examples: Sequence[Example], rng: np.random.Generator | None = None) -> Tensor:
-        return self._network.fine(self.batch(examples, rng=rng)).held.mean(dim=1)
+        coarse, fine = self.both_stages(self.batch(examples, rng=rng))
+        return fine.joined_with(coarse)
 
     def answers(self, examples: Sequence[Example]) -> Tensor:
         coarse, fine = self.both_stages(self.batch(examples))

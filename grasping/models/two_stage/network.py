@@ -23,6 +23,8 @@ SLIPPED, COLLIDED, DISTURBED_IF_HELD, DISTURBED_IF_NOT, RAISED, TURNED = range(6
 CROSS_CHANNELS = 8
 FIELD = KERNEL + 4
 """Side of the first stage's receptive field, in pixels of the wide view."""
+_FINE_SHARE = 0.4
+"""Of a grasp's logit. The larger stage fits its attempts more closely, so on new ones the two do best together."""
 _VIEW_WIDTH = 48
 """How many numbers sum up each of the second stage's two views."""
 
@@ -51,6 +53,10 @@ class Answers(NamedTuple):
     endings: Array
     load: Array
     """(N, 4): where the gripped object's weight is, and how much. Only learned, to teach the views what matters."""
+
+    def joined_with(self, coarse: Array) -> Array:
+        """The logits (N,) of both stages together."""
+        return _FINE_SHARE * self.held.mean(axis=1) + (1 - _FINE_SHARE) * coarse
 
 
 @dataclass(frozen=True)
