@@ -1,6 +1,7 @@
 """`Picker`, and the limits that it shares with `predict`."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,16 @@ def noisy(boxes, seed):
 
 def is_alike(one, other):
     return np.linalg.norm(one.position[:2] - other.position[:2]) < 0.015 and abs(math.sin(one.yaw - other.yaw)) < 0.45
+
+
+def scores_until_it_gives_up(gripper, score, **limits):
+    """On a bar whose grasps all start with this score, and all fail."""
+    alike = SimpleNamespace(score=lambda actions: np.full(len(actions), math.log(score / (1 - score))))
+    picker, scores = Picker(Policy(alike, Calibration()), gripper, **limits), []
+    while action := picker.next(view([Box((0.04, 0.2, 0.03), (0, 0), 0)])):
+        picker.report(False)
+        scores.append(action.score)
+    return scores
 
 
 @pytest.mark.parametrize("name", ["load", "geometric"])
@@ -65,15 +76,13 @@ def test_a_thing_that_slips_and_shifts_every_time_is_given_up_until_someone_move
 def test_the_less_likely_an_object_is_to_hold_the_sooner_it_is_given_up(gripper, score, motions):
     """Each failure takes 1.5 off the logit, and 3% is -3.5."""
 
-    class Alike:
-        def score(self, actions):
-            return np.full(len(actions), math.log(score / (1 - score)))
+    assert len(scores_until_it_gives_up(gripper, score)) == motions
 
-    picker, tried = Picker(Policy(Alike(), Calibration()), gripper), 0
-    while picker.next(view([Box((0.04, 0.2, 0.03), (0, 0), 0)])):
-        picker.report(False)
-        tried += 1
-    assert tried == motions
+
+def test_scores_count_the_failures_on_their_object_in(gripper):
+    """Logits of 0, -1.5 and -3."""
+    assert scores_until_it_gives_up(gripper, 0.5) == pytest.approx([0.5, 0.182, 0.047], abs=0.001)
+    assert scores_until_it_gives_up(gripper, 0.5, min_score=0.1) == pytest.approx([0.5, 0.182], abs=0.001)
 
 
 def test_it_keeps_to_min_score(policy, gripper):

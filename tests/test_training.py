@@ -18,6 +18,7 @@ from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sensing.capture import Capture
 from grasp_envs.workers import pipes
+from grasping import Policy
 from grasping.inference.search import Request, Search
 from grasping.replay.store import Store
 from grasping.training.exploration import epsilon_greedy
@@ -151,6 +152,16 @@ def test_collect_only_leaves_the_weights_alone(cli):
     for name, weights in torch.load(SHIPPED, weights_only=True)["weights"].items():
         assert torch.equal(weights, checkpoint("exp/run")["weights"][name])
     assert len(stored(Path("exp/run/replay_buffer"))) == 4
+
+
+def test_a_run_without_gradient_steps_only_calibrates(cli, finished_run):
+    flags = "--epoch 1 --iter_per_epoch 0 --max_epsilon 0 --load_checkpoint"
+    assert cli("train", SMALL, flags, finished_run).status == 0
+    assert_same_weights(finished_run, "exp/run")
+    before, after = (Policy.load(run).calibration for run in (finished_run, "exp/run"))
+    attempts = stored(Path("exp/run/replay_buffer"))
+    logits, successes = before.logit(np.array([a.score for a in attempts])), np.array([a.success for a in attempts])
+    assert after != before and after == pytest.approx(before.refit(logits, successes), abs=0.001)
 
 
 def test_a_geometric_warm_up_seeds_the_buffer_with_successes(cli):

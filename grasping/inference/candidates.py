@@ -66,7 +66,7 @@ class Scored:
     poses: Poses
     logits: np.ndarray
     merits: np.ndarray
-    """What they are ranked by: the logits less any penalties, and -inf for those that are ruled out."""
+    """What they are ranked and scored by: the logits less what failures cost, and -inf for those that are ruled out."""
     objects: np.ndarray
     """The number of the segment that each is on, as seen from straight above."""
 

@@ -117,12 +117,12 @@ class Search:
         merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
         if self._calibration:
             is_hopeless = (merits < logits) & (merits < self._logit(_WORTH_RETRYING))
-            merits[is_hopeless | (logits < self._logit(self._request.min_score))] = -np.inf
+            merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
         return Scored(gripper, actions, poses, logits, merits, self.terrain.parts_under(poses.position))
 
     def grasp(self, candidate: Candidate) -> Grasp:
         scored, number = candidate
-        score = float(self._calibration.probability(scored.logits[number])) if self._calibration else math.nan
+        score = float(self._calibration.probability(candidate.merit)) if self._calibration else math.nan
         return with_standoff(scored.actions.grasp(number, scored.gripper, score), self._hull(candidate), self._capture)
 
     def _spread_over_objects(self) -> list[Candidate]:
@@ -146,7 +146,7 @@ class Search:
         if not (self._calibration and isinstance(self._scorer, Forecaster)):
             return grasp
         forecast = self._scorer.forecast(candidate.scored.actions, np.array([candidate.number]))
-        heads = self._calibration.probability(candidate.scored.logits[candidate.number] + forecast.disagreement)
+        heads = self._calibration.probability(candidate.merit + forecast.disagreement)
         outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
         return replace(grasp, uncertainty=float(heads.std()), outcomes=outcomes)
 

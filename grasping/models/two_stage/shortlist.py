@@ -17,7 +17,7 @@ _SPREAD = 2.0
 
 
 def rescored(actions: Actions, coarse: np.ndarray, fine: Callable[[np.ndarray], np.ndarray], sure: float) -> np.ndarray:
-    """A logit for each action, of which the highest are all the second stage's: `fine(numbers)`.
+    """A logit for each action, of which the highest have all had the second stage's look: `fine(numbers)`.
 
     It looks first at the leaders of the best groups, and stops if one of them is `sure`. Otherwise it looks at more
     leaders, and then closer within the groups that it liked.
