@@ -110,6 +110,14 @@ def test_pushes_that_lead_nowhere_are_logged_and_given_up(policy, gripper):
     assert isinstance(picker.next(view([replace(each, at=np.add(each.at, 0.03)) for each in PACKED], ABOVE)), Push)
 
 
+def test_a_push_that_jams_is_the_last_until_the_scene_is_changed(policy, gripper):
+    picker, packed = Picker(policy, gripper, pushes=True, min_score=0.9), view(PACKED, ABOVE)
+    assert isinstance(picker.next(packed), Push)
+    picker.report(False)
+    assert picker.next(packed) is None and picker.reason.startswith("stuck")
+    assert isinstance(picker.next(view([replace(each, at=np.add(each.at, 0.03)) for each in PACKED], ABOVE)), Push)
+
+
 WANTED, COVER = Box((0.03, 0.05, 0.02), (0, 0), 0), Box((0.12, 0.04, 0.025), (0, 0.003), 0, lift=0.02)
 FAR = Box((0.03, 0.03, 0.04), (0.1, -0.1), 0)
 

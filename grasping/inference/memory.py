@@ -42,6 +42,7 @@ class Memory:
         self._last: Action | None = None
         """What was run since the last look, unless it lifted something."""
         self._pushes: list[Push] = []
+        self._last_push_jammed = False
         self._as_left: Observation | None = None
         """The scene after the robot's last motion."""
 
@@ -49,6 +50,7 @@ class Memory:
         self._last = action
         if isinstance(action, Push):
             self._pushes.append(action)
+            self._last_push_jammed = not success
         elif success:
             self._pushes, self._last = [], None
         else:
@@ -70,7 +72,8 @@ class Memory:
 
     @property
     def may_push(self) -> bool:
-        return len(self._pushes) < _MOST_PUSHES
+        """What has jammed once is wedged, and is likely to jam from the other sides too."""
+        return len(self._pushes) < (1 if self._last_push_jammed else _MOST_PUSHES)
 
     def are_repeats(self, pushes: Pushes, scene: Observation) -> np.ndarray:
         """Whether each starts and heads much like one since the last success."""
