@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Policy
 from grasping.evaluation.comparison import paired_difference
 from grasping.evaluation.play import Player, Rules, play
+from grasping.evaluation.settings import Evaluate
 from grasping.evaluation.summary import interval, scene_record, summarize
 from grasping.flags import WorldFlags
 from grasping.inference.baselines import Chance
@@ -32,7 +34,7 @@ def pool():
 
 def played(pool, policy, numbers, noise="none", **flags):
     flags = WorldFlags(gripper_types=("parallel_80",), **flags)
-    stage = load_stage(flags, flags.scene_settings(noise), "test")
+    stage = load_stage(flags, replace(flags.scene_settings(noise), clear_above=Evaluate().clear_above), "test")
     return list(play([stage.episode(0, number) for number in numbers], lambda _: policy, Rules(), pool, 1))
 
 

@@ -49,9 +49,8 @@ def test_version_2_opens_whole_with_its_fixtures_and_tilts_and_merges_with_versi
         assert a.capture.project(a.approach).maps.sum() == pytest.approx(projected, rel=1e-4)
         assert (a.next_capture is not None) == has_next
     model, replay = Policy.load(folder / "checkpoint.pth").scorer, Store(folder / "replay_buffer")
-    assert model(Examples(replay, model).get(replay.ids).examples).tolist() == pytest.approx(
-        expected["logits"], abs=1e-3
-    )
+    _, second_stage = model.both_stages(model.batch(Examples(replay, model).get(replay.ids).examples))
+    assert second_stage.held.mean(dim=1).tolist() == pytest.approx(expected["logits"], abs=1e-3)
 
     assert cli("replay merge", STORED, folder, STORED, "--out both --json result.json").json["attempts"] == 8 + 6
     (old,) = (STORED / "replay_buffer").glob("shard-*")

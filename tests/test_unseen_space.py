@@ -130,7 +130,7 @@ def test_a_fixture_is_never_grasped_and_is_solid_even_where_it_is_not_seen(polic
 
 
 def test_top_k_gives_every_object_a_grasp_before_it_gives_one_a_second(policy, hand):
-    boxes = [BOX, Box((0.07, 0.1, 0.03), (-0.08, 0.06), 0), Box((0.02, 0.02, 0.01), (0.08, 0.09))]
+    boxes = [BOX, Box((0.055, 0.1, 0.03), (-0.08, 0.06), 0), Box((0.02, 0.02, 0.01), (0.08, 0.09))]
     grasps = policy.predict([view(boxes)], hand, top_k=3)
     nearest = [np.argmin([np.linalg.norm(grasp.position[:2] - box.at) for box in boxes]) for grasp in grasps]
     assert sorted(nearest) == [0, 1, 2] and [g.score for g in grasps] == sorted((g.score for g in grasps), reverse=True)
