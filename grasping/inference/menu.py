@@ -1,8 +1,6 @@
 """The few grasps and pushes that a scene's values choose from."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from grasp_envs.planning.path import Hull, with_standoff, with_warnings
 from grasp_envs.planning.pushes import Pushes, PushPlanner
 from grasp_envs.sensing.capture import Capture
 from grasping.inference.candidates import Candidate
+from grasping.inference.reach import reachable_form
 from grasping.models.calibration import Calibration
 from grasping.models.values.choices import Choices
 
@@ -57,8 +56,5 @@ class Menu:
         assert hand is not None
         push = self._pushes.push(number - len(self.grasps), hand, capture.top)
         hull = Hull(hand, push.width)
-        forms = [push := with_standoff(push, hull, capture)]
-        if hand.opening(push.width).is_symmetric:
-            twin = hand.push(push.position, push.yaw + math.pi, push.displacement, approach=push.approach)
-            forms.append(replace(twin, standoff=push.standoff))
-        return next((with_warnings(each, hull, capture) for each in forms if not reachable or reachable(each)), None)
+        form = reachable_form(with_standoff(push, hull, capture), hand, reachable)
+        return with_warnings(form, hull, capture) if form else None

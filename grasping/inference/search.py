@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.errors import require
-from grasp_envs.geometry.transforms import wrap_angle
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.planning.actions import Actions, within_reach
@@ -27,6 +26,7 @@ from grasping.inference.candidates import (
 )
 from grasping.inference.memory import Memory
 from grasping.inference.passes import Options, passes, tilts_for
+from grasping.inference.reach import reachable_form
 from grasping.models.calibration import Calibration
 from grasping.models.scorer import Forecaster, Scorer
 
@@ -154,24 +154,12 @@ class Search:
         while (best := best_of(self._found, masks)) and best not in self._accepted:
             if self._refusals >= _MOST_REFUSALS:
                 return None
-            if grasp := self._reachable_form(best):
+            if grasp := reachable_form(self.grasp(best), best.scored.gripper, self._request.reachable):
                 self._accepted[best] = grasp
                 break
             self._refusals += 1
             best.scored.merits[best.scored.poses.near(*best.pose, _UNREACHABLE_TOO)] = -np.inf
         return best
-
-    def _reachable_form(self, candidate: Candidate) -> Grasp | None:
-        """The grasp itself, or a symmetric hand's half-turned twin."""
-        grasp, reachable, gripper = self.grasp(candidate), self._request.reachable, candidate.scored.gripper
-        if reachable is None or reachable(grasp):
-            return grasp
-        if not gripper.opening(grasp.width).is_symmetric:
-            return None
-        yaw = wrap_angle(grasp.yaw + math.pi)
-        twin = gripper.grasp(grasp.position, yaw, grasp.width, grasp.score, approach=grasp.approach)
-        twin = replace(twin, standoff=grasp.standoff)
-        return twin if reachable(twin) else None
 
     def _hull(self, candidate: Candidate) -> Hull:
         scored, number = candidate
