@@ -1,6 +1,8 @@
 """The `grasping` command. Every spawned worker imports this module again, so commands are imported only when run."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -42,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     logging.raiseExceptions = False
+    if name == "predict" and arguments is None:
+        _collect_garbage_seldom()
     try:
         command = getattr(import_module(f"grasping.cli.{_COMMANDS[name][0]}"), name.split()[-1])
         return command(words[len(name.split()) :]) or 0
@@ -60,6 +64,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
         except OSError:  # Otherwise Python's own flush at exit would turn a closed pipe into a failure.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _collect_garbage_seldom() -> None:
+    """For a process that makes one decision. It would spend a third of its time searching its imports for garbage."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _usage(words: Sequence[str]) -> int:
