@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 import tyro
+from loky import cpu_count
 
 from grasp_envs.errors import InputError
-from grasp_envs.workers.quota import core_count
 
 Part = Literal[
     "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "ablations", "fine_tuning",
@@ -57,7 +57,7 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
         buried,
     )
     measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan, runtime, serving)}
-    results = {"machine": {"platform": platform.platform(), "cores": core_count()}}
+    results = {"machine": {"platform": platform.platform(), "cores": cpu_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="grasping-benchmark-") as temporary:

@@ -9,24 +9,23 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
 from benchmarks.data import TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows
+from grasp_envs.perception.height_map import Kind
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.observing import observe
-from grasp_envs.sensing.observation import Kind
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import run_job
-from grasp_envs.sim.owners import covered_shares, owners
-from grasp_envs.workers.quota import core_count
+from grasp_envs.sim.segmentation import covered_shares, owners
 from grasping import Picker
-from grasping.evaluation.comparison import paired_difference
-from grasping.evaluation.summary import interval
+from grasping.evaluation.summary import interval, paired_difference
 from grasping.flags import WorldFlags
-from grasping.stage import load_stage
+from grasping.simulators import load_sampler
 from grasping.training.hindsight import Moment
 
 _SCENES, _LEAST_COVERED, _IN_TIME, _MOST_MOTIONS = 200, 0.5, 5, 15
@@ -38,7 +37,7 @@ _PLAYERS = ("shipped", RULE, _TOP_DOWN)
 def buried(_folder: Path, _attempts: int, scenes: int = _SCENES) -> Rows:
     """Piles that hide no object by half, while some of it shows, are passed over."""
     rows, numbers = [], count()
-    with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         while len(rows) < scenes:
             rows += filter(None, pool.map(motions_in, islice(numbers, scenes - len(rows))))
     motions, ones = dict(zip(_PLAYERS, np.transpose(rows), strict=True)), np.ones(scenes, int)
@@ -103,4 +102,4 @@ def _world():
     cv2.setNumThreads(1)
     threadpool_limits(1)
     flags = WorldFlags(pile=True, objects=objects("ycb"), gripper_types=gripper_files(*TWO_FINGER))
-    return load_stage(flags, replace(flags.scene_settings(), clear_above=0.1), "test"), Bullet()
+    return load_sampler(flags, replace(flags.scene_settings(), clear_above=0.1), "test"), Bullet()

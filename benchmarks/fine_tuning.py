@@ -10,7 +10,7 @@ from benchmarks.quality import Rows, real_world, scenes_for
 from grasp_envs.geometry.convex import box
 from grasp_envs.geometry.raycast import cast
 from grasp_envs.geometry.transforms import Z, look_at, pose, rotation_about
-from grasp_envs.sensing.cameras import INTRINSICS, SHAPE
+from grasp_envs.sim.cameras import INTRINSICS, SHAPE
 from grasping import DepthView, Gripper, Policy, ReplayBuffer
 
 HOLDS, SLIPS = (0.03, 0.06, 0.04), (0.05, 0.05, 0.03)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from loky import cpu_count
 from scipy.spatial.transform import Rotation
 
 from benchmarks.commands import evaluate
@@ -18,11 +19,9 @@ from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.scene import Poses, SceneSettings, draw_scene
 from grasp_envs.workers.pool import Pool
-from grasp_envs.workers.quota import core_count
 from grasping import Gripper
-from grasping.evaluation.comparison import compare
 from grasping.evaluation.play import Rules, play
-from grasping.evaluation.summary import scene_record, summarize
+from grasping.evaluation.summary import compare, scene_record, summarize
 
 _RUNS, _MOTIONS_PER_BLOCK = 10, 3
 _SWAP_X_AND_Z = Rotation.from_matrix([[0, 0, 1], [0, -1, 0], [1, 0, 0]])
@@ -66,11 +65,11 @@ def packed_episodes(runs: int) -> list[Episode]:
 def packed(_folder: Path, _attempts: int, runs: int = _RUNS) -> Rows:
     def result(source: str, pushes: bool) -> dict:
         policy, rules = load_policy(source), Rules(memory=True, pushes=pushes)
-        played = play(packed_episodes(runs), lambda _: policy, rules, pool, 2 * core_count())
+        played = play(packed_episodes(runs), lambda _: policy, rules, pool, 2 * cpu_count())
         return summarize([scene_record(episode) for episode in played])
 
     variants = {"shipped": ("shipped", True), "without pushes": ("shipped", False), RULE: (RULE, True)}
-    with Pool(core_count()) as pool:
+    with Pool(cpu_count()) as pool:
         yield from beside_the_first((name, result(*variant)) for name, variant in variants.items())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.commands import evaluate, train
 from benchmarks.data import GRIPPERS, TWO_FINGER, gripper_files, objects
-from grasping.evaluation.comparison import compare
+from grasping.evaluation.summary import compare
 
 Rows = Iterator[tuple[str, Any]]
 

@@ -17,7 +17,7 @@ from benchmarks.commands import train
 from benchmarks.quality import Rows
 from grasping.replay.folder import Folder
 from grasping.replay.shards import Shard, shard_hash
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.learner import Learner
 from grasping.training.settings import Settings
 
@@ -40,7 +40,7 @@ def _grow(source: Path, target: Path) -> Rows:
             shutil.copy(path, target / f"shard-{next(numbers):010}-{shard_hash(path)}.h5")
             count += rows
         (target / "index.npz").unlink(missing_ok=True)
-        rebuild = seconds(lambda: Store(target).flush())
+        rebuild = seconds(lambda: ReplayStore(target).flush())
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             yield f"{size} attempts", fresh.submit(_measure, target).result() | {"index_rebuild_seconds": rebuild}
 
@@ -48,7 +48,7 @@ def _grow(source: Path, target: Path) -> Rows:
 def _measure(path: Path) -> dict[str, float]:
     torch.set_num_threads(1)
     start, rng = time.perf_counter(), np.random.default_rng(0)
-    store = Store(path)
+    store = ReplayStore(path)
     opening = time.perf_counter() - start
     batch = np.median([seconds(lambda: store.read(store.sample(64, rng))) for _ in range(15)])
     Learner(Settings(iter_per_epoch=5, gpu=-1), store, rng).fit()

@@ -12,7 +12,7 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
 from grasping import Picker, Policy
 from grasping.flags import WorldFlags
-from grasping.stage import load_stage
+from grasping.simulators import load_sampler
 
 MAX_TILT = 1.05
 _CUP = "suction_30"
@@ -51,7 +51,7 @@ def _in_the_same_totes(folder: Path, objects: str, variants: dict[str, tuple[obj
 def tote_speed(folder: Path, _: int) -> Rows:
     """`Picker.next`, from the depth image on, at every step of some totes."""
     flags = WorldFlags(bin=TOTE, objects=tote_objects(folder), gripper_types=gripper_files(*TWO_FINGER))
-    stage, policy, bullet, seconds = load_stage(flags, flags.scene_settings(), "test"), Policy.load(), Bullet(), []
+    stage, policy, bullet, seconds = load_sampler(flags, flags.scene_settings(), "test"), Policy.load(), Bullet(), []
     for number in range(_TIMED_TOTES):
         episode = stage.episode(0, number)
         episode.record(run_job(bullet, episode.first_job()))

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from grasp_envs.errors import InputError
 from grasp_envs.grasp import Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.clouds.point_cloud import PointCloud
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Box, Workspace
+from grasp_envs.io.point_cloud import PointCloud
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.setup.workspace import Workspace
 
 if TYPE_CHECKING:
-    from grasping.inference.picker import Picker
-    from grasping.inference.policy import Policy
+    from grasping.planner.picker import Picker
+    from grasping.planner.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
     from grasping.serve.client import Client
 
@@ -34,8 +35,8 @@ __all__ = [
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {
     "Client": "grasping.serve.client",
-    "Picker": "grasping.inference.picker",
-    "Policy": "grasping.inference.policy",
+    "Picker": "grasping.planner.picker",
+    "Policy": "grasping.planner.policy",
     "ReplayBuffer": "grasping.replay.logbook",
 }
 

@@ -10,8 +10,8 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.views import as_pose
 from grasp_envs.planning.observing import as_grippers
-from grasp_envs.sensing.arrays import as_pose
 
 _CLOSING_SECONDS = 1
 _DEPTH = 0.02

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from support.totes import Tote, camera, distance_to, points_in, render, slab, turn
 
 from grasp_envs.geometry.transforms import apply, inverse, pose
-from grasp_envs.sensing.cameras import corrupt
-from grasp_envs.sensing.survey import survey
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Box, Workspace
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.setup.survey import survey
+from grasp_envs.setup.workspace import Workspace
+from grasp_envs.sim.cameras import corrupt
 
 TOTE, RAISED = Tote(degrees=20), Tote(centre=(0.02, 0.0, 0.06), degrees=-35)
 POSE = camera(0.8, 8, 30)

@@ -13,11 +13,12 @@ from support.totes import camera, render, slab, turn
 
 from grasp_envs.errors import InputError
 from grasp_envs.geometry.transforms import apply, inverse, pose
-from grasp_envs.sensing.cameras import corrupt
-from grasp_envs.sensing.observation import Kind
-from grasp_envs.sensing.survey import survey
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Box, Workspace
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import Kind
+from grasp_envs.setup.survey import survey
+from grasp_envs.setup.workspace import Workspace
+from grasp_envs.sim.cameras import corrupt
 
 TOP = np.array([0.05, -0.03, 0.04])
 BOX = slab((0.05, -0.03, 0.02), (0.03, 0.06, 0.04), turn("z", 30))

@@ -14,9 +14,11 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from support.scenes import POSE, SHAPE, K
 
-from grasp_envs.sensing.readers import read_calibration, read_cloud, read_image, read_mask, read_pose
+from grasp_envs.io.array_files import read_cloud, read_image, read_mask
+from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.poses import read_pose
 from grasping import Box, DepthView, InputError, Workspace
-from grasping.cli.parsing import parse
+from grasping.cli.common import parse
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
 
 INVERSE = np.linalg.inv(POSE)

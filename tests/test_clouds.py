@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from support.scenes import BOX, POSE, SHAPE, K, assert_across, render
 
-from grasp_envs.sensing.readers import read_cloud
+from grasp_envs.io.array_files import read_cloud
 from grasping import DepthView, InputError, PointCloud
-from grasping.cli.parsing import parse
+from grasping.cli.common import parse
 from grasping.cli.predict_inputs import Inputs, read_views
 
 

@@ -11,10 +11,9 @@ from scipy.spatial.transform import Rotation
 from grasp_envs.geometry.convex import box, cylinder
 from grasp_envs.geometry.transforms import X, Y, pose, rotation_about
 from grasp_envs.objects.solid import Solid, triangles_of
-from grasp_envs.sim.cup import Cup
+from grasp_envs.sim.cup import Cup, find_seal
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene
-from grasp_envs.sim.seal import find_seal
 from grasp_envs.sim.world import World
 from grasping import Gripper
 

@@ -14,11 +14,11 @@ from support.scenes import Box, capture_of, view
 
 import grasp_envs  # noqa: F401
 from grasp_envs.grippers.catalog import GripperSet
+from grasp_envs.perception.height_map import HEIGHT_UNIT, REACH, HeightMap, Kind
 from grasp_envs.planning import seals
 from grasp_envs.planning.actions import allowed_actions, features_of
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.observation import HEIGHT_UNIT, REACH, Kind, Observation
 from grasping import DepthView, Gripper, InputError, Picker, Policy, ReplayBuffer, Workspace
 
 CARTON = Box((0.14, 0.11, 0.03), (-0.04, 0.03))
@@ -162,7 +162,7 @@ def test_evaluation_gives_each_gripper_the_further_tools(cli):
 
 def terrain_of(height):
     maps = np.stack([np.rint(height / HEIGHT_UNIT), 0 * height, (height > 0) * Kind.TARGET]).astype(np.int16)
-    return Terrain(Observation(np.zeros(3), maps))
+    return Terrain(HeightMap(np.zeros(3), maps))
 
 
 Y, X = (np.mgrid[:96, :96] - 47.5) * 0.002

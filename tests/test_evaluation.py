@@ -14,13 +14,12 @@ from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.scene import Scene
 from grasp_envs.workers.pool import Pool
 from grasping import DepthView, Policy
-from grasping.evaluation.comparison import paired_difference
 from grasping.evaluation.play import Player, Rules, play
 from grasping.evaluation.settings import Evaluate
-from grasping.evaluation.summary import interval, scene_record, summarize
+from grasping.evaluation.summary import interval, paired_difference, scene_record, summarize
 from grasping.flags import WorldFlags
-from grasping.inference.baselines import Chance
-from grasping.stage import load_stage
+from grasping.planner.baselines import Chance
+from grasping.simulators import load_sampler
 
 DECLINING = Policy(SimpleNamespace(score=lambda actions: np.full(len(actions), -np.inf)))
 EVALUATE = "evaluate --json result.json --gripper_types parallel_80"
@@ -34,7 +33,7 @@ def pool():
 
 def played(pool, policy, numbers, noise="none", **flags):
     flags = WorldFlags(gripper_types=("parallel_80",), **flags)
-    stage = load_stage(flags, replace(flags.scene_settings(noise), clear_above=Evaluate().clear_above), "test")
+    stage = load_sampler(flags, replace(flags.scene_settings(noise), clear_above=Evaluate().clear_above), "test")
     return list(play([stage.episode(0, number) for number in numbers], lambda _: policy, Rules(), pool, 1))
 
 

@@ -12,7 +12,7 @@ from support.attempts import stored
 from support.scenes import assert_across, view
 
 from grasping import Gripper, Policy
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.examples import Examples
 
 STORED = Path(__file__).parent / "stored" / "version_1"
@@ -29,7 +29,7 @@ def test_the_replay_buffer_opens_whole(cli):
 
 
 def test_the_checkpoint_scores_the_attempts_as_it_did():
-    policy, replay = Policy.load(STORED / "checkpoint.pth"), Store(STORED / "replay_buffer")
+    policy, replay = Policy.load(STORED / "checkpoint.pth"), ReplayStore(STORED / "replay_buffer")
     logits = policy.scorer(Examples(replay, policy.scorer).get(replay.ids).examples).detach()
     assert policy.calibration.probability(logits.numpy()) == pytest.approx(EXPECTED["scores"], abs=1e-3)
 
@@ -48,7 +48,7 @@ def test_version_2_opens_whole_with_its_fixtures_and_tilts_and_merges_with_versi
         assert [*a.position, a.yaw, *a.approach, a.width, a.outcome, a.id, int(a.capture.top.maps.sum())] == exact
         assert a.capture.project(a.approach).maps.sum() == pytest.approx(projected, rel=1e-4)
         assert (a.next_capture is not None) == has_next
-    model, replay = Policy.load(folder / "checkpoint.pth").scorer, Store(folder / "replay_buffer")
+    model, replay = Policy.load(folder / "checkpoint.pth").scorer, ReplayStore(folder / "replay_buffer")
     _, second_stage = model.both_stages(model.batch(Examples(replay, model).get(replay.ids).examples))
     assert second_stage.held.mean(dim=1).tolist() == pytest.approx(expected["logits"], abs=1e-3)
 

@@ -10,7 +10,7 @@ from support.hands import FINGER, jaws, joint, link, save
 
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.urdf import Urdf
-from grasp_envs.grippers.mechanism import read_mechanism
+from grasp_envs.grippers.kinematics import read_mechanism
 from grasping import Gripper, InputError
 
 PALM = '<geom type="box" size="0.055 0.02 0.02" pos="0 0 -0.02"/>'

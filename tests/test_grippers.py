@@ -13,7 +13,7 @@ from support.hands import FINGER, claw, jaws, joint, link, placed, save
 from grasp_envs.files import ASSETS
 from grasp_envs.grippers.catalog import GripperSet
 from grasp_envs.grippers.generator import Design, to_urdf
-from grasp_envs.grippers.sources import built_in_names
+from grasp_envs.grippers.gripper import built_in_names
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.jobs import run_job
 from grasping import Gripper, InputError

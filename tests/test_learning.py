@@ -12,7 +12,7 @@ from grasp_envs.grasp import Outcome
 from grasping import Policy
 from grasping.models.two_stage.model import TwoStage
 from grasping.replay.shards import Shard
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.examples import Examples
 
 GOAL = 0.75
@@ -23,11 +23,11 @@ GOAL = 0.75
 def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli, random_attempts):
     assert cli("replay split", random_attempts, "--out parts --validation 0.3").status == 0
 
-    attempts, shuffled = stored(Path("parts/train")), Store(Path("shuffled"))
+    attempts, shuffled = stored(Path("parts/train")), ReplayStore(Path("shuffled"))
     outcomes = np.random.default_rng(0).permutation([attempt.outcome for attempt in attempts])
     shuffled.extend([replace(a, outcome=Outcome(outcome)) for a, outcome in zip(attempts, outcomes, strict=True)])
     shuffled.flush()
-    unseen = Store(Path("parts/validation"))
+    unseen = ReplayStore(Path("parts/validation"))
     batch = Examples(unseen, TwoStage()).get(unseen.ids)
     examples, labels = batch.examples, batch.successes
 
@@ -43,7 +43,7 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
 
 
 def test_attempts_prepared_on_several_cores_are_those_prepared_on_one(finished_run, policy, monkeypatch):
-    replay = Store(finished_run / "replay_buffer")
+    replay = ReplayStore(finished_run / "replay_buffer")
     one, several = Examples(replay, policy.scorer).get(replay.ids), Examples(replay, policy.scorer)
     several.preload(2, lambda: False)
     monkeypatch.setattr(Shard, "attempts", None)

@@ -11,12 +11,12 @@ from support.direct import direct_logits
 from support.scenes import BOX, Box, capture_of, view
 
 from grasp_envs.grippers.opening import NOTHING
+from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning.actions import Placement, allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts, mirror
-from grasp_envs.sensing.observation import Observation
 from grasping import Gripper, Policy
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 from grasping.models.cross_convolution.dense import dense_logits
 from grasping.models.cross_convolution.inputs import crop_batch, make_examples
 from grasping.models.cross_convolution.model import CrossConvolution
@@ -59,7 +59,7 @@ def test_fast_inference_equals_direct_convolution(observation, openings):
 
 
 def test_turning_the_scene_by_90_degrees_turns_the_scores(observation, openings):
-    turned = Observation(observation.center, np.rot90(observation.maps, -1, (1, 2)).copy())  # Rows run along +y.
+    turned = HeightMap(observation.center, np.rot90(observation.maps, -1, (1, 2)).copy())  # Rows run along +y.
     scores = []
     for seen, back in ((observation, 0), (turned, 2)):
         # Off the cells' borders, where rounding could go either way.
@@ -87,7 +87,7 @@ def test_each_model_type_sees_what_it_should_of_the_gripper(observation, gripper
 
 def test_mirrored_features_are_those_of_the_mirrored_scene(observation, gripper):
     opening, z = gripper.opening(0.08), np.array([0.005])
-    flipped = Observation(observation.center, observation.maps[:, ::-1].copy())
+    flipped = HeightMap(observation.center, observation.maps[:, ::-1].copy())
     own, other = (
         find_contacts(Terrain(seen), opening, np.array([[0.0513, -0.0217 * sign]]), z, np.array([0.2 * sign])).fingers
         for seen, sign in ((observation, 1), (flipped, -1))
@@ -110,7 +110,7 @@ def test_augmentation_mirrors_scene_and_gripper_together(observation, openings):
 def test_calibration_recovers_a_known_skew():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, 20_000)
-    assert Calibration().refit(logits, rng.random(len(logits)) < expit(0.5 * logits + 1)) == pytest.approx(
+    assert ScoreCalibration().refit(logits, rng.random(len(logits)) < expit(0.5 * logits + 1)) == pytest.approx(
         (0.5, 1), abs=0.05
     )
 

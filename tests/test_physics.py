@@ -9,8 +9,8 @@ from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
-from grasp_envs.sim.lifting import Lifting
 from grasp_envs.sim.scene import Scene
+from grasp_envs.sim.trial import Lifting
 from grasp_envs.sim.world import World
 from grasping import Gripper
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from support.scenes import BOX, POSE, Box, K, assert_across, render, view
 
-from grasp_envs.sensing.cameras import corrupt
+from grasp_envs.sim.cameras import corrupt
 from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 
 OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
 
@@ -25,7 +25,7 @@ def is_alike(one, other):
 def scores_until_it_gives_up(gripper, score, **limits):
     """On a bar whose grasps all start with this score, and all fail."""
     alike = SimpleNamespace(score=lambda actions: np.full(len(actions), math.log(score / (1 - score))))
-    picker, scores = Picker(Policy(alike, Calibration()), gripper, **limits), []
+    picker, scores = Picker(Policy(alike, ScoreCalibration()), gripper, **limits), []
     while action := picker.next(view([Box((0.04, 0.2, 0.03), (0, 0), 0)])):
         picker.report(False)
         scores.append(action.score)

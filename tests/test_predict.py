@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 from support.scenes import POSE, K, assert_across, render
 
-from grasp_envs.sensing.readers import read_calibration, read_pose
+from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.poses import read_pose
 from grasping import InputError
 
 DEPTH, LABEL = render()

@@ -16,14 +16,13 @@ from grasp_envs.gym import DiscreteGrasps
 from grasp_envs.objects.solid import Solid
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.shoving import free_travel
-from grasp_envs.sensing.cameras import place_bin_cameras
+from grasp_envs.sim.cameras import place_bin_cameras
 from grasp_envs.sim.jobs import Job, run_job
-from grasp_envs.sim.packing import packed_blocks
-from grasp_envs.sim.scene import Scene
+from grasp_envs.sim.scene import Scene, packed_blocks
 from grasping import DepthView, Grasp, Gripper, InputError, Picker, Policy, Push, ReplayBuffer, Workspace
-from grasping.inference.menu import Menu
 from grasping.models.values.learned import Values
-from grasping.replay.store import Store
+from grasping.planner.menu import Menu
+from grasping.replay.store import ReplayStore
 
 ABOVE = camera((0.0, -0.01, 0.7))
 PACKED = [Box((0.05, 0.05, 0.03), (0.052 * x, 0.052 * y), 0) for x in (-0.5, 0.5) for y in (-0.5, 0.5)]
@@ -106,7 +105,7 @@ def test_pushes_that_lead_nowhere_are_logged_and_given_up(policy, gripper):
     assert [(a.displacement.tolist(), a.outcome) for a in ReplayBuffer.open("log")] == [
         (each, "pushed") for each in pushes
     ]
-    assert not len(Store(ReplayBuffer.open("log").path).sample(8, np.random.default_rng(0)))
+    assert not len(ReplayStore(ReplayBuffer.open("log").path).sample(8, np.random.default_rng(0)))
     assert isinstance(picker.next(view([replace(each, at=np.add(each.at, 0.03)) for each in PACKED], ABOVE)), Push)
 
 

@@ -9,10 +9,10 @@ import pytest
 from support.attempts import stored
 
 from benchmarks.data import GRIPPERS
+from grasp_envs.io.array_files import read_image
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
-from grasp_envs.sensing.readers.images import read_image
-from grasp_envs.sensing.survey import survey
+from grasp_envs.setup.survey import survey
 from grasping import DepthView, Gripper, Workspace
 
 

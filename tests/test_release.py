@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from support import release
 
+from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts
-from grasp_envs.sensing.observation import Observation
 from grasping import Gripper
 from grasping.models.caution import caution
 
@@ -97,7 +97,7 @@ def test_a_seeded_evaluation_plays_as_it_did(name):
 def test_finger_features_and_caution_are_frozen(name):
     """For 150 grasps, allowed or not, in a noisy scene with obstacles. Format 1 checkpoints act by these numbers."""
     stored, gripper = np.load(STORED / "features.npz"), Gripper.load(name)
-    terrain, opening = Terrain(Observation(np.zeros(3), stored["maps"])), gripper.opening(0.8 * gripper.max_width)
+    terrain, opening = Terrain(HeightMap(np.zeros(3), stored["maps"])), gripper.opening(0.8 * gripper.max_width)
     z = terrain.heights(opening, stored["xy"], stored["yaw"])
     allowed, fingers, summary = find_contacts(terrain, opening, stored["xy"], z, stored["yaw"], keep_all=True)
     now = {"z": z, "allowed": allowed, "fingers": fingers, "summary": summary, "caution": caution(fingers, summary)}

@@ -18,18 +18,18 @@ from support.attempts import fill, number_of, numbered, stored
 from support.hands import jaws, save
 from support.processes import contents
 
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.observation import Observation
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import HeightMap
 from grasping import Box, Gripper
 from grasping.replay.folder import Folder
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 
 
 class StoreAgainstList(RuleBasedStateMachine):
     @initialize(capacity=st.integers(1, 40))
     def open(self, capacity):
         self.path, self.capacity = Path(tempfile.mkdtemp()), capacity
-        self.store, self.count = Store(self.path, capacity), 0
+        self.store, self.count = ReplayStore(self.path, capacity), 0
         self.live, self.saved = [], []  # Of [number, priority].
 
     @rule(count=st.integers(0, 20))
@@ -46,7 +46,7 @@ class StoreAgainstList(RuleBasedStateMachine):
     @rule()
     def crash(self):
         self.store.close()
-        self.store, self.live = Store(self.path, self.capacity), [list(entry) for entry in self.saved]
+        self.store, self.live = ReplayStore(self.path, self.capacity), [list(entry) for entry in self.saved]
 
     @rule(seed=st.integers(0, 99), priority=st.sampled_from([0.25, 0.5]))
     def sample_and_reprioritize(self, seed, priority):
@@ -95,13 +95,13 @@ def test_sampling_is_balanced_and_favours_surprises():
 @pytest.mark.parametrize(("numbers", "held"), [(range(160), 16), (range(8, 24), 8), (range(8), 0)])
 def test_held_out_scenes_are_never_sampled_and_never_all_there_is(numbers, held):
     fill(Path("a"), numbers)
-    store = Store(Path("a"), hold_out=True)
+    store = ReplayStore(Path("a"), hold_out=True)
     assert len(store.held_out()) == held
     assert set(store.sample(4000, np.random.default_rng(0))) == set(store.ids) - set(store.held_out())
 
 
 def test_disk_use_stays_bounded():
-    store, sizes = Store(Path("a"), 500), []
+    store, sizes = ReplayStore(Path("a"), 500), []
     for start in range(0, 5000, 100):
         store.extend([numbered(number) for number in range(start, start + 100)])
         store.flush()
@@ -170,7 +170,7 @@ def test_shards_are_copied_where_they_cannot_be_linked(cli, monkeypatch):
 
 
 def test_everything_that_format_2_has_room_for_comes_back():
-    turned = Observation(np.array([0.1, 0.2, 0.3]), np.ones((3, 4, 6), np.int16), np.eye(3)[[1, 2, 0]])
+    turned = HeightMap(np.array([0.1, 0.2, 0.3]), np.ones((3, 4, 6), np.int16), np.eye(3)[[1, 2, 0]])
     capture, mask = Capture(turned, (Box((0, 0.1, 0.2), (0.3, 0.2, 0.1), 0.5),)), np.arange(24).reshape(4, 6)
     fields = {"approach": np.array([0.6, 0, -0.8]), "displacement": np.array([0.1, 0, 0]), "step": 3, "score": 0.25}
     fields |= {"explored": True, "moved": np.array([0.5, 0], np.float32)}
@@ -211,7 +211,7 @@ def test_any_flipped_bit_in_the_index_costs_only_the_priorities():
     whole = Path("a/index.npz").read_bytes()
     for place in range(len(whole)):
         Path("a/index.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
-        store = Store(Path("a"))
+        store = ReplayStore(Path("a"))
         assert (len(store), store.successes) == (12, 4)
 
 
@@ -232,7 +232,7 @@ def test_a_gripper_file_that_unpacks_without_end_is_refused_by_its_limit(cli):
 
 
 @pytest.mark.parametrize("command", ["merge", "split"])
-@pytest.mark.parametrize("dies_in", ["grasping.replay.datasets.describe", "grasping.replay.scratch.sync_folder"])
+@pytest.mark.parametrize("dies_in", ["grasping.replay.datasets.describe", "grasping.replay.datasets.sync_folder"])
 def test_a_killed_merge_or_split_can_be_given_again(cli, command, dies_in):
     fill(Path("a"), range(40))
     script = f"import os, unittest.mock as m\nm.patch('{dies_in}', lambda *_: os._exit(9)).start()\n"

@@ -11,10 +11,10 @@ from support.scenes import Box, K, camera, capture_of, render, view
 
 import grasping
 from grasp_envs.geometry.transforms import apply, pose
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import HeightMap, Kind
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts, highest_grip
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.observation import Kind, Observation
 from grasping import DepthView, InputError, Workspace
 
 quick = settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
@@ -42,7 +42,7 @@ def first_hits(seen, boxes):
 @given(st.floats(0.05, 1.2), st.floats(-math.pi, math.pi), st.floats(0, 90))
 def test_a_projection_is_what_rays_along_the_approach_meet(tilt, azimuth, degrees):
     box, wall = Box((0.04, 0.08, 0.05), (0.03, -0.02), degrees), Box((0.01, 0.2, 0.1), (-0.08, 0), 10)
-    grid = Observation(np.zeros(3), np.zeros((3, 192, 192), np.int16))
+    grid = HeightMap(np.zeros(3), np.zeros((3, 192, 192), np.int16))
     places = np.dstack([grid.position(*np.indices((192, 192))), np.zeros((192, 192))])
     is_box = (np.abs(box.local(places)[..., :2]) < np.array(box.size[:2]) / 2).all(axis=-1)
     grid.maps[0, is_box], grid.maps[2, is_box] = 100, Kind.TARGET

@@ -14,13 +14,13 @@ from support.attempts import stored
 from support.processes import SMALL, Trainer, contents, metrics
 from support.scenes import capture_of, view
 
+from grasp_envs.perception.capture import Capture
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.capture import Capture
 from grasp_envs.workers import pipes
 from grasping import Policy
-from grasping.inference.search import Request, Search
-from grasping.replay.store import Store
+from grasping.planner.search import Request, Search
+from grasping.replay.store import ReplayStore
 from grasping.training.exploration import epsilon_greedy
 from grasping.training.learner import Learner
 from grasping.training.settings import Settings
@@ -112,7 +112,7 @@ def test_resuming_equals_never_having_stopped(cli, finished_run):
         assert cli(f"train --exp {name} --epoch {epochs}", LEARN, "--load_replay_buffer", finished_run).status == 0
     assert cli("train --exp parts --resume --epoch 4").status == 0
     assert_same_weights("exp/whole", "exp/parts")
-    one, other = (Store(Path(f"exp/{name}/replay_buffer")) for name in ("whole", "parts"))
+    one, other = (ReplayStore(Path(f"exp/{name}/replay_buffer")) for name in ("whole", "parts"))
     assert one.priorities(one.ids).min() < 1 and (one.priorities(one.ids) == other.priorities(other.ids)).all()
     assert [row["epoch"] for row in metrics("exp/parts")] == [1, 2, 3, 4]
 

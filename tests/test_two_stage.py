@@ -13,14 +13,14 @@ from scipy.special import expit, logit
 from support.attempts import stored
 from support.scenes import BOX, Box, capture_of, view
 
+from grasp_envs.attempt import GraspedObject
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING
-from grasp_envs.load import Load
+from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning.actions import Placement, allowed_actions
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import Observation
 from grasping import Gripper, Policy
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 from grasping.models.truth import Truth
 from grasping.models.two_stage.coarse import coarse_logits
 from grasping.models.two_stage.images import SceneImages
@@ -81,7 +81,7 @@ def test_numpy_on_a_whole_scene_gives_what_torch_gives_on_crops(capture, model_t
 
 
 def test_turning_the_scene_by_90_degrees_turns_the_scores(capture):
-    turned = Observation(capture.top.center, np.rot90(capture.top.maps, -1, (1, 2)).copy())  # Rows run along +y.
+    turned = HeightMap(capture.top.center, np.rot90(capture.top.maps, -1, (1, 2)).copy())  # Rows run along +y.
     net, actions = model(), actions_in(capture.top)
     chosen, examples = some_examples(net, actions)
     placements = [
@@ -164,7 +164,7 @@ def test_a_grasp_tells_its_outcomes_and_how_far_the_heads_disagree(gripper):
     for name, biases in constants.items():
         net.stacks[name][-1].weight.data.zero_()
         net.stacks[name][-1].bias.data[:] = torch.tensor(biases)
-    (grasp,) = Policy(net, Calibration()).predict([view()], gripper)
+    (grasp,) = Policy(net, ScoreCalibration()).predict([view()], gripper)
     held = grasp.score
     assert grasp.uncertainty == pytest.approx(expit(logit(held) + np.arange(-2, 3)).std(), abs=1e-4)
     assert grasp.outcomes == pytest.approx(
@@ -183,7 +183,7 @@ def test_a_network_that_adds_nothing_chooses_what_the_rule_does(capture):
 def test_the_truth_of_an_attempt_is_in_the_grasps_frame(finished_run):
     attempt = next(each for each in stored(finished_run / "replay_buffer") if each.success)
     assert Truth.of(attempt).raised > 0.1 and 0.001 < Truth.of(attempt).mass < 3
-    labels = Load(np.array([0.1, 0.25, 0.03]), 0.5, 0.0, 0.0).to_labels()
+    labels = GraspedObject(np.array([0.1, 0.25, 0.03]), 0.5, 0.0, 0.0).to_labels()
     pose = {"position": np.array([0.1, 0.2, 0.01]), "yaw": np.pi / 2, "approach": np.array([0, 0, -1.0])}
     truth = Truth.of(replace(attempt, labels=labels, moved=np.array([0.001, 0.05]), **pose))
     assert (*truth.lever, truth.disturbed) == pytest.approx((0.05, 0, 0.02, 1), abs=1e-6)
@@ -202,7 +202,7 @@ def test_heads_learn_each_outcome_and_disagree_most_on_what_they_have_not_seen(c
         net.loss(examples[::4], truths, None)[0].backward()
         adam.step()
     logits, forecast = net(examples).detach().numpy(), net.forecast(actions, chosen)
-    outcomes = forecast.outcomes(Calibration().probability(logits))
+    outcomes = forecast.outcomes(ScoreCalibration().probability(logits))
     learned = {name: (values[::4] > 0.5).astype(int).tolist() for name, values in outcomes.items()}
     assert learned == {
         "held": [1, 0, 0] * 2,

@@ -9,8 +9,8 @@ from grasp_envs.errors import InputError
 from grasp_envs.geometry.convex import all_vertices, box
 from grasp_envs.geometry.transforms import pose
 from grasp_envs.objects.catalog import ObjectSet
+from grasp_envs.objects.generated import WIDE_KINDS, wide_object
 from grasp_envs.objects.solid import Solid
-from grasp_envs.objects.wide import KINDS, wide_object
 from grasping import Gripper
 
 SPLITS = ("train", "test", "tune")
@@ -35,7 +35,7 @@ def test_wide_objects_keep_to_their_range():
 def test_the_splits_share_nothing():
     drawn = [{s.name for s in ObjectSet(split, wide=True).draw(80, np.random.default_rng(0))} for split in SPLITS]
     assert not any(a & b for a, b in combinations(drawn, 2))
-    assert all(0.3 < np.mean([name.rpartition("_")[0] in KINDS for name in names]) < 0.7 for names in drawn)
+    assert all(0.3 < np.mean([name.rpartition("_")[0] in WIDE_KINDS for name in names]) < 0.7 for names in drawn)
     assert len({Gripper.load(f"generated_{split}_0").max_width for split in SPLITS}) == 3
 
 

@@ -7,15 +7,13 @@ import sys
 import time
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import psutil
 import pytest
 
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.workers import pool
-from grasp_envs.workers.progress import Deadline, Usage, answers_in_time, usage_of
-from grasp_envs.workers.quota import core_count, cpu_quota
+from grasp_envs.workers.link import Deadline, Usage, answers_in_time, usage_of
 
 
 def seconds_until_given_up(deadline, cpu_share, wants_core, answers_after=math.inf):
@@ -86,34 +84,8 @@ def test_a_starved_worker_is_kept_and_a_suspended_one_is_replaced(gripper, caplo
         assert "froze" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("groups", "files", "cores"),
-    [
-        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
-        ("0::/", {"cpu.max": "max 100000"}, math.inf),
-        ("0::/a.slice/b", {"a.slice/cpu.max": "50000 100000", "a.slice/b/cpu.max": "400000 100000"}, 0.5),
-        ("4:cpu,cpuacct:/docker/1f\n0::/", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "50000"}, 4),
-        ("4:cpu:/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/job/cpu.cfs_period_us": "100000"}, 3),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),
-        ("3:cpuset:/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/job/cpu.cfs_period_us": "100000"}, math.inf),
-    ],
-)
-def test_the_quota_is_read_from_either_version_of_control_groups(groups, files, cores):
-    for name, text in ({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{k}": v for k, v in files.items()}).items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text + "\n")
-    assert cpu_quota(Path()) == cores
-
-
-@pytest.mark.parametrize(("quota", "cores"), [(0.2, 1), (2.5, 3), (100, 64), (math.inf, 64)])
-def test_the_core_count_keeps_to_the_quota(monkeypatch, quota, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("grasp_envs.workers.quota.cpu_quota", lambda: quota)
-    assert core_count() == cores
-
-
 def test_no_more_workers_are_busy_than_the_cores_can_serve(gripper, monkeypatch):
-    monkeypatch.setattr(pool, "core_count", lambda: 1)
+    monkeypatch.setattr(pool, "cpu_count", lambda: 1)
     used, job = set(), cube_job(gripper, 0.04)
 
     class Link:

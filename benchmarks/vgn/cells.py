@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from loky import cpu_count
 
 from benchmarks.data import shared
 from benchmarks.policies import RULE
@@ -18,9 +19,7 @@ from benchmarks.vgn.cameras import Sight
 from benchmarks.vgn.rounds import Played, Round, play
 from benchmarks.vgn.world import Kind
 from grasp_envs.errors import require
-from grasp_envs.workers.quota import core_count
-from grasping.evaluation.comparison import paired_difference
-from grasping.evaluation.summary import interval
+from grasping.evaluation.summary import interval, paired_difference
 
 _ATTEMPTS_PER_ROUND = 3.3
 """A packed round has about this many, and a pile more."""
@@ -52,7 +51,7 @@ def vgn(_folder: Path, attempts: int) -> Iterator[tuple[str, Any]]:
 
 
 def measure(settings: Settings) -> Iterator[tuple[str, Any]]:
-    files, processes = shared("vgn"), core_count() if settings.processes is None else settings.processes
+    files, processes = shared("vgn"), cpu_count() if settings.processes is None else settings.processes
     require(files.is_dir(), f"{files} does not exist; docs/benchmarks.md says what it holds.")
     require(settings.rounds > 0 and processes > 0, "--rounds and --processes must be at least 1.")
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:

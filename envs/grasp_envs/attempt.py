@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,34 @@ from grasp_envs.geometry.transforms import DOWN
 from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.observation import HEIGHT_UNIT
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import HEIGHT_UNIT
+
+# The object that a hand closed on, as only a simulator knows it.
+
+_LABEL = "load"
+
+
+class GraspedObject(NamedTuple):
+    centre: np.ndarray
+    """Of mass, in the world frame, before the attempt [m]."""
+    mass: float
+    raised: float
+    turned: float
+    """How far it rose [m] and turned [rad] for as long as the hand touched it."""
+
+    def to_labels(self) -> dict[str, np.ndarray]:
+        """For `Attempt.labels`."""
+        return {_LABEL: np.array([*self.centre, self.mass, self.raised, self.turned], np.float32)}
+
+    @staticmethod
+    def from_labels(labels: Mapping[str, np.ndarray]) -> "GraspedObject":
+        """All NaN if they hold none."""
+        values = labels.get(_LABEL, np.full(6, np.nan))
+        return GraspedObject(values[:3], *values[3:].tolist())
+
+
+# The record of one action that was tried: by the simulator, by a real robot, or in another project.
 
 Source = Literal["simulation", "real", "imported"]
 

@@ -1,12 +1,19 @@
-"""Where our own files are, and how files are read and written safely."""
+"""Where our own files are, and how files are read, written and locked safely."""
 
 import codecs
 import contextlib
+import errno
+import logging
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from grasp_envs.errors import InputError, require
+
+# Where our own files are, and how files are read and written safely.
 
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries assets/ inside this package; a checkout keeps it at the top.
@@ -90,3 +97,23 @@ def remove_partial_files(folder: Path) -> None:
     """Clear what a killed `write_atomically` left. Only the folder's one writer may call this."""
     for path in folder.rglob("." + "[0-9a-f]" * 32 + ".partial"):
         path.unlink(missing_ok=True)
+
+
+# One writer at a time. The operating system holds the lock, so a killed process leaves none behind.
+
+log = logging.getLogger("grasping")
+
+
+@contextlib.contextmanager
+def locked(folder: Path, refusal: str, wait_seconds: float = 0.0) -> Iterator[None]:
+    """Raises `InputError(refusal)` if another process holds the folder for longer than `wait_seconds`."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=wait_seconds, fallback_to_soft=False))
+        except Timeout as error:
+            raise InputError(refusal) from error
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            log.warning("this file system has no locks: make sure that only one process writes to %s.", folder)
+        yield

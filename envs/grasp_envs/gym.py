@@ -15,16 +15,16 @@ from grasp_envs.grippers.catalog import GripperSet, Split
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
 from grasp_envs.planning.actions import grasp_heights
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.pushes import LONGEST, PushPlanner
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.drawing import Camera, scene_picture
+from grasp_envs.sim.episode import EpisodeSampler
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import SceneSettings
-from grasp_envs.sim.stage import Stage
 
 __all__ = ["DiscreteGrasps", "GraspEnv"]
 
@@ -65,7 +65,7 @@ class GraspEnv(gymnasium.Env):
         grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
         own = load_folder(Path(objects), object_units).usable if objects else []
         require(own or not objects, f"no object in {objects} is usable. `grasping objects check` says why.")
-        self._stage = Stage(grippers, ObjectSet(split, own), settings)
+        self._stage = EpisodeSampler(grippers, ObjectSet(split, own), settings)
         self._bullet: Bullet | None = None
         self._seed: int | None = None
         self._number = 0

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from grasping.cli.outputs import check_folder, check_output, print_table, write_json
-from grasping.cli.parsing import parse
+from grasping.cli.common import check_folder, check_output, parse, print_table, write_json
 from grasping.evaluation import run
 from grasping.evaluation.settings import Evaluate
 
@@ -36,7 +35,7 @@ def evaluate(arguments: Sequence[str]) -> None:
     if flags.compare:
         _show_comparison(result["comparison"])
     if flags.save:
-        from grasping.reports.evaluation import write_evaluation
+        from grasping.reports.pages import write_evaluation
 
         print("Page:", write_evaluation(flags.save, result, filmed))
 

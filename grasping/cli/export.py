@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grasp_envs.errors import require
-from grasping.cli.outputs import check_output, write_bytes
-from grasping.cli.parsing import parse
+from grasping.cli.common import check_output, parse, write_bytes
 from grasping.installs import require_installed
 from grasping.runs import SHIPPED_NAME, is_exported
 

@@ -17,8 +17,7 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.cube import cube_job, cube_side
 from grasp_envs.sim.drawing import film
 from grasp_envs.sim.jobs import run_job
-from grasping.cli.outputs import check_output, print_table, write_json, write_png
-from grasping.cli.parsing import parse
+from grasping.cli.common import check_output, parse, print_table, write_json, write_png
 from grasping.reports import pictures
 
 _SIDE = 360

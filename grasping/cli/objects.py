@@ -9,10 +9,9 @@ from tyro.conf import Positional
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.convex import all_vertices
-from grasping.cli.outputs import check_output, print_table, write_json
-from grasping.cli.parsing import parse
+from grasping.cli.common import check_output, parse, print_table, write_json
 from grasping.flags import Units
-from grasping.stage import read_objects
+from grasping.simulators import read_objects
 
 
 @dataclass(frozen=True)

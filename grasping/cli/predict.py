@@ -12,17 +12,15 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.array_files import read_colour
+from grasp_envs.io.views import DepthView
 from grasp_envs.planning.observing import as_grippers
-from grasp_envs.sensing.fusion.fuse import fuse
-from grasp_envs.sensing.readers.images import read_colour
-from grasp_envs.sensing.survey import survey
-from grasp_envs.sensing.views import DepthView
+from grasp_envs.setup.survey import survey
 from grasping import formats
-from grasping.cli.outputs import check_output, print_table, write_json, write_png
-from grasping.cli.parsing import parse
+from grasping.cli.common import check_output, parse, print_table, write_json, write_png
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
-from grasping.inference.policy import Grasps, Policy
 from grasping.installs import require_installed
+from grasping.planner.policy import Grasps, Policy
 from grasping.reports.prediction import SIDE, prediction_picture, stacked
 from grasping.runs import is_exported
 
@@ -91,7 +89,7 @@ def predict(arguments: Sequence[str]) -> None:
             from grasping.reports.explanation import explanation_picture  # It imports torch.
 
             best, model = grasps[0], cast(Any, policy.scorer)
-            seen = fuse(surveyed).project(best.approach)
+            seen = surveyed.capture().project(best.approach)
             parts.append(explanation_picture(model, seen, grippers[best.gripper], best, 2 * SIDE // 3))
         write_png(image, stacked(parts))
         print(f"Picture: {image}")

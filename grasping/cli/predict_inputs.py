@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import tyro
 
-from grasp_envs.errors import require
-from grasp_envs.sensing import readers
-from grasp_envs.sensing.clouds.point_cloud import PointCloud
-from grasp_envs.sensing.limits import MAX_VIEWS
-from grasp_envs.sensing.observation import SIZE
-from grasp_envs.sensing.readers.naming import naming
-from grasp_envs.sensing.readers.pose_forms import QuaternionOrder
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Box, Workspace
+from grasp_envs.errors import naming, require
+from grasp_envs.io.array_files import holds_cloud, read_cloud, read_image, read_mask
+from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.point_cloud import PointCloud
+from grasp_envs.io.poses import QuaternionOrder, read_pose
+from grasp_envs.io.views import MAX_VIEWS, DepthView
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import SIZE
+from grasp_envs.setup.workspace import Workspace
 from grasping.ros.messages import view_of
 
 _BOX_NUMBERS = 7
@@ -111,7 +111,7 @@ def read_views(flags: Inputs) -> list[DepthView]:
         )
     if flags.bag:
         return [_read_bag(flags, flags.bag)]
-    clouds = [number for number, path in enumerate(paths) if number >= len(flags.depth) or readers.holds_cloud(path)]
+    clouds = [number for number, path in enumerate(paths) if number >= len(flags.depth) or holds_cloud(path)]
     images = [number for number in range(len(paths)) if number not in clouds]
     calibrations, viewpoints = _calibrations(flags, len(images)), _viewpoints(flags, len(clouds))
     return [
@@ -140,9 +140,9 @@ def _viewpoints(flags: Inputs, clouds: int) -> list[np.ndarray | None]:
 
 
 def _read_image(flags: Inputs, number: int, calibration_file: Path) -> DepthView:
-    depth = readers.read_image(flags.depth[number])
+    depth = read_image(flags.depth[number])
     pose, options = _read_pose(flags, number), _read_options(flags, number)
-    calibration = readers.read_calibration(calibration_file, depth.shape, flags.raw)
+    calibration = read_calibration(calibration_file, depth.shape, flags.raw)
     with naming(_files(flags, number, calibration_file)):
         return calibration.view(depth, pose, flags.depth_scale, **options)
 
@@ -160,7 +160,7 @@ def _read_bag(flags: Inputs, path: Path) -> DepthView:
 
 
 def _read_cloud(flags: Inputs, number: int, viewpoint: np.ndarray | None) -> PointCloud:
-    cloud = readers.read_cloud((flags.depth + flags.cloud)[number])
+    cloud = read_cloud((flags.depth + flags.cloud)[number])
     pose, options = _read_pose(flags, number), _read_options(flags, number)
     points, stated_viewpoint = cloud.points, np.array(cloud.viewpoint)
     if (scale := flags.depth_scale) is not None:
@@ -171,13 +171,13 @@ def _read_cloud(flags: Inputs, number: int, viewpoint: np.ndarray | None) -> Poi
 
 
 def _read_pose(flags: Inputs, number: int) -> np.ndarray | None:
-    return readers.read_pose(flags.pose[number], flags.quaternion_order) if flags.pose else None
+    return read_pose(flags.pose[number], flags.quaternion_order) if flags.pose else None
 
 
 def _read_options(flags: Inputs, number: int) -> dict[str, Any]:
     """The keyword arguments that images and clouds share."""
     masks = {"target_mask": flags.target_mask, "obstacle_mask": flags.obstacle_mask}
-    read = {name: readers.read_mask(paths[number]) for name, paths in masks.items() if paths}
+    read = {name: read_mask(paths[number]) for name, paths in masks.items() if paths}
     return {**read, "fit_scale": flags.fit_scale}
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from tyro.conf import Positional
 
 from grasp_envs.errors import require
-from grasping.cli.outputs import check_folder, check_output, write_json
-from grasping.cli.parsing import parse
-from grasping.replay import datasets, merging
-from grasping.replay.scratch import filling
+from grasping.cli.common import check_folder, check_output, parse, write_json
+from grasping.replay import datasets
+from grasping.replay.datasets import filling
 from grasping.runs import find_replay
 
 
@@ -82,7 +81,7 @@ def merge(arguments: Sequence[str]) -> None:
     require(flags.names, "name at least one replay buffer to merge.")
     sources = [find_replay(name) for name in flags.names]
     with _new_folder(flags, sources) as folder:
-        merging.merge(sources, folder)
+        datasets.merge(sources, folder)
         result = datasets.describe(folder)
     write_json(flags.json, result)
     _show(flags.out, result)

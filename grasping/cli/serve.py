@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from loky import cpu_count
 
 from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.workers.quota import core_count
-from grasping.cli.parsing import parse
-from grasping.inference.compiling import compile_kernels
-from grasping.inference.policy import Policy
+from grasping.cli.common import parse
+from grasping.planner.compiling import compile_kernels
+from grasping.planner.policy import Policy
 from grasping.replay.logbook import ReplayBuffer
 from grasping.serve.app import make_app
 from grasping.serve.gate import MOST_REQUESTS, is_loopback
-from grasping.stage import warned_about
+from grasping.simulators import warned_about
 
 _SHORTEST_TOKEN = 16
 
@@ -41,7 +41,7 @@ class Serve:
     """The package.module:Class of a checkpoint that was trained with --model."""
     log: Path | None = None
     """A replay folder that gets every attempt that is reported."""
-    concurrency: int = min(core_count(), 8)
+    concurrency: int = min(cpu_count(), 8)
     """Decisions at a time. Further requests wait."""
 
 

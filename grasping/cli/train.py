@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from grasp_envs.workers.link import WorkerError
-from grasping.cli.parsing import flags_given, parse
+from grasping.cli.common import flags_given, parse
 from grasping.display import say
 from grasping.installs import require_installed
 from grasping.training.launch import launch, resume_command

@@ -8,8 +8,8 @@ from itertools import islice
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers.pool import Pool
-from grasping.inference.picker import Picker
-from grasping.inference.policy import Policy
+from grasping.planner.picker import Picker
+from grasping.planner.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)

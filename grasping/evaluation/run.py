@@ -1,24 +1,68 @@
 """One evaluation, from flags to figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import cv2
 from threadpoolctl import threadpool_limits
 
+from grasp_envs.errors import require
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sim.episode import Episode, Step
-from grasp_envs.sim.stage import Stage
+from grasp_envs.sim.episode import Episode, EpisodeSampler, Step
 from grasp_envs.workers.pool import Pool
 from grasping.display import Display
-from grasping.evaluation.comparison import compare
-from grasping.evaluation.contestants import Contestant, contestants
 from grasping.evaluation.play import Rules, play
 from grasping.evaluation.settings import Evaluate
-from grasping.evaluation.summary import scene_record, summarize
-from grasping.stage import load_stage, start_pool, warned_about
+from grasping.evaluation.summary import compare, scene_record, summarize
+from grasping.planner.baselines import Chance, Rule
+from grasping.planner.policy import Policy
+from grasping.runs import SHIPPED_NAME, is_exported
+from grasping.simulators import load_sampler, start_pool, warned_about
+
+# From evaluation's flags to the policies that play.
+
+Contestant = Callable[[Episode], Policy]
+"""Chance draws from each episode's own generator, so a policy is asked for by episode."""
+_BASELINES = ("geometric", "random")
+
+
+def contestants(flags: Evaluate) -> list[Contestant]:
+    """The policy under test, and with --compare its rival. A baseline gets the action grid of a learned opponent."""
+    names = [flags.policy, *([flags.compare] if flags.compare else [])]
+    own = flags.load_checkpoint or SHIPPED_NAME
+    checkpoints = {name: own if name == "learned" else name for name in names if name not in _BASELINES}
+    learned = {name: _learned(checkpoint, flags, name == "learned") for name, checkpoint in checkpoints.items()}
+    grid = next((policy.grid for policy in learned.values()), flags.grid())
+
+    def contestant(name: str) -> Contestant:
+        if name == "random":
+            return lambda episode: Policy(Chance(episode.rng), grid=grid)
+        return lambda _: learned.get(name) or Policy(Rule(), grid=grid)
+
+    return [contestant(name) for name in names]
+
+
+def _learned(name: str, flags: Evaluate, is_under_test: bool) -> Policy:
+    if is_exported(name):
+        policy = Policy.load(name)
+        return replace(policy, grid=flags.grid(policy.grid))
+    import torch  # The baselines do without it.
+
+    from grasping.models.checkpoint import read_checkpoint
+    from grasping.models.devices import pick_device
+
+    torch.set_num_threads(1)  # Sums then come out the same however many cores there are.
+    device, stored = pick_device(flags.gpu), read_checkpoint(name, flags.model)
+    require(
+        not is_under_test or flags.model_type in (None, stored.model.model_type),
+        f"--model_type is {flags.model_type}, but the checkpoint's is {stored.model.model_type}.",
+    )
+    return Policy(stored.model.to(device), stored.calibration, flags.grid(stored.grid), stored.values)
+
+
+# One evaluation, from flags to figures.
 
 Filmed = list[tuple[Episode, Step]]
 _FAILURES_PER_SUCCESS = 4
@@ -35,7 +79,7 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     """The figures, and with `flags.save` the first failures and successes, in that order."""
     flags.check()
     settings = replace(flags.scene_settings(flags.noise), clear_above=flags.clear_above)
-    stage = load_stage(flags.with_category_folder(), settings, flags.category_name or "test")
+    stage = load_sampler(flags.with_category_folder(), settings, flags.category_name or "test")
     stage = replace(stage, tools=[warned_about(Gripper.load(source)) for source in flags.with_tools])
     contestant, *rivals = contestants(flags)
     cv2.setNumThreads(1)
@@ -55,7 +99,9 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
     return result, filmed
 
 
-def _played(flags: Evaluate, stage: Stage, contestant: Contestant, pool: Pool, film: bool) -> Iterator[Episode]:
+def _played(
+    flags: Evaluate, stage: EpisodeSampler, contestant: Contestant, pool: Pool, film: bool
+) -> Iterator[Episode]:
     selects = flags.mode == "select_gripper"
     episodes = (stage.episode(flags.seed, number, selects, film) for number in range(flags.n_test))
     rules = Rules(

@@ -4,10 +4,11 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
+from loky import cpu_count
+
 from grasp_envs.errors import require
+from grasp_envs.perception.capture import MAX_TILT
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.capture import MAX_TILT
-from grasp_envs.workers.quota import core_count
 from grasping.flags import WorldFlags
 
 
@@ -15,7 +16,7 @@ from grasping.flags import WorldFlags
 class Evaluate(WorldFlags):
     """Measure a policy on seeded scenes, by default with grippers and objects that training never uses."""
 
-    num_envs: int = min(core_count(), 8)
+    num_envs: int = min(cpu_count(), 8)
     """Simulator processes. The result does not depend on it."""
     load_checkpoint: str | None = None
     """A run, or a .pth or .onnx file. By default the shipped policy."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 
-class Calibration(NamedTuple):
+class ScoreCalibration(NamedTuple):
     """Platt scaling. The slope is positive, so the ranking of actions never changes."""
 
     slope: float = 1.0
@@ -18,7 +18,7 @@ class Calibration(NamedTuple):
     def logit(self, probabilities: np.ndarray | float) -> np.ndarray:
         return (logit(probabilities) - self.offset) / self.slope
 
-    def refit(self, logits: np.ndarray, successes: np.ndarray) -> "Calibration":
+    def refit(self, logits: np.ndarray, successes: np.ndarray) -> "ScoreCalibration":
         """The logits must predate training on these attempts. With few of them the fit stays near this one."""
         from scipy.optimize import minimize  # Slow to import, and predicting does without it.
 
@@ -28,4 +28,4 @@ class Calibration(NamedTuple):
             value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
             return value, np.array([error @ logits, error.sum()]) + 2 * change
 
-        return Calibration(*minimize(loss, self, jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())
+        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())

@@ -14,7 +14,7 @@ from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
 from grasping.models.architectures import find_architecture
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 from grasping.models.devices import CPU
 from grasping.models.layers import NumpyStacks
 from grasping.models.model import Model
@@ -36,7 +36,7 @@ class DamagedCheckpoint(InputError):
 class Checkpoint:
     model: Model
     """With averaged weights: the ones to act with."""
-    calibration: Calibration
+    calibration: ScoreCalibration
     grid: ActionGrid
     epoch: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Checkpoint:
             with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
                 model = model_class(content["model_type"])
             model.load_state_dict(content["weights"])
-            calibration, grid = Calibration(**content["calibration"]), ActionGrid(**content["action_grid"])
+            calibration, grid = ScoreCalibration(**content["calibration"]), ActionGrid(**content["action_grid"])
             values = _values(**content["values"]) if "values" in content else None
             checkpoint = Checkpoint(
                 model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"], values

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from grasp_envs.errors import require
+from grasp_envs.errors import decoding, naming, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.readers.naming import decoding, naming
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 from grasping.models.two_stage.acting import TwoStageScorer
 from grasping.models.two_stage.images import WIDE
 from grasping.models.two_stage.network import Network
@@ -23,7 +22,7 @@ _MAX_FILE_MB = 200
 
 class Exported(NamedTuple):
     scorer: TwoStageScorer
-    calibration: Calibration
+    calibration: ScoreCalibration
     grid: ActionGrid
     values: Values | None
 
@@ -60,7 +59,7 @@ def read_exported(path: Path) -> Exported:
         )
         return Exported(
             TwoStageScorer(Network(run), metadata["model_type"]),
-            Calibration(**metadata["calibration"]),
+            ScoreCalibration(**metadata["calibration"]),
             ActionGrid(**metadata["action_grid"]),
             metadata["values"] and Values(run, **metadata["values"]),
         )

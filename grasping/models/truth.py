@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grasp_envs.attempt import Attempt, content_hash
+from grasp_envs.attempt import Attempt, GraspedObject, content_hash
 from grasp_envs.geometry.transforms import approach_rotation
 from grasp_envs.grasp import Outcome
-from grasp_envs.load import Load
 
 _DISTURBED = 0.02
 """Another object that ends this far from where it was has been disturbed [m]."""
@@ -25,7 +24,7 @@ class Truth(NamedTuple):
     mass: float
     raised: float
     turned: float
-    """These three are as in `Load`."""
+    """These three are as in `GraspedObject`."""
     draw: int
     """64 random bits that all attempts on one view of a scene share, for bootstrapping."""
 
@@ -35,7 +34,7 @@ class Truth(NamedTuple):
 
     @staticmethod
     def of(attempt: Attempt) -> "Truth":
-        load = Load.from_labels(attempt.labels)
+        load = GraspedObject.from_labels(attempt.labels)
         lever = (load.centre - attempt.position) @ approach_rotation(attempt.approach, attempt.yaw)
         return Truth(
             outcome=attempt.outcome,

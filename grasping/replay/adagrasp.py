@@ -16,9 +16,9 @@ from grasp_envs.files import read_bytes
 from grasp_envs.geometry.transforms import wrap_angle
 from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING, PATH_KNOTS, Opening, grid_coordinates, quantize
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.clearance import Terrain, grown
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 _SCALARS = "scalar_data.pkl"
 _MAX_SCALARS_MB = 500
@@ -127,7 +127,7 @@ def _attempt(file: h5py.File, record: dict[str, Any], xy: np.ndarray, slot: int)
     )
 
 
-def _observation(file: h5py.File) -> Observation:
+def _observation(file: h5py.File) -> HeightMap:
     """An object is a negative shell, so its top is the highest negative voxel, plus the way to the zero crossing."""
     inside = _volume(file, "scene_tsdf") < 0
     top = np.where(inside.any(axis=2), inside.shape[2] - 1 - inside[..., ::-1].argmax(axis=2), -1)
@@ -136,7 +136,7 @@ def _observation(file: h5py.File) -> Observation:
     kind = np.select([height == 0, is_obstacle], [Kind.FREE, Kind.OBSTACLE], Kind.TARGET)
     # Its voxel centres lie on whole multiples of the voxel size, half a cell off ours.
     center = np.array([-CELL / 2, -CELL / 2, 0.0])
-    return Observation(center, np.stack([quantize(height), np.zeros_like(kind), kind]).astype(np.int16))
+    return HeightMap(center, np.stack([quantize(height), np.zeros_like(kind), kind]).astype(np.int16))
 
 
 def _underside(tsdf: np.ndarray) -> np.ndarray:

@@ -1,17 +1,25 @@
-"""A replay folder: numbered shards, and the geometry of the grippers that they name."""
+"""A replay folder: numbered shards, their index, and the geometry of the grippers that they name."""
 
 import contextlib
 import gzip
+import io
+import json
 import os
 import re
+import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from grasp_envs.attempt import Attempt, content_hash
 from grasp_envs.files import make_folder, sync_folder, write_atomically
-from grasping.replay.encoding import encode
-from grasping.replay.shards import shard_hash
+from grasping.replay.shards import Shard, encode, shard_hash
+
+# A replay folder: numbered shards, and the geometry of the grippers that they name.
 
 _SHARD_NAME = re.compile(r"shard-(\d{10})-([0-9a-f]{16})\.h5")
 _REPLACING = "replacing.txt"
@@ -94,3 +102,82 @@ def _link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         write_atomically(target, source.read_bytes())
+
+
+# `index.npz`: a summary of a folder's shards. It only saves time and keeps priorities, so it can always be rebuilt.
+
+INDEX = "index.npz"
+SUCCESS, LOST, PUSH, FOLD_SHIFT = 1, 2, 4, 4
+"""An attempt's flags. The upper four bits hold its episode's fold, 0 to 9."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int
+    """In bytes. If the file's differs, the index is out of date."""
+    count: int
+    geometry: str
+    """The hashes that it names, joined by spaces."""
+
+
+class Summary(NamedTuple):
+    """Of one shard."""
+
+    entry: Entry
+    flags: np.ndarray
+    priorities: np.ndarray
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Of an .npz file that we can do without: empty if it is missing or damaged in any way."""
+    with contextlib.suppress(Exception):  # One flipped bit can make zipfile or numpy raise nearly anything.
+        data = io.BytesIO(path.read_bytes())
+        if zipfile.ZipFile(data).testzip() is None:
+            data.seek(0)
+            return dict(np.load(data))
+    return {}
+
+
+def write_arrays(path: Path, **arrays: np.ndarray) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+def read_index(folder: Path) -> tuple[dict[str, Summary], int | None]:
+    """Each shard's summary by its name, and the buffer's capacity."""
+    index = read_arrays(folder / INDEX)
+    try:
+        header = json.loads(index["header"].tobytes())
+        entries = [Entry(*values) for values in header["shards"]]
+        ends = np.cumsum([entry.count for entry in entries], dtype=int)
+        # A shard that could not be read gets another chance: the fault may have passed.
+        flags, priorities = np.split(index["flags"] & ~np.uint8(LOST), ends), np.split(index["priorities"], ends)
+        return {e.name: Summary(e, flags[n], priorities[n]) for n, e in enumerate(entries)}, header["capacity"]
+    except (ValueError, KeyError, TypeError):
+        return {}, None
+
+
+def write_index(
+    folder: Path, entries: Sequence[Entry], flags: np.ndarray, priorities: np.ndarray, capacity: int | None
+) -> None:
+    header = json.dumps({"capacity": capacity, "shards": [astuple(entry) for entry in entries]})
+    write_arrays(folder / INDEX, header=np.frombuffer(header.encode(), np.uint8), flags=flags, priorities=priorities)
+
+
+def flags_of(successes: np.ndarray, pushes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    return (
+        successes.astype(np.uint8) * SUCCESS
+        | pushes.astype(np.uint8) * PUSH
+        | (episodes % 10).astype(np.uint8) << FOLD_SHIFT
+    )
+
+
+def summarize(path: Path, size: int) -> Summary:
+    with contextlib.closing(Shard(path)) as shard:
+        geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
+        flags = flags_of(
+            shard.rows["success"], shard.rows["kind"] == b"push", shard.scenes["episode"][shard.rows["scene"]]
+        )
+    return Summary(Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32))

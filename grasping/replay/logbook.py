@@ -11,16 +11,15 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt, episode_of
 from grasp_envs.errors import InputError, require
-from grasp_envs.files import make_folder
+from grasp_envs.files import locked, make_folder
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.capture import MAX_TILT
 from grasp_envs.planning.observing import as_grippers, observe
-from grasp_envs.sensing.capture import MAX_TILT
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Workspace
-from grasping.locks import locked
+from grasp_envs.setup.workspace import Workspace
 from grasping.replay.shards import DamagedShard, Shard
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 
 _PACKED = 32
 """Each attempt is written as a shard of its own, and this many of those are then replaced by one."""
@@ -45,21 +44,21 @@ class ReplayBuffer:
             make_folder(folder)
         except OSError as error:
             raise InputError(f"cannot use {folder} as a replay folder: {error.strerror}.") from error
-        Store(folder)  # Refuses a folder of a newer format before anything is added to it.
+        ReplayStore(folder)  # Refuses a folder of a newer format before anything is added to it.
         return ReplayBuffer(folder)
 
     def __len__(self) -> int:
-        return len(Store(self.path))
+        return len(ReplayStore(self.path))
 
     def __iter__(self) -> Iterator[Attempt]:
         """The attempts, oldest first. Those in a damaged shard are left out, with a warning."""
-        with contextlib.closing(Store(self.path)) as store:
+        with contextlib.closing(ReplayStore(self.path)) as store:
             ids = store.ids
             for start in range(0, len(ids), _READ_AT_ONCE):
                 yield from store.read(ids[start : start + _READ_AT_ONCE]).values()
 
     def __getitem__(self, index: int) -> Attempt:
-        with contextlib.closing(Store(self.path)) as store:
+        with contextlib.closing(ReplayStore(self.path)) as store:
             attempts = list(store.read([store.ids[operator.index(index)]]).values())
             require(attempts, f"attempt {index} cannot be read: {''.join(store.damaged[-1:])}.")
             return attempts[0]
@@ -118,14 +117,14 @@ def _check_gripper(gripper: Gripper, grasp: Grasp) -> None:
 def append(path: Path, attempt: Attempt) -> None:
     """Add one attempt to a log, which keeps few files and an index so that it opens at once."""
     with locked(path, f"another program has been writing to {path} for {_WAIT_SECONDS:.0f} s.", _WAIT_SECONDS):
-        store = Store(path)
+        store = ReplayStore(path)
         store.folder.write([attempt])
         if store.capacity is None:  # Otherwise it is a training run's buffer, whose files are the trainer's to change.
-            _pack(Store(path))
-            Store(path).flush()
+            _pack(ReplayStore(path))
+            ReplayStore(path).flush()
 
 
-def _pack(store: Store) -> None:
+def _pack(store: ReplayStore) -> None:
     newest = store.entries[-_PACKED:]
     if len(newest) < _PACKED or any(entry.count > 1 for entry in newest):
         return

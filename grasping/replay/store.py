@@ -11,8 +11,18 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.files import make_folder
-from grasping.replay.folder import Folder
-from grasping.replay.index import FOLD_SHIFT, LOST, PUSH, SUCCESS, Entry, flags_of, read_index, summarize, write_index
+from grasping.replay.folder import (
+    FOLD_SHIFT,
+    LOST,
+    PUSH,
+    SUCCESS,
+    Entry,
+    Folder,
+    flags_of,
+    read_index,
+    summarize,
+    write_index,
+)
 from grasping.replay.shards import DamagedShard, Shard
 
 SHARD_SIZE = 256
@@ -22,7 +32,7 @@ _CANDIDATES = 4
 log = logging.getLogger("grasping")
 
 
-class Store:
+class ReplayStore:
     """Attempts have ids that count up and stay valid while the store is open. Only `flush` changes the folder."""
 
     def __init__(self, path: Path, capacity: int | None = None, hold_out: bool = False) -> None:

@@ -4,16 +4,14 @@ import numpy as np
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.observation import Observation
-from grasping.inference.explain import explain
+from grasp_envs.perception.height_map import HeightMap
 from grasping.models.model import Model
+from grasping.planner.explain import explain
 from grasping.reports import pictures
 from grasping.reports.prediction import side_by_side
 
 
-def explanation_picture(
-    model: Model, observation: Observation, gripper: Gripper, grasp: Grasp, side: int
-) -> np.ndarray:
+def explanation_picture(model: Model, observation: HeightMap, gripper: Gripper, grasp: Grasp, side: int) -> np.ndarray:
     """The scene, the open gripper and the closed one, red where hiding a part changes the score most."""
     opening = gripper.opening(grasp.width)
     why, view = explain(model, observation, opening, grasp), pictures.TopView(observation, side)

@@ -9,9 +9,37 @@ from grasp_envs.geometry.transforms import Z, inverse, pose
 from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import HALF_WIDTH, NOTHING, Opening
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.sim.drawing import Camera, gripper_pieces
-from grasping.reports.forks import lip
+
+# The few lines that stand for a tool in pictures.
+
+_FINGER_LENGTH, _STEM_LENGTH = 0.04, 0.03
+
+
+def lip(opening: Opening) -> np.ndarray:
+    """(N, 3): a closed line around a cup, in the grasp frame."""
+    angles = np.linspace(0, 2 * np.pi, 33)
+    return np.column_stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)]) * opening.width / 2
+
+
+def fork_lines(opening: Opening) -> list[tuple[np.ndarray, int]]:
+    """The pads, the fingers above them, and a stem along the approach; or a cup's lip and a stem.
+
+    Each line has its points in the grasp frame, and a thickness.
+    """
+    hub = Z * _FINGER_LENGTH
+    lines = [(lip(opening), 2), (np.array([0 * hub, hub + Z * _STEM_LENGTH]), 1)] if opening.is_cup else []
+    for finger in opening.fingers:
+        pad, across = np.append(finger[:2], 0), np.array([-finger[3], finger[2], 0]) * finger[HALF_WIDTH]
+        lines += [
+            (np.array([pad - across, pad + across]), 3),
+            (np.array([pad, pad + hub, hub, hub + Z * _STEM_LENGTH]), 1),
+        ]
+    return lines
+
+
+# Drawings of observations, scores, grasps and grippers. All are (H, W, 3) uint8 RGB.
 
 Colour = tuple[int, int, int]
 BEST: Colour = (230, 30, 40)
@@ -41,7 +69,7 @@ def write(picture: np.ndarray, text: str, corner: Sequence[float], colour: Colou
 class TopView:
     """An observation from above, with its x to the right and y upward."""
 
-    def __init__(self, observation: Observation, side: int = 576) -> None:
+    def __init__(self, observation: HeightMap, side: int = 576) -> None:
         self.observation, self.zoom = observation, side / max(observation.height.shape)
         targets = (observation.height - observation.table_height)[observation.kind == Kind.TARGET]
         self.top = max(float(np.percentile(targets, 99)) * HEIGHT_UNIT if len(targets) else 0.0, 0.05)

@@ -13,12 +13,11 @@ from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.sim.drawing import Camera, scene_picture
 from grasp_envs.sim.episode import Episode
-from grasping.inference.policy import Policy
 from grasping.models.model import Model
+from grasping.planner.policy import Policy
 from grasping.reports import pictures
-from grasping.reports.evaluation import attempt_card
 from grasping.reports.explanation import explanation_picture
-from grasping.reports.html import render
+from grasping.reports.pages import attempt_card, render
 
 _TILE = 128
 

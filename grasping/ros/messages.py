@@ -6,10 +6,9 @@ import numpy as np
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import from_quaternion, pose
-from grasp_envs.sensing.clouds.point_cloud import PointCloud
-from grasp_envs.sensing.limits import check_image_size, check_point_count
-from grasp_envs.sensing.readers.calibration import calibration_in
-from grasp_envs.sensing.views import DepthView
+from grasp_envs.io.intrinsics import calibration_in
+from grasp_envs.io.point_cloud import PointCloud
+from grasp_envs.io.views import DepthView, check_image_size, check_point_count
 
 DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 """Millimetres as integers, and metres as floats."""

@@ -9,11 +9,11 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.observation import SIZE
-from grasp_envs.sensing.workspace import Workspace
+from grasp_envs.perception.height_map import SIZE
+from grasp_envs.setup.workspace import Workspace
 from grasping.formats import to_moveit
-from grasping.inference.policy import Grasps, Policy
-from grasping.reports.forks import fork_lines
+from grasping.planner.policy import Grasps, Policy
+from grasping.reports.pictures import fork_lines
 from grasping.ros.messages import seconds_of, view_of
 
 

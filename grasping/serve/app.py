@@ -1,25 +1,67 @@
 """The server's routes."""
 
 import threading
+import time
 from collections.abc import Sequence
 from functools import cache, partial
 from http import HTTPStatus
 from pathlib import Path
+from typing import NamedTuple
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.grippers.sources import built_in_names
+from grasp_envs.grasp import Action, Grasp
+from grasp_envs.grippers.gripper import Gripper, built_in_names
+from grasp_envs.io.views import DepthView
 from grasp_envs.planning.observing import as_grippers
-from grasping.inference.picker import Picker
-from grasping.inference.policy import Policy
+from grasp_envs.setup.survey import survey
+from grasp_envs.setup.workspace import Workspace
+from grasping.planner.picker import Picker
+from grasping.planner.policy import Policy
+from grasping.reports.pages import render
+from grasping.reports.prediction import prediction_picture
 from grasping.serve import messages
-from grasping.serve.front_page import FrontPage
 from grasping.serve.gate import Gate
 from grasping.serve.pickers import Session, Sessions
+
+# The last scene that was decided on. It is drawn only when someone looks.
+
+
+class _Scene(NamedTuple):
+    grippers: Sequence[Gripper]
+    workspace: Workspace | None
+    views: Sequence[DepthView]
+    actions: Sequence[Action]
+    notes: Sequence[str]
+    seconds: float
+
+
+class FrontPage:
+    def __init__(self) -> None:
+        self._last: _Scene | None = None
+
+    def show(
+        self,
+        grippers: Sequence[Gripper],
+        workspace: Workspace | None,
+        views: Sequence[DepthView],
+        actions: Sequence[Action],
+        notes: Sequence[str],
+    ) -> None:
+        self._last = _Scene(grippers, workspace, views, actions, list(filter(None, notes)), time.monotonic())
+
+    def html(self) -> bytes:
+        if (last := self._last) is None:
+            return render("server.html", last=None)
+        grasps, hands = [each for each in last.actions if isinstance(each, Grasp)], {g.name: g for g in last.grippers}
+        picture = prediction_picture(survey(last.views, last.workspace), [], grasps, hands, [])
+        return render("server.html", last=last, picture=picture, age=time.monotonic() - last.seconds)
+
+
+# The server's routes.
 
 _MOST_FAULTS, _LONGEST_CAUSE = 5, 2000
 

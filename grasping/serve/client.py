@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Action
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Workspace, as_views
-from grasping.inference.policy import Grasps
+from grasp_envs.io.views import DepthView
+from grasp_envs.setup.workspace import Workspace, as_views
+from grasping.planner.policy import Grasps
 from grasping.replay.logbook import outcome_of
 from grasping.serve import messages
 

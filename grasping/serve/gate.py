@@ -13,7 +13,15 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from grasping.serve.refusals import refuse_unless
+# Why a request is turned down.
+
+
+def refuse_unless(condition: object, status: HTTPStatus, cause: str) -> None:
+    if not condition:
+        raise HTTPException(status, cause)
+
+
+# What every request must pass before its content is looked at: who sent it, its size, and how busy we are.
 
 MOST_MEGABYTES, MOST_REQUESTS, SILENCE_SECONDS = 32, 32, 10.0
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Action, Grasp, Push
-from grasp_envs.sensing.clouds.point_cloud import PointCloud
-from grasp_envs.sensing.limits import MAX_VIEWS
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Box, Workspace
+from grasp_envs.io.point_cloud import PointCloud
+from grasp_envs.io.views import MAX_VIEWS, DepthView
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.setup.workspace import Workspace
 
 Vector = tuple[float, float, float]
 Matrix = list[list[float]]

@@ -1,5 +1,6 @@
 """The server's Pickers: one for each robot, found by a name that cannot be guessed."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -8,16 +9,71 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
 from grasp_envs.grasp import Action
-from grasp_envs.sensing.views import DepthView
-from grasping.inference.picker import Picker
-from grasping.serve.dialogue import ANSWER_SECONDS, Abandoned, Dialogue, Question
+from grasp_envs.io.views import DepthView
+from grasping.planner.picker import Picker
+from grasping.serve.gate import refuse_unless
 from grasping.serve.messages import Motion, Step
-from grasping.serve.refusals import refuse_unless
+
+# A decision that stops to ask a far-away arm what it can reach.
+
+ANSWER_SECONDS = 30.0
+
+
+class Question(NamedTuple):
+    action: Action
+
+
+class Abandoned(Exception):
+    """No answer came."""
+
+
+class Dialogue:
+    """The decision runs in a thread of its own, which waits whenever it has asked."""
+
+    def __init__(self, decide: Callable[[], Action | None]) -> None:
+        self._said: SimpleQueue[Question | Action | Exception | None] = SimpleQueue()
+        self._answers: SimpleQueue[bool | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, args=(decide,), daemon=True)
+
+    def start(self) -> Question | Action | None:
+        self._thread.start()
+        return self._listen()
+
+    def answer(self, is_reachable: bool) -> Question | Action | None:
+        self._answers.put(is_reachable)
+        return self._listen()
+
+    def abandon(self) -> None:
+        self._answers.put(None)
+        self._thread.join()
+
+    def ask(self, action: Action) -> bool:
+        """For the decision to call."""
+        self._said.put(Question(action))
+        with contextlib.suppress(Empty):
+            if (answer := self._answers.get(timeout=ANSWER_SECONDS)) is not None:
+                return answer
+        raise Abandoned
+
+    def _run(self, decide: Callable[[], Action | None]) -> None:
+        try:
+            self._said.put(decide())
+        except Exception as error:  # The request that is listening raises it.
+            self._said.put(error)
+
+    def _listen(self) -> Question | Action | None:
+        if isinstance(said := self._said.get(), Exception):
+            raise said
+        return said
+
+
+# The server's Pickers: one for each robot, found by a name that cannot be guessed.
 
 MOST_PICKERS, IDLE_SECONDS = 64, 3600.0
 """At the limit, the one that has been idle longest gives way if it has been for this long."""

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from loky import cpu_count
 
 from grasp_envs.errors import require
 from grasp_envs.workers.pool import Pool
-from grasp_envs.workers.quota import core_count
 from grasping.display import Display
-from grasping.inference.baselines import Chance, Rule
-from grasping.inference.policy import Policy
-from grasping.replay.merging import merge
-from grasping.replay.store import Store
+from grasping.planner.baselines import Chance, Rule
+from grasping.planner.policy import Policy
+from grasping.replay.datasets import merge
+from grasping.replay.store import ReplayStore
 from grasping.training import loops
 from grasping.training.bookkeeper import Bookkeeper
 from grasping.training.collector import Collector
@@ -99,10 +99,10 @@ def _run_loop(
         loops.online(settings, collector, learner, books)
 
 
-def _load_attempts(plan: Plan) -> tuple[Settings, Store]:
+def _load_attempts(plan: Plan) -> tuple[Settings, ReplayStore]:
     """The run's buffer with all that is new in its sources, and the settings completed for a buffer of that size."""
     settings, loaded = plan.settings, merge(plan.sources, plan.run.replay)
-    replay = Store(plan.run.replay, settings.replay_buffer_size, hold_out=settings.learn_only)
+    replay = ReplayStore(plan.run.replay, settings.replay_buffer_size, hold_out=settings.learn_only)
     if (new := loaded - plan.asked.loaded_attempts) > 0:
         settings = reopened(settings, {"epoch", "replay_buffer_size"} & set(plan.asked.derived))
     settings = completed(settings, replay.stored, plan.first_epoch)
@@ -125,5 +125,5 @@ def _generators(seed: list[int], progress: Progress) -> list[np.random.Generator
 def _share_cores(settings: Settings) -> None:
     """The learner takes those that no simulator on this machine needs."""
     local_workers = 0 if settings.learn_only or settings.ray_address else settings.workers
-    torch.set_num_threads(min(max(core_count() - local_workers, 1), _MOST_THREADS))
+    torch.set_num_threads(min(max(cpu_count() - local_workers, 1), _MOST_THREADS))
     cv2.setNumThreads(1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasping.display import Display, epoch_line
-from grasping.replay.store import Store
-from grasping.reports.curves import write_index
+from grasping.replay.store import ReplayStore
+from grasping.reports.pages import write_index
 from grasping.training.collector import Timing
 from grasping.training.learner import Learner, Losses
 from grasping.training.metrics import Metrics, attempt_figures, merit, never_fatal
@@ -27,7 +27,7 @@ _SAVE_SECONDS = 2.0
 class Bookkeeper:
     settings: Settings
     run: Run
-    replay: Store
+    replay: ReplayStore
     learner: Learner
     metrics: Metrics
     schedule: Schedule

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from grasp_envs.errors import require
-from grasp_envs.sim.stage import Stage
+from grasp_envs.sim.episode import EpisodeSampler
 from grasp_envs.workers.link import WorkerError
 from grasp_envs.workers.pool import Pool
-from grasping.inference.compiling import compile_kernels
-from grasping.inference.policy import Policy
+from grasping.planner.compiling import compile_kernels
+from grasping.planner.policy import Policy
 from grasping.training.curriculum import Lesson, draw_lesson
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
@@ -43,7 +43,9 @@ class Timing:
 class Collector:
     """Every random choice follows from a seed that is drawn here in a fixed order, so timing changes nothing."""
 
-    def __init__(self, settings: Settings, stage: Stage, pool: Pool, stop: Stop, rng: np.random.Generator) -> None:
+    def __init__(
+        self, settings: Settings, stage: EpisodeSampler, pool: Pool, stop: Stop, rng: np.random.Generator
+    ) -> None:
         self._settings, self._stage, self._pool, self._stop, self._rng = settings, stage, pool, stop, rng
         self._lessons = self._failures = self._barren = 0
         self._unfinished: list[Lesson] = []

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sim.episode import Episode
-from grasp_envs.sim.packing import packed_blocks
-from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
-from grasp_envs.sim.stage import Stage
+from grasp_envs.sim.episode import Episode, EpisodeSampler
+from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene, packed_blocks
 from grasping.training.settings import Settings
 
 _BIN_SHARE = 0.35
@@ -32,7 +30,7 @@ class Lesson(NamedTuple):
     digs: bool = False
 
 
-def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generator) -> Lesson:
+def draw_lesson(stage: EpisodeSampler, flags: Settings, turn: int, rng: np.random.Generator) -> Lesson:
     """Physical values stray from evaluation's, and so do the contents unless a flag fixes them."""
     settings, objects = replace(stage.settings, noise=flags.noise, vary=True), stage.objects
     tilts = flags.bin is not None
@@ -53,7 +51,7 @@ def draw_lesson(stage: Stage, flags: Settings, turn: int, rng: np.random.Generat
     return Lesson(episode, max_tilt, digs=not is_mixed and bool(flags.pile or flags.bin) and turn % 2 == 0)
 
 
-def _for_values(stage: Stage, turn: int, rng: np.random.Generator, digs: bool) -> Lesson:
+def _for_values(stage: EpisodeSampler, turn: int, rng: np.random.Generator, digs: bool) -> Lesson:
     """A pile to dig in, or packed blocks."""
     if digs:
         settings = replace(stage.settings, pile=True, targets=int(rng.integers(10, 16)))

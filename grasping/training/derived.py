@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from grasp_envs.workers.quota import core_count
+from loky import cpu_count
+
 from grasping.training.settings import Settings
 
 DERIVED = ("iter_per_epoch", "epoch", "exploration_epoch", "replay_buffer_size")
@@ -39,6 +40,6 @@ def _offline_epochs(settings: Settings, stored_attempts: int) -> int:
 
 
 def _expected_epochs(settings: Settings) -> float:
-    cores = settings.workers if settings.ray_address else min(settings.workers, core_count())
+    cores = settings.workers if settings.ray_address else min(settings.workers, cpu_count())
     attempts = (settings.minutes or math.inf) * 60 * _ATTEMPTS_PER_CORE_SECOND * cores
     return min(attempts / settings.attempts_per_epoch, settings.epoch or math.inf, 1e9)

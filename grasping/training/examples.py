@@ -20,7 +20,7 @@ from grasping.models.devices import CPU
 from grasping.models.model import Model
 from grasping.models.truth import Truth
 from grasping.replay.shards import DamagedShard, Shard
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.preparing import examples_for
 
 _SHARDS_AT_ONCE = 2
@@ -44,7 +44,7 @@ class _Cached(NamedTuple):
 
 
 class Examples:
-    def __init__(self, replay: Store, model: Model, cache_mb: int = 400) -> None:
+    def __init__(self, replay: ReplayStore, model: Model, cache_mb: int = 400) -> None:
         self._replay, self._model, self._capacity = replay, model, cache_mb * 10**6 // _EXAMPLE_BYTES
         self._cache: OrderedDict[int, _Cached] = OrderedDict()
 

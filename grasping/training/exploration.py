@@ -4,12 +4,12 @@ import numpy as np
 
 from grasp_envs.grasp import Grasp
 from grasp_envs.sim.episode import Episode
-from grasping.inference.candidates import Candidate, Scored, best_of, leave_out_copies
-from grasping.inference.memory import Memory
-from grasping.inference.passes import straight_pass, tilted_pass, tilts_for
-from grasping.inference.policy import Policy
-from grasping.inference.search import Request, Search
 from grasping.models.scorer import Forecaster, Scorer
+from grasping.planner.candidates import Candidate, Scored, best_of, leave_out_copies
+from grasping.planner.memory import Memory
+from grasping.planner.passes import straight_pass, tilted_pass, tilts_for
+from grasping.planner.policy import Policy
+from grasping.planner.search import Request, Search
 
 _TILTED_SHARE, _TILTS_TRIED = 0.55, 3
 """Where tilts are allowed: the share of steps that try them, and how many approaches each of those looks along."""

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 
-from grasping.stage import start_pool
+from grasping.simulators import start_pool
 from grasping.training.plan import Plan
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop

@@ -9,13 +9,13 @@ import numpy as np
 from grasp_envs.attempt import Attempt
 from grasp_envs.grasp import Action
 from grasp_envs.sim.episode import Episode
-from grasp_envs.sim.owners import covered_shares, owners
-from grasping.inference.candidates import best_of, best_on_each_object
-from grasping.inference.menu import MOST_GRASPS, Menu
-from grasping.inference.passes import straight_pass
-from grasping.inference.policy import Policy
-from grasping.inference.search import Request, Search
+from grasp_envs.sim.segmentation import covered_shares, owners
 from grasping.models.values.features import distances_from
+from grasping.planner.candidates import best_of, best_on_each_object
+from grasping.planner.menu import MOST_GRASPS, Menu
+from grasping.planner.passes import straight_pass
+from grasping.planner.policy import Policy
+from grasping.planner.search import Request, Search
 from grasping.training.hindsight import Moment
 
 _PUSHING_SHARE = 0.6

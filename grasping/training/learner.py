@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from loky import cpu_count
 from scipy.special import expit
 from torch.nn.functional import huber_loss
 
 from grasp_envs.attempt import Attempt
-from grasp_envs.workers.quota import core_count
-from grasping.inference.policy import Policy
 from grasping.models.architectures import DEFAULT, import_model
-from grasping.models.calibration import Calibration
+from grasping.models.calibration import ScoreCalibration
 from grasping.models.checkpoint import Checkpoint
 from grasping.models.devices import has_fast_bfloat16, pick_device
-from grasping.replay.store import Store
+from grasping.planner.policy import Policy
+from grasping.replay.store import ReplayStore
 from grasping.training.examples import Batch, Examples
 from grasping.training.metrics import mean
 from grasping.training.optimization import Optimization
@@ -56,7 +56,7 @@ class Learner:
     def __init__(
         self,
         settings: Settings,
-        replay: Store,
+        replay: ReplayStore,
         rng: np.random.Generator,
         start: Checkpoint | None = None,
         continues: bool = False,
@@ -72,7 +72,7 @@ class Learner:
         self._optimization.trained.train()
         self._examples = Examples(replay, self.model, settings.cache_mb)
         self._rehearsal = Rehearsal(copy.deepcopy(self.model)) if start else None
-        self.calibration = self._first_calibration = start.calibration if start else Calibration()
+        self.calibration = self._first_calibration = start.calibration if start else ScoreCalibration()
         self._recent = np.zeros((0, 2))
         """The logit and the success of recent attempts."""
         if start and start.training and continues:
@@ -93,8 +93,8 @@ class Learner:
 
     def preload(self) -> None:
         """Worth it only with many attempts and cores to spare."""
-        if len(self._replay) >= _PRELOADED_ATTEMPTS and core_count() > 2:
-            self._examples.preload(min(core_count(), _MOST_PRELOADERS), self._interrupted)
+        if len(self._replay) >= _PRELOADED_ATTEMPTS and cpu_count() > 2:
+            self._examples.preload(min(cpu_count(), _MOST_PRELOADERS), self._interrupted)
 
     def policy(self) -> Policy:
         return Policy(self.model, self.calibration, self._settings.grid, self._values)
@@ -187,7 +187,7 @@ class Learner:
     def _restore(self, training: dict[str, Any]) -> None:
         self._optimization.restore(training)
         self._recent = training["recent_outcomes"].numpy()
-        self._first_calibration = Calibration(**training.get("first_calibration", self.calibration._asdict()))
+        self._first_calibration = ScoreCalibration(**training.get("first_calibration", self.calibration._asdict()))
         if self._rehearsal and "teacher" in training:
             self._rehearsal.teacher.load_state_dict(training["teacher"])
         else:

@@ -1,6 +1,6 @@
 """The three ways to train. An epoch is one step in every simulator, and the gradient steps that go with it."""
 
-from grasping.inference.policy import Policy
+from grasping.planner.policy import Policy
 from grasping.training.bookkeeper import Bookkeeper
 from grasping.training.collector import Collector
 from grasping.training.learner import Learner

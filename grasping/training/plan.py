@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from grasp_envs.attempt import content_hash
 from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.convex import all_vertices
-from grasp_envs.sim.stage import Stage
-from grasping.replay.datasets import check_source
+from grasp_envs.sim.episode import EpisodeSampler
+from grasping.replay.datasets import LEDGER, check_source
 from grasping.replay.folder import Folder
-from grasping.replay.merging import LEDGER
 from grasping.runs import SHIPPED_NAME, checkpoint_files, find_replay, run_folder, saved_checkpoints
-from grasping.stage import load_stage
+from grasping.simulators import load_sampler
 from grasping.training.derived import DERIVED
 from grasping.training.run import Run
 from grasping.training.saved import Saved
@@ -30,7 +29,7 @@ class Plan:
     asked: Saved
     """The run that was asked for. Settings that depend on the attempts are still open."""
     run: Run
-    stage: Stage | None
+    stage: EpisodeSampler | None
     """None with --learn_only."""
     sources: list[Path]
     """Replay folders to load."""
@@ -62,7 +61,7 @@ def make_plan(flags: Settings, given: set[str]) -> Plan:
     sources, checkpoint = _sources(settings, run, started, given), _checkpoint(settings, run, started)
     continues = _is_own(checkpoint, run)
     _check_folder(settings, run, sources, continues)
-    stage = None if settings.learn_only else load_stage(settings, settings.scene_settings(), "train")
+    stage = None if settings.learn_only else load_sampler(settings, settings.scene_settings(), "train")
     settings, start = _with_model(settings, checkpoint, given)
 
     derived = tuple(name for name in DERIVED if name in derived or getattr(settings, name) is None)
@@ -146,7 +145,7 @@ def _with_model(settings: Settings, checkpoint: str | None, given: set[str]) -> 
     return replace(settings, model_type=own_type), start
 
 
-def _input_hashes(stage: Stage | None, settings: Settings, saved: Saved | None) -> dict[str, str]:
+def _input_hashes(stage: EpisodeSampler | None, settings: Settings, saved: Saved | None) -> dict[str, str]:
     """Warns of those that have changed since they were saved."""
     before = saved.inputs if saved else {}
     if stage is None:

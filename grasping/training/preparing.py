@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.attempt import Attempt
+from grasp_envs.perception.capture import Capture
 from grasp_envs.planning.actions import Placement
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.capture import Capture
 from grasping.models.scorer import Preparer
 
 

@@ -14,7 +14,7 @@ from grasping.models.layers import NumpyStacks
 from grasping.models.torch_layers import TorchStacks
 from grasping.models.values.choices import CHOICES
 from grasping.models.values.learned import STACKS, Values
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.transitions import Recorded, Transition
 
 _MOST_TRANSITIONS = 10_000
@@ -40,7 +40,7 @@ class QLearner:
     def values(self) -> Values:
         return Values(copy.deepcopy(self._target).in_numpy(), self._discount, self._knows_pushes)
 
-    def load(self, replay: Store) -> None:
+    def load(self, replay: ReplayStore) -> None:
         ids = replay.labelled(CHOICES)[-_MOST_TRANSITIONS:]
         for start in range(0, len(ids), _READ_AT_ONCE):
             self.take_in(replay.read(ids[start : start + _READ_AT_ONCE]).values(), ends_the_others=False)

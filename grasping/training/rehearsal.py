@@ -12,14 +12,14 @@ import torch
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import Z, rotation_about, to_quaternion
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.objects.household import household_object
+from grasp_envs.objects.generated import household_object
 from grasp_envs.objects.solid import Solid
 from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import SceneSettings, draw_scene
-from grasping.inference.search import Request, Search
 from grasping.models.model import Model
+from grasping.planner.search import Request, Search
 from grasping.training.exploration import epsilon_greedy
 
 _MOST_SCENES, _STEPS_PER_SCENE = 60, 3

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from grasp_envs.files import make_folder, remove_partial_files, write_atomically
-from grasping.locks import locked
+from grasp_envs.files import locked, make_folder, remove_partial_files, write_atomically
 from grasping.training.saved import Saved
 
 KEPT_SNAPSHOTS = 5

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from grasp_envs.errors import require
+from grasp_envs.perception.capture import MAX_TILT
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.sensing.capture import MAX_TILT
 from grasp_envs.sim.scene import Noise
 from grasping.flags import WorldFlags
 

@@ -13,7 +13,7 @@ from grasp_envs.planning.actions import allowed_actions
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.grid import ActionGrid
 from grasping.models.model import Model
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 from grasping.training.examples import Batch
 
 _SWAPPED_SHARE = 0.5
@@ -26,7 +26,7 @@ _MOST_ATTEMPTS = 1000
 class Siblings:
     """An attempt's siblings are other grasps on its object that the `teacher` rates well."""
 
-    def __init__(self, teacher: Model, replay: Store) -> None:
+    def __init__(self, teacher: Model, replay: ReplayStore) -> None:
         self._teacher, self._replay = teacher, replay
         self._examples: dict[int, list[Any]] = {}
 

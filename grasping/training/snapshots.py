@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from grasp_envs.workers.pool import Pool
 from grasping.evaluation.play import Rules, play
-from grasping.inference.policy import Policy
+from grasping.planner.policy import Policy
 from grasping.reports.snapshot import write_snapshot
 from grasping.training.plan import Plan
 from grasping.training.stopping import Stop

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from grasp_envs.attempt import Attempt
-from grasp_envs.sensing.capture import Capture
+from grasp_envs.perception.capture import Capture
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import Job, Result, effort_of
-from grasping.inference.policy import Policy
 from grasping.models.scorer import Preparer
+from grasping.planner.policy import Policy
 from grasping.training.exploration import choose_grasps
 from grasping.training.leading import choose_lead
 from grasping.training.preparing import examples_for

@@ -6,17 +6,17 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.grasp import Outcome
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.observation import Observation
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import HeightMap
 from grasping import Gripper
-from grasping.replay.store import Store
+from grasping.replay.store import ReplayStore
 
 _gripper = cache(Gripper.load)
 
 
 @cache
 def _scene(number):
-    return Capture(Observation(np.array([0.5, 0.0, 0.1]), np.full((3, 4, 6), number, np.int16)))
+    return Capture(HeightMap(np.array([0.5, 0.0, 0.1]), np.full((3, 4, 6), number, np.int16)))
 
 
 def numbered(number):
@@ -34,14 +34,14 @@ def number_of(attempt):
 
 
 def stored(path):
-    store = Store(path)
+    store = ReplayStore(path)
     attempts = list(store.read(store.ids).values())
     store.close()
     return attempts
 
 
 def fill(path, numbers, capacity=None):
-    store = Store(path, capacity)
+    store = ReplayStore(path, capacity)
     store.extend([numbered(number) for number in numbers])
     store.flush()
     return store

@@ -8,8 +8,8 @@ import math
 import numpy as np
 import torch
 
+from grasp_envs.perception.height_map import BORDER
 from grasp_envs.planning.actions import STRIDE, Actions
-from grasp_envs.sensing.observation import BORDER
 from grasping.models.cross_convolution.inputs import gripper_image, gripper_tensor, scene_image, turned_windows
 from grasping.models.cross_convolution.network import CROP, KERNEL, ActionFeatures, Network
 from grasping.models.devices import CPU

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from grasp_envs.sensing.fusion.fuse import fuse
-from grasp_envs.sensing.survey import survey
+from grasp_envs.setup.survey import survey
 from grasping import DepthView
 
 SHAPE = (480, 640)
@@ -71,7 +70,7 @@ def view(boxes=(BOX,), T=POSE):
 
 
 def capture_of(views, workspace=None):
-    return fuse(survey(views, workspace))
+    return survey(views, workspace).capture()
 
 
 def pixel_of(point, T=POSE):

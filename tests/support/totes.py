@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from grasp_envs.sensing.workspace import Workspace
+from grasp_envs.setup.workspace import Workspace
 
 SHAPE = (240, 320)
 K = np.array([[300.0, 0, 159.5], [0, 300.0, 119.5], [0, 0, 1]])

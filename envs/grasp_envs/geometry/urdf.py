@@ -12,11 +12,11 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import MAX_NESTING, read_text, too_deep
 from grasp_envs.geometry import convex
-from grasp_envs.geometry.confined import MAX_FILE_MB
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.meshes import convex_pieces
 from grasp_envs.geometry.mjcf import MJCF
-from grasp_envs.geometry.packages import Packages
+from grasp_envs.geometry.ros_packages import Packages
+from grasp_envs.geometry.sandbox import MAX_FILE_MB
 from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
 from grasp_envs.geometry.xacro import XACRO
 

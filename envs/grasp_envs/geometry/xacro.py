@@ -6,8 +6,8 @@ from pathlib import Path
 
 from grasp_envs.errors import InputError
 from grasp_envs.files import read_text
-from grasp_envs.geometry.confined import MAX_FILE_MB, Converted, Converter, MissingArguments, causes
-from grasp_envs.geometry.packages import Packages
+from grasp_envs.geometry.ros_packages import Packages
+from grasp_envs.geometry.sandbox import MAX_FILE_MB, Converted, Converter, MissingArguments, causes
 
 XACRO = Converter(
     module="grasp_envs.geometry.xacro",

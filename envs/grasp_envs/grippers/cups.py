@@ -16,10 +16,9 @@ from grasp_envs.geometry.convex import Convex, all_vertices
 from grasp_envs.geometry.transforms import apply, inverse, pose, unit
 from grasp_envs.geometry.urdf import Joint, Urdf
 from grasp_envs.grippers.description import Description, Suction, axis_text
-from grasp_envs.grippers.kinematics import Kinematics, Stroke
-from grasp_envs.grippers.mechanism import Body, Mechanism, read_mechanism
+from grasp_envs.grippers.kinematics import Body, Kinematics, Mechanism, Stroke, read_mechanism
 from grasp_envs.grippers.opening import NOTHING, Opening, observe_opening
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 
 BELLOWS_STROKE = 0.5
 """How far the lip can be pressed back, as a share of the diameter. That is usual for one and a half folds."""

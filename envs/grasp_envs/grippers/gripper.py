@@ -2,24 +2,64 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grasp_envs.errors import require
+from grasp_envs.errors import InputError, require
+from grasp_envs.files import ASSETS
 from grasp_envs.geometry.convex import Convex
+from grasp_envs.geometry.sandbox import MissingArguments
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, unit, wrap_angle
 from grasp_envs.geometry.urdf import Urdf
 from grasp_envs.grasp import Grasp, Push
-from grasp_envs.grippers import families, sources
+from grasp_envs.grippers import families
+from grasp_envs.grippers.analysis.hand import infer_kinematics
 from grasp_envs.grippers.cups import infer_cup, observe_cup
 from grasp_envs.grippers.description import DEFAULT_FORCE, DEFAULT_WRIST_DIAMETER, Description
-from grasp_envs.grippers.inference.steps import infer_kinematics
-from grasp_envs.grippers.kinematics import Kinematics
+from grasp_envs.grippers.families import FAMILIES
+from grasp_envs.grippers.kinematics import Kinematics, add_wrist, remove_wrist
 from grasp_envs.grippers.opening import Opening, observe_opening
-from grasp_envs.grippers.wrist import add_wrist, remove_wrist
+
+# From a gripper's name or path to its URDF and description.
+
+_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf", ".toml")
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in (ASSETS / "grippers").glob("*.urdf"))
+
+
+def read(source: str) -> tuple[Urdf, Description]:
+    """A built-in gripper, or a user's file."""
+    path = ASSETS / "grippers" / f"{source}.urdf" if source in built_in_names() else Path(source).expanduser()
+    if source in built_in_names() and path.with_suffix(".toml").exists():
+        path = path.with_suffix(".toml")
+    require(source not in FAMILIES, f"'{source}' is a family of grippers. Name one, such as generated_test_0.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(
+            f"unknown gripper '{source}'. Give a .urdf, .xacro or .toml file, MJCF as .xml, or one of "
+            f"{', '.join([*built_in_names(), *FAMILIES])}."
+        )
+    if path.suffix.lower() == ".toml":
+        description = Description.read(path)
+    else:
+        description = Description(path, re.sub(r"(\.urdf|\.xacro|\.xml|\.mjcf)+$", "", path.name, flags=re.IGNORECASE))
+    try:
+        return Urdf.read(description.urdf, description.xacro_args), description
+    except MissingArguments as missing:
+        draft = replace(description, xacro_args=description.xacro_args | dict.fromkeys(missing.names, ""))
+        raise InputError(
+            f"{description.urdf} cannot be expanded: {missing} Save this as a .toml file, fill them in under "
+            f"[xacro_args], and pass that file as the gripper:\n\n{draft.to_toml()}"
+        ) from None
+
+
+# A gripper as users know it: loaded by name or from a file, and able to turn a pose into a grasp.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +92,7 @@ class Gripper(Kinematics):
         source = os.fspath(source)
         if member := families.family_member(source):
             return generated_gripper(*member)
-        gripper = _infer(*sources.read(source))
+        gripper = _infer(*read(source))
         gripper.opening(gripper.max_width)  # Refuses an oversized hand now, not in the middle of a run.
         return gripper
 

@@ -12,7 +12,7 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.raycast import underside
 from grasp_envs.grippers.kinematics import Kinematics
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 
 T = TypeVar("T")
 NOTHING = np.iinfo(np.int16).max

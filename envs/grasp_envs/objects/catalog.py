@@ -10,9 +10,8 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.grippers.catalog import Split
 from grasp_envs.objects.folder import load_object
-from grasp_envs.objects.household import household_object
+from grasp_envs.objects.generated import household_object, wide_object
 from grasp_envs.objects.solid import Solid
-from grasp_envs.objects.wide import wide_object
 
 _HOUSEHOLD = {"train": range(900), "test": range(900, 1080), "tune": range(1080, 1260)}
 _WIDE = {"train": range(1200), "test": range(1200, 1440), "tune": range(1440, 1680)}

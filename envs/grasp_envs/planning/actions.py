@@ -11,11 +11,11 @@ import numpy as np
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
+from grasp_envs.perception.height_map import BORDER, HeightMap, Kind
 from grasp_envs.planning.clearance import Terrain, grown
 from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts, highest_grip
 from grasp_envs.planning.fixed_jaws import near_fixed_jaw
 from grasp_envs.planning.seals import SEAL_FEATURES, cup_heights, seal_features
-from grasp_envs.sensing.observation import BORDER, Kind, Observation
 
 STRIDE = 0.008
 _NEAR_TARGET = 3
@@ -59,7 +59,7 @@ class Actions:
         return self.openings[0].is_cup
 
     @property
-    def observation(self) -> Observation:
+    def observation(self) -> HeightMap:
         return self.terrain.observation
 
     @property
@@ -82,7 +82,7 @@ def lattice_points(cells: np.ndarray, yaw: np.ndarray, shift: float = 0.0) -> np
     return np.stack([cos * along - sin * across, sin * along + cos * across], axis=-1)
 
 
-def within_reach(observation: Observation, xy: np.ndarray) -> np.ndarray:
+def within_reach(observation: HeightMap, xy: np.ndarray) -> np.ndarray:
     return (np.abs(xy) <= observation.half_size - BORDER + 1e-9).all(axis=-1)
 
 

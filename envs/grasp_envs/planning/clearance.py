@@ -10,11 +10,11 @@ import numpy as np
 
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.kernels import kernel
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.fixed_point import fixed, nearest_cell
 from grasp_envs.planning.footprint import BLOCK_REACH, UNDERSIDE, XY_UNIT, Footprint, X, Y, footprint_of
 from grasp_envs.planning.relief import Relief
 from grasp_envs.planning.segments import Segments
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 GAP = 0.002
 """Left between the gripper and whatever is beneath it [m]."""
@@ -45,7 +45,7 @@ class _Surface(NamedTuple):
 class Terrain:
     """An observation, prepared for many height queries. Positions are relative to its centre."""
 
-    def __init__(self, observation: Observation) -> None:
+    def __init__(self, observation: HeightMap) -> None:
         self.observation = observation
         ceiling, top = observation.ceiling, int(observation.ceiling.max())
         if observation.is_tilted:

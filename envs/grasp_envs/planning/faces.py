@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from grasp_envs.geometry.transforms import unit
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.tilts import Tilt, leaning
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
 
 _EASY_SLOPE = math.radians(18)
 """A cup seals on such a slope with room for noise and curvature, so it need not tilt for it."""

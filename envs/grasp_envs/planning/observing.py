@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import APRON, BORDER
 from grasp_envs.planning.clearance import apron_for
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fusion.fuse import fuse, fuse_for_digging
-from grasp_envs.sensing.observation import APRON, BORDER
-from grasp_envs.sensing.survey import survey
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Workspace, as_views
+from grasp_envs.setup.survey import survey
+from grasp_envs.setup.workspace import Workspace, as_views
 
 
 def as_grippers(gripper: Gripper | Sequence[Gripper]) -> list[Gripper]:
@@ -35,4 +34,4 @@ def observe(
     reach = apron_for([gripper.opening(gripper.max_width) for gripper in grippers])
     names = [""] if len(given) == 1 else [f"view {number}: " for number in range(len(given))]
     notes = [name + warning for name, view in zip(names, given, strict=True) for warning in view.warnings]
-    return (fuse_for_digging if dig else fuse)(surveyed, max(APRON, reach - BORDER)), [*notes, *surveyed.warnings]
+    return surveyed.capture(max(APRON, reach - BORDER), dig), [*notes, *surveyed.warnings]

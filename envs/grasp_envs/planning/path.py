@@ -10,9 +10,9 @@ from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import NOTHING
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fixtures import is_within
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.fixtures import is_within
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 
 Either = TypeVar("Either", Grasp, Push)
 _HEADROOM = 0.02
@@ -68,7 +68,7 @@ def with_standoff(grasp: Either, hull: Hull, capture: Capture) -> Either:
 
 def with_warnings(grasp: Either, hull: Hull, capture: Capture) -> Either:
     """Saying where its move leaves the space that was seen to be free or was declared."""
-    if not capture.sights:
+    if not capture.free_space:
         return grasp
     T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
     points = apply(T_capture_grasp.astype(np.float32), hull.swept(grasp.standoff))
@@ -79,7 +79,7 @@ def with_warnings(grasp: Either, hull: Hull, capture: Capture) -> Either:
         else points[:0]
     }
     in_view = np.zeros(len(points), bool)
-    for sight in capture.sights:
+    for sight in capture.free_space:
         seen = sight.look_at(points)
         points, in_view = points[~seen.free], (in_view | seen.in_view)[~seen.free]
     is_declared = points[:, 2] >= (math.inf if capture.clear_above is None else capture.clear_above)

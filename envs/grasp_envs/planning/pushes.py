@@ -14,10 +14,10 @@ import numpy as np
 from grasp_envs.grasp import Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import NOTHING, Opening
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.actions import STRIDE, lattice_points, within_reach
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.shoving import free_travel
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 DIRECTIONS = 16
 LONGEST = 0.096
@@ -57,7 +57,7 @@ class Pushes(NamedTuple):
     def only(self, index: np.ndarray) -> "Pushes":
         return Pushes(*(column[index] for column in self))
 
-    def push(self, number: int, gripper: Gripper, seen: Observation) -> Push:
+    def push(self, number: int, gripper: Gripper, seen: HeightMap) -> Push:
         """In the world frame."""
         position, yaw, approach = seen.to_world(self.position[number], self.yaw[number])
         along = np.array([math.cos(self.direction[number]), math.sin(self.direction[number]), 0.0])

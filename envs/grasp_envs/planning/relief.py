@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.segments import Segments
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 _BLUR = 1.0
 """Cells. It takes a depth camera's noise to about a third, and smears an edge over about 4 mm."""
@@ -31,7 +31,7 @@ class Relief(NamedTuple):
     """(segments,): the share of a part's outline along which some other object is higher, and may lie on it."""
 
     @staticmethod
-    def of(observation: Observation, segments: Segments) -> "Relief":
+    def of(observation: HeightMap, segments: Segments) -> "Relief":
         height, kind = observation.height * np.float32(HEIGHT_UNIT), observation.kind
         is_target = kind == Kind.TARGET
         is_inside = is_target & (cv2.morphologyEx(height, cv2.MORPH_GRADIENT, _NEIGHBOURS) < 2 * _STEP)

@@ -12,9 +12,9 @@ import numpy as np
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.kernels import kernel
 from grasp_envs.objects.solid import DENSITY
+from grasp_envs.perception.height_map import CELL
 from grasp_envs.planning import segments
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import CELL
 
 SEAL_FEATURES = 33
 (

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from grasp_envs.sensing.images import nearest_known
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
+from grasp_envs.perception.images import nearest_known
 
 LEVELS = 2
 CENTRE_COLUMN, CENTRE_ROW, RADIUS, SIZE = range(4)
@@ -28,7 +28,7 @@ class Segments(NamedTuple):
     """(segments, 4)."""
 
     @staticmethod
-    def of(observation: Observation) -> "Segments":
+    def of(observation: HeightMap) -> "Segments":
         height = observation.height
         solid = (observation.kind == Kind.TARGET) | (observation.kind == Kind.OBSTACLE)
         below_step = cv2.dilate(height, np.ones((3, 3), np.uint8)) - height > _STEP / HEIGHT_UNIT

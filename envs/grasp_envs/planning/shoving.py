@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
+from grasp_envs.perception.height_map import BORDER, CELL, Kind
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import BORDER, CELL, Kind
 
 _MARGIN = 0.016
 """Is left before an obstacle, a wall or the workspace's edge, since things turn as they are shoved [m]."""

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import Z, unit
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 
 _LEAST_TILT = math.radians(12)
 """Less is as good as straight down."""
@@ -36,7 +36,7 @@ class Tilt(NamedTuple):
     only_cups: bool = False
 
 
-def leaning(top: Observation, side: np.ndarray, angle: float) -> np.ndarray:
+def leaning(top: HeightMap, side: np.ndarray, angle: float) -> np.ndarray:
     """The approach, in the world frame, of a hand that leans this far towards a side of the view from above."""
     return -top.rotation @ (math.sin(angle) * unit(side * (1, 1, 0)) + math.cos(angle) * Z)
 
@@ -89,7 +89,7 @@ def _face(normals: np.ndarray) -> np.ndarray | None:
     return unit(agree[best] @ normals) if agree[best].sum() > _FLAT_SHARE * areas.sum() else None
 
 
-def _away_from_crowd(top: Observation, points: np.ndarray) -> np.ndarray | None:
+def _away_from_crowd(top: HeightMap, points: np.ndarray) -> np.ndarray | None:
     """The level direction away from what is near a thing and taller than it, if anything is."""
     middle, rows, columns = (
         points.mean(axis=0),

@@ -7,8 +7,8 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import DIRECTION_X, NOTHING
 from grasp_envs.objects.solid import Solid
+from grasp_envs.perception.height_map import HEIGHT_UNIT
 from grasp_envs.planning.clearance import GAP
-from grasp_envs.sensing.observation import HEIGHT_UNIT
 from grasp_envs.sim.jobs import Job
 from grasp_envs.sim.scene import Scene
 

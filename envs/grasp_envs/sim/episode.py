@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from grasp_envs.attempt import Attempt
+from grasp_envs.attempt import Attempt, GraspedObject
 from grasp_envs.grasp import Action, Outcome
+from grasp_envs.grippers.catalog import GripperSet, with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.load import Load
-from grasp_envs.sensing.capture import Capture
+from grasp_envs.objects.catalog import ObjectSet
+from grasp_envs.perception.capture import Capture
 from grasp_envs.sim.jobs import Job, Result
-from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.scene import Poses, Scene, SceneSettings, draw_scene
 from grasp_envs.sim.trial import Trial
 
 
@@ -116,4 +117,32 @@ class Episode:
         if trial.gripped is None:
             return {}
         centre, mass = step.poses[trial.gripped][:3], self.scene.solids[trial.gripped].mass
-        return Load(centre, mass, trial.raised, trial.turned).to_labels()
+        return GraspedObject(centre, mass, trial.raised, trial.turned).to_labels()
+
+
+# The grippers, objects and settings that episodes are drawn from.
+
+_RIVALS = 4
+"""How many grippers of one family compete when the policy selects the gripper."""
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeSampler:
+    grippers: GripperSet
+    objects: ObjectSet
+    settings: SceneSettings
+    tools: Sequence[Gripper] = ()
+    """Every episode has these beside its own grippers."""
+
+    def scene(self, rng: np.random.Generator) -> Scene:
+        solids = self.objects.draw(self.settings.count, rng, self.settings.bin)
+        return draw_scene(solids, self.settings, rng, self.objects.wide)
+
+    def episode(self, seed: int, number: int, select_gripper: bool = False, film: bool = False) -> Episode:
+        """It depends on the seed and its number alone. The scene does not depend on the grippers or the policy."""
+        scene_rng, gripper_rng, policy_rng = np.random.default_rng([seed, 2, number]).spawn(3)
+        rivals = len(self.grippers) if len(self.grippers) > 1 else _RIVALS
+        turns = range(rivals) if select_gripper else [number]
+        grippers = list(dict.fromkeys(self.grippers.pick(turn, gripper_rng) for turn in turns))
+        grippers = with_distinct_names([*grippers, *self.tools])
+        return Episode(self.scene(scene_rng), grippers, self.settings.most_steps, policy_rng, number, film)

@@ -4,14 +4,23 @@ from dataclasses import dataclass
 
 from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sensing.capture import Capture
+from grasp_envs.perception.capture import Capture
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.sim.lifting import Lifting
-from grasp_envs.sim.pushing import Pushing
+from grasp_envs.sim.cup import Cup
+from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, Scene, is_tilted
-from grasp_envs.sim.tools import mount
-from grasp_envs.sim.trial import Trial
+from grasp_envs.sim.trial import Lifting, Pushing, Trial
 from grasp_envs.sim.world import World
+
+# Putting a gripper of any kind on the simulator's arm.
+
+
+def mount(bullet: Bullet, gripper: Gripper, tilts: bool = False) -> Hand | Cup:
+    """`tilts` says whether any of its grasps will be tilted."""
+    return (Cup if gripper.is_cup else Hand)(bullet, gripper, tilts)
+
+
+# The unit of work for a simulator. A job carries all that it needs, so its result is the same on any worker.
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,23 +2,68 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import permutations, product
 from typing import Literal
 
 import numpy as np
 
 from grasp_envs.errors import require
-from grasp_envs.geometry.convex import Convex
-from grasp_envs.geometry.transforms import from_quaternion, pose
+from grasp_envs.geometry.convex import MARGIN, Convex, box, cylinder
+from grasp_envs.geometry.transforms import Z, from_quaternion, pose, rotation_about, to_quaternion, unit
 from grasp_envs.grasp import Action
+from grasp_envs.io.views import DepthView
 from grasp_envs.objects.solid import Solid
-from grasp_envs.sensing.cameras import MAX_CAMERAS, miscalibrated, photograph, place_bin_cameras, place_cameras
-from grasp_envs.sensing.capture import Capture
-from grasp_envs.sensing.fusion.fuse import fuse
-from grasp_envs.sensing.survey import survey
-from grasp_envs.sensing.views import DepthView
-from grasp_envs.sensing.workspace import Workspace
-from grasp_envs.sim.bins import WALL, BinSize, box_piece, check_bin
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.fixtures import Box
+from grasp_envs.setup.survey import survey
+from grasp_envs.setup.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
+from grasp_envs.sim.cameras import MAX_CAMERAS, miscalibrated, photograph, place_bin_cameras, place_cameras
+
+# A bin in the simulator: its floor is the table, and its middle is the origin.
+
+BinSize = tuple[float, float, float]
+"""Inner x, y and z [m]."""
+WALL = 0.006
+SIDE_LIMITS, DEPTH_LIMITS = (0.1, 0.8), (0.03, 0.4)
+"""From what holds a few objects to about what the camera overlooks [m]."""
+_CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
+_FACES = np.array([[0, 1, 3, 2], [4, 5, 7, 6], [0, 1, 5, 4], [2, 3, 7, 6], [0, 2, 6, 4], [1, 3, 7, 5]], np.int16)
+_TRIANGLES = np.vstack([_FACES[:, :3], _FACES[:, [0, 2, 3]]])
+_RANDOM_TURNS = 20
+_SQUARE_TURNS = sorted({*permutations((1, 0, 0, 0)), *permutations((1, 1, 0, 0)), (1, 1, 1, 1), (1, 1, 1, -1)})
+"""Quaternions, before scaling, among which is every way to lay an object's three axes along the bin's."""
+
+
+def check_bin(size: BinSize) -> None:
+    limits = (SIDE_LIMITS, SIDE_LIMITS, DEPTH_LIMITS)
+    require(
+        len(size) == 3 and all(low <= side <= high for side, (low, high) in zip(size, limits, strict=True)),
+        f"--bin takes an inner length and width of {SIDE_LIMITS[0]} to {SIDE_LIMITS[1]} m and a depth of "
+        f"{DEPTH_LIMITS[0]} to {DEPTH_LIMITS[1]} m, not {size}.",
+    )
+
+
+def box_piece(box: Box) -> Convex:
+    """In the world frame. It is written out, since a hull would make workers load SciPy."""
+    half = np.array(box.size) / 2
+    planes = np.column_stack([np.vstack([np.eye(3), -np.eye(3)]), np.tile(half, 2)])
+    return Convex(_CORNERS * half, _TRIANGLES, planes, _CORNERS * (half - MARGIN)).moved(box.T_world_box)
+
+
+def turn_that_fits(vertices: np.ndarray, size: BinSize, rng: np.random.Generator) -> np.ndarray:
+    """A random quaternion that lets an object pass between the walls, or else the square one with the most room."""
+
+    def room(quaternion: np.ndarray) -> float:
+        return float((size[:2] - np.ptp(vertices @ from_quaternion(quaternion).T, axis=0)[:2]).min())
+
+    for _ in range(_RANDOM_TURNS):
+        if room(quaternion := unit(rng.normal(size=4))) > 0:
+            return quaternion
+    return max((unit(np.array(turn, float)) for turn in _SQUARE_TURNS), key=room)
+
+
+# What a scene is made of, and how scenes are drawn at random. No physics happens here.
 
 MAX_SCENE_OBJECTS = 40
 FIXTURE = MAX_SCENE_OBJECTS
@@ -77,7 +122,7 @@ class Scene:
         return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng, wanted) for camera in self.cameras]
 
     def look(self, poses: Poses, step: int) -> Capture:
-        return fuse(survey(self.views(poses, step), self.workspace))
+        return survey(self.views(poses, step), self.workspace).capture()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,3 +193,30 @@ def draw_scene(solids: list[Solid], settings: SceneSettings, rng: np.random.Gene
         bin=settings.bin,
         clear_above=settings.clear_above,
     )
+
+
+# Blocks that stand so close together that few of them can be grasped where they are.
+
+_SIDES, _HEIGHTS, _GAPS = (0.025, 0.065), (0.02, 0.06), (0.001, 0.005)
+_ROUND_SHARE, _LEVEL_SHARE = 0.2, 0.6
+"""Of the blocks that are cylinders; and of the packs whose blocks are all equally tall."""
+_OFF_CENTRE = 0.03
+
+
+def packed_blocks(rng: np.random.Generator) -> tuple[tuple[Solid, ...], Poses]:
+    """Two or three rows of two or three, turned and moved together."""
+    solids, places, y = [], [], 0.0
+    common_height = rng.uniform(*_HEIGHTS) if rng.random() < _LEVEL_SHARE else None
+    for _ in range(rng.integers(2, 4)):
+        depth, x = rng.uniform(*_SIDES), rng.uniform(0, _SIDES[0])
+        for _ in range(rng.integers(2, 4)):
+            is_round, height = rng.random() < _ROUND_SHARE, common_height or rng.uniform(*_HEIGHTS)
+            width = depth if is_round else rng.uniform(*_SIDES)
+            shape = cylinder(depth / 2, height, 16) if is_round else box([width, depth, height])
+            solids.append(Solid.of("block", [shape]))
+            places.append([x + width / 2, y + depth / 2, height / 2])
+            x += width + rng.uniform(*_GAPS)
+        y += depth + rng.uniform(*_GAPS)
+    turn, shift = rotation_about(Z, rng.uniform(0, 2 * np.pi)), np.append(rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2), 0)
+    moved = (places - np.mean(places, axis=0) * (1, 1, 0)) @ turn.T + shift
+    return tuple(solids), {number: np.array([*place, *to_quaternion(turn)]) for number, place in enumerate(moved)}

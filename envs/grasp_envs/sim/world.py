@@ -8,10 +8,9 @@ import numpy as np
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.objects.solid import triangles_of
-from grasp_envs.sensing.observation import REACH
-from grasp_envs.sim.bins import box_piece, turn_that_fits
+from grasp_envs.perception.height_map import REACH
 from grasp_envs.sim.bullet import SURFACE, Bullet, Part
-from grasp_envs.sim.scene import FIXTURE, Poses, Scene
+from grasp_envs.sim.scene import FIXTURE, Poses, Scene, box_piece, turn_that_fits
 
 MIN_MASS = 0.02
 """Lighter objects are simulated at this mass [kg]. The solver cannot pass 20 N through less: fingers would sink in."""

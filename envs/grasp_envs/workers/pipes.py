@@ -17,8 +17,7 @@ import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.workers.link import START_SECONDS, Reply, Task, WorkerError
-from grasp_envs.workers.progress import Deadline, answers_in_time, usage_of
+from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Task, WorkerError, answers_in_time, usage_of
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _LOOK_SECONDS = 0.25

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
+from loky import cpu_count
+
 from grasp_envs.errors import require
 from grasp_envs.workers import pipes, ray_actors
-from grasp_envs.workers.link import Link, Reply, Task, WorkerError
-from grasp_envs.workers.progress import Deadline
-from grasp_envs.workers.quota import core_count
+from grasp_envs.workers.link import Deadline, Link, Reply, Task, WorkerError
 
 MAX_WORKERS = 512
 _BUSY_PER_CORE = 2
@@ -45,7 +45,7 @@ class Pool:
         self._uses_ray, self._timeout = ray_address is not None, timeout
         self._slowdown = _GUI_SLOWDOWN if gui else 1.0
         self._new_link: Callable[[], Link]
-        busy = count if ray_address or gui else min(count, _BUSY_PER_CORE * core_count())
+        busy = count if ray_address or gui else min(count, _BUSY_PER_CORE * cpu_count())
         if ray_address:
             ray_actors.connect(ray_address)
             self._new_link = partial(ray_actors.RayLink, Counter())

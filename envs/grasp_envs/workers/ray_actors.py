@@ -15,8 +15,7 @@ import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.workers.link import START_SECONDS, Reply, Task, WorkerError
-from grasp_envs.workers.progress import Deadline, Usage, answers_in_time, usage_of
+from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Task, Usage, WorkerError, answers_in_time, usage_of
 
 _LOOK_SECONDS = 5.0
 """Looking at an actor takes a task on its node, so most jobs should be done before the first look."""

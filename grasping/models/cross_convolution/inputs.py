@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from grasp_envs.grippers.opening import Opening
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.actions import STRIDE, Placement
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import find_contacts, mirror
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind, Observation
 from grasping.models.cross_convolution.network import CROP, KERNEL, ActionFeatures
 
 PIXEL = 2 * CELL
@@ -24,7 +24,7 @@ _JITTER, _TWIST = 0.001, np.radians(2)
 _FEATURE_NOISE = 0.1
 
 
-def scene_image(observation: Observation) -> np.ndarray:
+def scene_image(observation: HeightMap) -> np.ndarray:
     """(H / 2, W / 2, 4) uint8: ceiling in mm above the table, and the share of target, obstacle and unknown cells."""
     millimetres = (
         ((observation.ceiling - observation.table_height) * np.float32(HEIGHT_UNIT * 1000))

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from grasp_envs.grippers.opening import Opening
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, Kind
 from grasp_envs.planning.actions import STRIDE
 from grasp_envs.planning.clearance import Terrain
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind
 
 WIDE, SCENE_CHANNELS = 36, 4
 """The wide view has this many pixels of one `STRIDE` a side: 29 cm, which holds most objects whole."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from grasp_envs.geometry.transforms import unit
 from grasp_envs.grippers.opening import Opening
+from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning import contacts
 from grasp_envs.planning.actions import Actions, Placement, features_of
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.seals import SEAL_FEATURES
-from grasp_envs.sensing.observation import Observation
 from grasping.models.rule import rule_logits
 from grasping.models.scorer import ModelType
 from grasping.models.two_stage.images import KERNEL, SceneImages, hand_image, kernel_image
@@ -105,7 +105,7 @@ def grasp_features(actions: Actions, numbers: np.ndarray | slice) -> np.ndarray:
 
 
 def _grasp_features(
-    seen: Observation,
+    seen: HeightMap,
     yaws: np.ndarray,
     scales: np.ndarray | float,
     fingers: np.ndarray,

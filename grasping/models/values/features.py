@@ -8,10 +8,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from grasp_envs.perception.height_map import BORDER, CELL, HEIGHT_UNIT, HeightMap, Kind
+from grasp_envs.perception.images import nearest_known
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.segments import CENTRE_COLUMN, CENTRE_ROW, RADIUS
-from grasp_envs.sensing.images import nearest_known
-from grasp_envs.sensing.observation import BORDER, CELL, HEIGHT_UNIT, Kind, Observation
 from grasping.models.values.choices import Choices
 
 _LENGTH, _DEPTH, _AREA = 0.05, 0.02, 0.01
@@ -152,5 +152,5 @@ def _share_nearby(mask: np.ndarray) -> np.ndarray:
     return np.asarray(2 * cv2.blur(mask.astype(np.float32), (_CROWD_SIDE, _CROWD_SIDE)))
 
 
-def _room(seen: Observation, xy: np.ndarray) -> np.ndarray:
+def _room(seen: HeightMap, xy: np.ndarray) -> np.ndarray:
     return np.asarray((seen.half_size - BORDER - np.abs(xy)).min(axis=1) / _LENGTH)

@@ -1,6 +1,6 @@
 """MuJoCo's MJCF files, turned into URDF. Only the converting process imports MuJoCo."""
 
-from grasp_envs.geometry.confined import Converter
+from grasp_envs.geometry.sandbox import Converter
 
 MJCF = Converter(
     module="grasp_envs.geometry.mjcf.conversion",

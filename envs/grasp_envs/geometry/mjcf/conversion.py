@@ -6,9 +6,9 @@ from pathlib import Path
 
 from grasp_envs.errors import InputError
 from grasp_envs.files import read_text
-from grasp_envs.geometry.confined import MAX_FILE_MB, Converted
 from grasp_envs.geometry.meshes import SUFFIXES
 from grasp_envs.geometry.mjcf import MJCF
+from grasp_envs.geometry.sandbox import MAX_FILE_MB, Converted
 
 
 def _convert(path: Path, _arguments: dict[str, str]) -> Converted:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from grasp_envs.grippers.opening import Opening
+from grasp_envs.perception.height_map import HEIGHT_UNIT
 from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.contacts import columns
 from grasp_envs.planning.contacts.lanes import paths_of
 from grasp_envs.planning.contacts.sweep import sweep
-from grasp_envs.sensing.observation import HEIGHT_UNIT
 
 # What counts as 1 in each feature of a grasp [m].
 _HEIGHT_SCALE, _CAUTION_SCALE, _PALM_SCALE, _WIDTH_SCALE = 0.04, 0.012, 0.03, 0.08

@@ -6,13 +6,13 @@ import numpy as np
 
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.kernels import kernel
+from grasp_envs.perception.height_map import HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.contacts.lanes import LANE, MIDDLE, Paths, cell_at, lay_lane, paths_of
-from grasp_envs.sensing.observation import HEIGHT_UNIT, Kind, Observation
 
 _TARGET = int(Kind.TARGET)
 
 
-def highest_grip(observation: Observation, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+def highest_grip(observation: HeightMap, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
     """(N,): with the grasp point above this height [m], every pad would close over the top of every target."""
     return _highest_grip(observation.height, observation.kind, opening.derived(paths_of), observation.cell(xy), yaw)
 

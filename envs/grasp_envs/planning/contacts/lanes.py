@@ -16,8 +16,8 @@ from grasp_envs.grippers.opening import (
     Opening,
 )
 from grasp_envs.kernels import kernel
+from grasp_envs.perception.height_map import CELL
 from grasp_envs.planning.fixed_point import fixed, nearest_cell
-from grasp_envs.sensing.observation import CELL
 
 LANE = np.dtype([(field, np.int64) for field in ("column", "row", "column_step", "row_step", "first")], align=True)
 """A lane's start and one step along it, both `fixed`, and the first step at which it meets something."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from grasp_envs.grippers.opening import DIRECTION_X, DIRECTION_Y, HALF_WIDTH, PAD_X, PAD_Y, TRAVEL, TURN
 from grasp_envs.kernels import kernel
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, Kind
 from grasp_envs.planning.contacts import columns
 from grasp_envs.planning.contacts.columns import DEPTH_SCALE, LANES, SETBACK_SCALE, TRAVEL_SCALE
 from grasp_envs.planning.contacts.lanes import (
@@ -30,7 +31,6 @@ from grasp_envs.planning.contacts.touched import (
     describe_touched,
 )
 from grasp_envs.planning.segments import Segments
-from grasp_envs.sensing.observation import CELL, HEIGHT_UNIT, Kind
 
 _MIN_DEPTH = 0.001
 """A finger slides over anything lower [m]."""

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from grasp_envs.kernels import kernel
+from grasp_envs.perception.height_map import CELL
 from grasp_envs.planning.contacts import columns
 from grasp_envs.planning.segments import CENTRE_COLUMN, CENTRE_ROW, LEVELS, RADIUS, SIZE, Segments
-from grasp_envs.sensing.observation import CELL
 
 TOUCH_COLUMNS = 4
 TOUCH_ROW, TOUCH_COLUMN, TOUCH_ALONG_X, TOUCH_ALONG_Y = range(TOUCH_COLUMNS)

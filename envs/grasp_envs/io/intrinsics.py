@@ -1,0 +1,194 @@
+"""A camera's intrinsics and distortion, as ROS, OpenCV, RealSense and Open3D save them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from grasp_envs.errors import naming, require
+from grasp_envs.io.calibration_files import matrix, numbers, read_document, squeezed
+from grasp_envs.io.lens import FISHEYE_MODELS
+from grasp_envs.io.views import DepthView
+
+Entries = dict[str, Any]
+"""One camera's part of a file, by keys in lower case and without underscores."""
+
+_MATRIX_KEYS = ("cameramatrix", "k", "intrinsics", "camk", "intrinsicmatrix", "intrinsic", "mtx")
+_RECTIFIED_KEYS = ("projectionmatrix", "p", "newcameramatrix", "newcameramtx")
+_DISTORTION_KEYS = (
+    "distortioncoefficients",
+    "distortioncoeffs",
+    "distcoeffs",
+    "distcoeff",
+    "distortion",
+    "dist",
+    "d",
+    "coeffs",
+)
+_NAMED_COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+_MAX_DEPTH_SCALE = 0.005
+"""RealSense gives metres per unit. A larger `depth_scale` is another tool's: units per metre, or mm per unit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    intrinsics: np.ndarray
+    distortion: np.ndarray | None = None
+    distortion_model: str = "plumb_bob"
+    depth_scale: float | None = None
+    """Metres per unit of an integer image, if the file states it."""
+    warnings: tuple[str, ...] = ()
+
+    def view(self, depth: np.ndarray, pose: np.ndarray | None, depth_scale: float | None, **options: Any) -> DepthView:
+        """Of an image that this camera took. `options` are those of `DepthView`."""
+        scale = self.depth_scale if depth_scale is None and depth.dtype.kind != "f" else depth_scale
+        lens: dict[str, Any] = {"distortion": self.distortion, "distortion_model": self.distortion_model}
+        view = DepthView(depth, self.intrinsics, pose, scale, **lens, **options)
+        view.warnings += self.warnings
+        return view
+
+
+def read_calibration(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> Calibration:
+    """For a rectified image of this shape, or for a `raw` one, which still has its lens's distortion."""
+    content = read_document(path)
+    with naming(path):
+        return calibration_in(content, image_shape, raw)
+
+
+def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> Calibration:
+    """The same, from a file's or a message's plain values."""
+    cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
+    found = [_calibration(camera, raw) for camera in _of_resolution(cameras, image_shape)]
+    require(
+        all(np.array_equal(each.intrinsics, found[0].intrinsics) for each in found),
+        f"it holds {len(found)} different cameras that fit the image. Keep only the one that took the depth "
+        "image, which is the colour camera if the depth was aligned to it.",
+    )
+    return found[0]
+
+
+def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:
+    """Each dict that holds intrinsics, with what the dicts around it state, such as the resolution."""
+    if isinstance(content, list) and all(isinstance(item, dict) for item in content):
+        for item in content:
+            yield from _cameras(item, outer)
+    if not isinstance(content, dict):
+        return
+    entries = squeezed(content)
+    held = _first(entries, _MATRIX_KEYS)
+    is_matrix = held is not None and (not isinstance(held, dict) or {"data", "matrix"} & set(squeezed(held)))
+    if "fx" in entries or is_matrix:
+        yield outer | entries
+    else:
+        shared = outer | {key: value for key, value in entries.items() if key not in _MATRIX_KEYS}
+        for value in entries.values():
+            yield from _cameras(value, shared)
+
+
+def _bare_matrix(content: Any) -> Any:
+    if isinstance(content, dict):
+        require(
+            len(content) == 1 or {"matrix", "data"} & set(squeezed(content)),
+            "it must hold a 3 × 3 matrix, alone or under a key such as camera_matrix, K or intrinsics, or else "
+            f"fx, fy, cx and cy. Its keys are {', '.join(content)[:200]}.",
+        )
+    return matrix(content, (3, 3))
+
+
+def _first(entries: Entries, keys: tuple[str, ...]) -> Any:
+    return next((entries[key] for key in keys if key in entries), None)
+
+
+def _number(entries: Entries, *keys: str) -> float:
+    """0 if it is not there, which is also how ROS says that a value is not set."""
+    value = _first(entries, keys)
+    array = numbers(0 if value is None else value, f"a number under {keys[0]}")
+    require(array.size == 1, f"it must hold one number under {keys[0]}, not {array.size}.")
+    return array.item()
+
+
+def _of_resolution(cameras: list[Entries], image_shape: tuple[int, ...]) -> list[Entries]:
+    sides = [side for side in image_shape if side > 4][::-1]
+    sizes = [(_window(camera)[1] // _binning(camera)).tolist() for camera in cameras]
+    fitting = [camera for camera, size in zip(cameras, sizes, strict=True) if size == sides or 0 in size]
+    stated = " or ".join(dict.fromkeys(f"{width:g} × {height:g}" for width, height in sizes))
+    require(
+        fitting,
+        f"it holds intrinsics for a resolution of {stated}, but the depth image has shape {image_shape}. "
+        "Use the calibration of the depth stream.",
+    )
+    return fitting
+
+
+def _window(camera: Entries) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and size of ROS's region of interest, or of the whole sensor, before binning."""
+    roi = squeezed(camera["roi"]) if isinstance(camera.get("roi"), dict) else {}
+    size = [_number(roi, side) or _number(camera, f"image{side}", side) for side in ("width", "height")]
+    return np.array([_number(roi, "xoffset"), _number(roi, "yoffset")]), np.array(size)
+
+
+def _binning(camera: Entries) -> np.ndarray:
+    return np.maximum([_number(camera, "binningx"), _number(camera, "binningy")], 1)
+
+
+def _calibration(camera: Entries, raw: bool) -> Calibration:
+    distortion, P = _distortion(camera), None if raw else _rectified_matrix(camera)
+    require(not raw or distortion is not None, "it holds no distortion coefficients, which --raw needs.")
+    K = _camera_matrix(camera) if P is None else P[:, :3].copy()
+    K[:2, 2] -= _window(camera)[0]
+    K[:2] /= _binning(camera)[:, None]
+
+    warnings = []
+    if not raw and P is None and distortion is not None and distortion.any():
+        warnings.append(
+            "the calibration's lens distortion was not applied, because the image is taken to be rectified. "
+            "If it is as the camera gave it, pass --raw."
+        )
+    if P is not None and P[:, 3:].any():
+        warnings.append("P is that of a stereo pair's second camera. The pose must be that camera's own.")
+    scale = _number(camera, "depthscale", "depthunits")
+    return Calibration(
+        K,
+        distortion if raw else None,
+        _model(camera),
+        scale if 0 < scale <= _MAX_DEPTH_SCALE else None,
+        tuple(warnings),
+    )
+
+
+def _camera_matrix(camera: Entries) -> np.ndarray:
+    held = _first(camera, _MATRIX_KEYS)
+    names = (("fx",), ("fy",), ("cx", "ppx"), ("cy", "ppy"))
+    missing = [keys[0] for keys in names if _first(camera, keys) is None]
+    if not missing:
+        fx, fy, cx, cy = (_number(camera, *keys) for keys in names)
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    require(held is not None, f"it gives fx, but not {' or '.join(missing)}.")
+    K = matrix(held, (3, 3))
+    return K.T if "intrinsicmatrix" in camera and K[2, :2].any() else K  # Open3D lists columns first.
+
+
+def _rectified_matrix(camera: Entries) -> np.ndarray | None:
+    held = _first(camera, _RECTIFIED_KEYS)
+    if held is None:
+        return None
+    P = matrix(held, (3, 4), (3, 3), name="projection matrix")
+    # A driver may leave P zero, and outside ROS the name stands for K [R | t], which says nothing of rectification.
+    return P if P[0, 0] > 0 and P[1, 0] == 0 and np.array_equal(P[2, :3], [0, 0, 1]) else None
+
+
+def _model(camera: Entries) -> str:
+    if _number(camera, "fisheyemodel"):  # As OpenCV's calibration sample marks it.
+        return "fisheye"
+    return str(_first(camera, ("distortionmodel", "model")) or "plumb_bob")
+
+
+def _distortion(camera: Entries) -> np.ndarray | None:
+    held = _first(camera, _DISTORTION_KEYS)
+    named = squeezed(held) if isinstance(held, dict) else camera
+    if "k1" in named:
+        names = ("k1", "k2", "k3", "k4") if _model(camera) in FISHEYE_MODELS else _NAMED_COEFFICIENTS
+        return np.array([_number(named, name) for name in names])
+    return None if held is None else numbers(held, "a list of distortion coefficients").ravel()

@@ -1,0 +1,118 @@
+"""What the policy sees: a height map, looking along one direction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from grasp_envs.geometry.transforms import Z, approach_rotation, heading, pose, rotation_about
+
+T = TypeVar("T")
+
+CELL = 0.002
+HEIGHT_UNIT = 0.0005
+SIZE = 0.384
+"""Side of the observed square, unless a workspace says otherwise [m]."""
+BORDER = 0.032
+"""Grasps stay this far inside the observed area [m]."""
+REACH = SIZE / 2 - BORDER
+APRON = 0.13
+"""How far beyond the observed area things are noted, since a gripper's body can reach out there [m]."""
+MAX_HEIGHT = 2.0
+
+
+class Kind(IntEnum):
+    """What is highest in a cell."""
+
+    FREE = 0
+    TARGET = 1
+    OBSTACLE = 2
+    UNKNOWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class HeightMap:
+    """Maps of `CELL`-sized cells, indexed [y, x]. The outermost cells also stand for what lies just beyond them."""
+
+    center: np.ndarray
+    """(3,) world position of the grid's middle, at a height of 0."""
+    maps: np.ndarray
+    """(3, H, W) int16: the highest surface seen, in `HEIGHT_UNIT`s; the depth of unseen space above that; and the
+    `Kind`."""
+    rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
+    """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
+
+    table: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """The table's plane, z = a x + b y + c [m]. It is z = 0 from straight above, and a slope from any other side."""
+
+    @property
+    def is_tilted(self) -> bool:
+        return bool(self.table.any())
+
+    @cached_property
+    def table_height(self) -> np.ndarray:
+        """That plane at each cell, in `HEIGHT_UNIT`s."""
+        if not self.is_tilted:
+            return np.zeros_like(self.height)
+        x, y = ((np.arange(side) + 0.5 - side / 2) * CELL for side in self.height.shape[::-1])
+        return ((self.table[0] * x + (self.table[1] * y[:, None] + self.table[2])) / HEIGHT_UNIT).astype(np.int16)
+
+    @property
+    def T_world_grid(self) -> np.ndarray:
+        return pose(self.rotation, self.center)
+
+    @property
+    def height(self) -> np.ndarray:
+        return self.maps[0]
+
+    @cached_property
+    def ceiling(self) -> np.ndarray:
+        """The height above which a cell is known to be free."""
+        return self.maps[0] + self.maps[1]
+
+    @property
+    def kind(self) -> np.ndarray:
+        return self.maps[2]
+
+    @property
+    def half_size(self) -> np.ndarray:
+        return np.array(self.maps.shape[:0:-1]) * CELL / 2
+
+    def cell(self, xy: np.ndarray) -> np.ndarray:
+        """(..., 2) fractional column and row of points given relative to the centre. Cell centres are whole."""
+        return (xy + self.half_size) / CELL - 0.5
+
+    def nearest_cells(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns of such points. Those beyond the grid get its outermost."""
+        cells = np.clip(np.rint(self.cell(xy)).astype(int), 0, np.array(self.height.shape[::-1]) - 1)
+        return cells[..., 1], cells[..., 0]
+
+    def position(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """(..., 2) x and y of cells, relative to the centre."""
+        return (np.stack([columns, rows], axis=-1) + 0.5) * CELL - self.half_size
+
+    def to_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float, np.ndarray]:
+        """The position, yaw and approach in the world frame of a grasp that comes down onto this grid."""
+        R_world_grasp = self.rotation @ rotation_about(Z, yaw)
+        return self.center + self.rotation @ position, heading(R_world_grasp), 0.0 - self.rotation[:, 2]
+
+    def from_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float]:
+        """The position and yaw on this grid of such a grasp."""
+        R_world_grasp = approach_rotation(-self.rotation[:, 2], yaw)
+        return (position - self.center) @ self.rotation, heading(self.rotation.T @ R_world_grasp)
+
+    def derived(self, compute: Callable[["HeightMap"], T]) -> T:
+        """`compute(self)`, worked out once and kept for as long as this map. Pass a named function."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return self._derived[compute]
+
+    @cached_property
+    def _derived(self) -> dict[Callable[["HeightMap"], Any], Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return {"center": self.center, "maps": self.maps, "rotation": self.rotation, "table": self.table}

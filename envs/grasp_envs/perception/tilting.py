@@ -1,0 +1,92 @@
+"""A height map, seen along a slant. Each of its cells is taken as a solid column, so overhangs hide nothing free."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from grasp_envs.geometry.transforms import Y, Z, rotation_about
+from grasp_envs.perception.height_map import APRON, BORDER, CELL, HEIGHT_UNIT, MAX_HEIGHT, HeightMap, Kind
+
+
+class Region(NamedTuple):
+    """All that lies within `margin` of some points, (N, 3)."""
+
+    points: np.ndarray
+    margin: float = APRON + BORDER
+
+
+def around_targets(top: HeightMap) -> Region:
+    rows, columns = np.nonzero(top.kind == Kind.TARGET)
+    feet = np.column_stack([top.position(rows, columns), np.zeros(len(rows))]) if len(rows) else np.zeros((1, 3))
+    heads = feet + Z * (top.height[rows, columns, None] * HEIGHT_UNIT if len(rows) else 0.0)
+    return Region(np.vstack([feet, heads]))
+
+
+def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMap:
+    """For a unit vector in `top`'s frame. The new grid covers the region, and its x runs the way that it leans."""
+    tilt, azimuth = math.acos(min(towards_hand[2], 1.0)), math.atan2(towards_hand[1], towards_hand[0])
+    rotation = rotation_about(Z, azimuth) @ rotation_about(Y, tilt)
+    along, across = _grid_lines(region, rotation)
+    ground, (height, ceiling, kind) = _slices(top, azimuth, tilt, along, across)
+
+    surface, columns = _first_hits(ground, height, tilt, along)
+    hidden, _ = _first_hits(ground, ceiling, tilt, along)
+    slope = math.tan(tilt)
+    base = along[0] * slope  # The table's lowest point, so that no height is negative.
+    surface, hidden = (np.ceil((z - base).clip(0, 2 * MAX_HEIGHT) / HEIGHT_UNIT - 0.2) for z in (surface, hidden))
+    maps = np.stack([surface, np.maximum(hidden - surface, 0), np.take_along_axis(kind, columns, axis=1)])
+    origin = np.array([along.mean(), across.mean(), base])
+    table = np.array([slope, 0.0, origin[0] * slope - base])
+    return HeightMap(
+        top.center + top.rotation @ rotation @ origin, maps.astype(np.int16), top.rotation @ rotation, table
+    )
+
+
+def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:
+    """The x and the y of the new grid's cells, measured from the old one's centre."""
+    seen, margin = region.points @ rotation[:, :2], region.margin
+    first, last = np.floor((seen.min(axis=0) - margin) / (2 * CELL)), np.ceil((seen.max(axis=0) + margin) / (2 * CELL))
+    return [(np.arange(2 * low, 2 * high) + 0.5) * CELL for low, high in zip(first, last, strict=True)]
+
+
+def _slices(
+    top: HeightMap, azimuth: float, tilt: float, along: np.ndarray, across: np.ndarray
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The map, turned so that each row lies in the plane of one row of rays; and each column's place on the table."""
+    reach = float(np.linalg.norm(top.half_size))
+    first, last = min(along[0] / math.cos(tilt), -reach), max(along[-1] / math.cos(tilt), reach)
+    ground = (np.arange(math.floor(first / CELL) - 1, math.ceil(last / CELL) + 1) + 0.5) * CELL
+    turn = rotation_about(Z, azimuth)[:2, :2]
+    old_from_new = np.column_stack([turn, top.cell(turn @ (ground[0], across[0]))])
+    height, unseen, kind = cv2.warpAffine(
+        np.ascontiguousarray(top.maps.transpose(1, 2, 0)),
+        old_from_new,
+        (len(ground), len(across)),
+        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    ).transpose(2, 0, 1)
+    return ground, (height * HEIGHT_UNIT, (height + unseen) * HEIGHT_UNIT, kind)
+
+
+def _first_hits(ground: np.ndarray, height: np.ndarray, tilt: float, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each ray meets the columns: how high in the tilted frame, and on which of them.
+
+    Rays come down from the end of the row. So a ray meets the last column whose far top edge lies at or before it.
+    """
+    cos, sin = math.cos(tilt), math.sin(tilt)
+    far_edges = (ground - CELL / 2) * cos - height * sin
+    outline = np.minimum.accumulate(far_edges[:, ::-1], axis=1)[:, ::-1]
+    columns = _counts_up_to(outline, rays).clip(1) - 1
+    on_top = (rays + np.take_along_axis(height, columns, axis=1) * sin) / cos
+    place = np.minimum(on_top, ground[columns] + CELL / 2)  # Otherwise it meets the column's near side first.
+    return (place - rays * cos) / sin, columns
+
+
+def _counts_up_to(values: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """(rows, rays): how many of each row's values lie at or before each ray. Rays are one `CELL` apart."""
+    rows, slots = len(values), len(rays) + 1
+    next_ray = np.ceil((values - rays[0]) / CELL).clip(0, slots - 1).astype(int)
+    counts = np.bincount((next_ray + slots * np.arange(rows)[:, None]).ravel(), minlength=rows * slots)
+    return counts.reshape(rows, slots)[:, :-1].cumsum(axis=1)

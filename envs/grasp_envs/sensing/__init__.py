@@ -1,1 +1,0 @@
-"""From depth images to an observation, for simulated and real cameras alike."""

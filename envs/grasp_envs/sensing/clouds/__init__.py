@@ -1,1 +1,0 @@
-"""Point clouds, drawn as the depth images that their cameras saw."""

@@ -1,1 +1,0 @@
-"""From surveyed images to a `Capture`. `fuse` is the way in."""

@@ -1,0 +1,162 @@
+"""Where to look for things to grasp, and what the user declares about that place."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from grasp_envs.errors import InputError, require
+from grasp_envs.geometry.transforms import Z, apply, pose, rotation_about
+from grasp_envs.io.views import MAX_VIEWS, DepthView
+from grasp_envs.perception.fixtures import Box, finite_numbers
+from grasp_envs.perception.height_map import BORDER, CELL, SIZE
+from grasp_envs.perception.images import Image
+from grasp_envs.setup.bins import Bin
+from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, Place, find_bin_at, find_place
+
+SIZE_LIMITS = (0.1, 1.2)
+"""Of a workspace's sides [m]."""
+MAX_FIXTURES = 100
+_MAX_WALL = 0.1
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The part of a table to look at, or a bin. Grasps stay 32 mm inside the observed area."""
+
+    center: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """The centre of the table's surface, or of the bin's inner floor, in the world frame [m]."""
+    size: float | tuple[float, float] = SIZE
+    """The observed area: the side of a square, or the sides along its own x and y [m]."""
+    _: KW_ONLY
+    yaw: float = 0.0
+    """Its turn about world z [rad]."""
+    fixtures: Sequence[Box] = ()
+    """Solid whether they are seen or not, and never grasped."""
+    clear_above: float | None = None
+    """Declares that space which no camera sees is free from this height above the floor, but for the fixtures [m]."""
+    inside: Box | None = None
+    """A bin's inner volume, beyond which nothing is a target. `Workspace.bin` fills it in."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "center", finite_numbers("the workspace centre", self.center, 3))
+        object.__setattr__(self, "yaw", finite_numbers("the workspace's yaw", self.yaw, 1)[0])
+        try:
+            size = np.broadcast_to(np.array(self.size, float), 2)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a workspace needs a size of 1 or 2 numbers, not {self.size!r}.") from error
+        low, high = SIZE_LIMITS
+        require(((low <= size) & (size <= high)).all(), f"workspace sides must be {low} to {high} m, not {self.size}.")
+        object.__setattr__(self, "fixtures", _boxes(self.fixtures))
+        if self.clear_above is not None:
+            (height,) = finite_numbers("clear_above", self.clear_above, 1)
+            require(height >= 0, f"clear_above is a height above the floor, and must not be negative: {height}.")
+
+    @staticmethod
+    def bin(
+        center: Sequence[float],
+        size: Sequence[float],
+        wall: float = 0.006,
+        yaw: float = 0.0,
+        *,
+        fixtures: Sequence[Box] = (),
+        clear_above: float | None = None,
+    ) -> "Workspace":
+        """An open box with upright walls. `center` is that of its inner floor, and `size` its inner x, y and z."""
+        x, y, floor = finite_numbers("a bin's centre", center, 3)
+        length, width, depth = finite_numbers("a bin's inner size", size, 3)
+        (wall,) = finite_numbers("a bin's wall", wall, 1)
+        low, high = (limit - 2 * BORDER for limit in SIZE_LIMITS)
+        is_sized = low <= min(length, width) and max(length, width) <= high and 0 < depth <= high
+        require(is_sized, f"a bin's inner sides must be {low:g} to {high:g} m, not {(length, width, depth)}.")
+        require(0 < wall <= _MAX_WALL, f"a bin's wall must be above 0 and at most {_MAX_WALL} m thick, not {wall}.")
+        inside = Box((x, y, floor + depth / 2), (length, width, depth), yaw)
+        return Workspace(
+            (x, y, floor),
+            (length + 2 * BORDER, width + 2 * BORDER),
+            yaw=yaw,
+            fixtures=(*_walls(inside, np.full((2, 2), wall), np.full((2, 2), depth)), *_boxes(fixtures)),
+            clear_above=clear_above,
+            inside=inside,
+        )
+
+    @staticmethod
+    def find(views: DepthView | Sequence[DepthView]) -> "Workspace":
+        """The bin that the views show, or else the part of the table that holds the things.
+
+        For a view with no pose, its centre and those of its boxes are points in the camera's frame.
+        """
+        given = as_views(views)
+        require(len(given) == 1 or all(view.is_posed for view in given), SEVERAL_WITHOUT_POSES)
+        place = find_place([Image.of(view) for view in given])
+        if place is None:
+            raise InputError(NO_TABLE)
+        return with_centers_moved(workspace_at(place), place.T_world_level)
+
+    @property
+    def sides(self) -> np.ndarray:
+        """Of the observed area along its own x and y, rounded to an even number of cells [m]."""
+        return np.round(np.broadcast_to(self.size, 2) / (2 * CELL)) * 2 * CELL
+
+    @property
+    def T_world_workspace(self) -> np.ndarray:
+        return pose(rotation_about(Z, self.yaw), self.center)
+
+
+def as_views(views: DepthView | Sequence[DepthView]) -> list[DepthView]:
+    given = list(views) if isinstance(views, list | tuple) else [views]
+    valid = [view for view in given if isinstance(view, DepthView)]
+    require(len(valid) == len(given), "each view must be a DepthView(depth, intrinsics, T_world_camera).")
+    require(1 <= len(valid) <= MAX_VIEWS, f"1 to {MAX_VIEWS} views are needed, not {len(valid)}.")
+    return valid
+
+
+def workspace_at(place: Place) -> Workspace:
+    """The bin that stands there, or else the place itself, in its level frame."""
+    table = Workspace(tuple(place.center), tuple(place.sides.round(3).tolist()))
+    found = find_bin_at(place)
+    return bin_workspace(*found, table) if found else table
+
+
+def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
+    """For a bin that was found in the frame of a workspace, with its floor at this z there."""
+    x, y, z = apply(frame.T_world_workspace, np.array([*found.center, floor]))
+    depth, yaw = found.top - floor, frame.yaw + found.yaw
+    inside = Box((x, y, z + depth / 2), (found.sides[0], found.sides[1], depth), yaw)
+    sides = np.minimum(found.sides + 2 * BORDER, SIZE_LIMITS[1])
+    walls = _walls(inside, found.thickness, found.tops - floor)
+    return Workspace((x, y, z), tuple(sides.tolist()), yaw=yaw, fixtures=walls, inside=inside)
+
+
+def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace:
+    """With its centre and those of its boxes in another frame. Yaws stay, as turns about the table's normal."""
+
+    def moved(box: Box) -> Box:
+        return replace(box, center=tuple(apply(T_new_old, np.array(box.center))))
+
+    return replace(
+        workspace,
+        center=tuple(apply(T_new_old, np.array(workspace.center))),
+        fixtures=[moved(box) for box in workspace.fixtures],
+        inside=workspace.inside and moved(workspace.inside),
+    )
+
+
+def _walls(inside: Box, thickness: np.ndarray, heights: np.ndarray) -> list[Box]:
+    """Both arrays are (2, 2): for the walls across x and across y, on the low and the high side."""
+    walls = []
+    for end, side in enumerate((-1, 1)):
+        for axis in (0, 1):
+            offset, size, corners = np.zeros(3), np.zeros(3), thickness[1 - axis]
+            offset[axis], size[axis] = side * (inside.size[axis] + thickness[axis, end]) / 2, thickness[axis, end]
+            offset[1 - axis], size[1 - axis] = (corners[1] - corners[0]) / 2, inside.size[1 - axis] + corners.sum()
+            offset[2], size[2] = (heights[axis, end] - inside.size[2]) / 2, heights[axis, end]
+            walls.append(Box(tuple(apply(inside.T_world_box, offset)), (size[0], size[1], size[2]), inside.yaw))
+    return walls
+
+
+def _boxes(fixtures: Sequence[Box]) -> tuple[Box, ...]:
+    are_boxes = isinstance(fixtures, list | tuple) and all(isinstance(each, Box) for each in fixtures)
+    require(are_boxes, f"fixtures must be a list of Box(center, size), not {fixtures!r}.")
+    require(len(fixtures) <= MAX_FIXTURES, f"there are {len(fixtures)} fixtures; the limit is {MAX_FIXTURES}.")
+    return tuple(fixtures)

@@ -1,1 +1,0 @@
-"""From a scene to grasps: the search over allowed actions, the baselines, and `Policy`."""

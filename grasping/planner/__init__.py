@@ -1,0 +1,1 @@
+"""From a capture to an action: the search over candidates, `Policy` and `Picker`."""

@@ -1,0 +1,123 @@
+"""Remembering failed grasps, and pushes that have led to nothing yet, while the scene stays as it was."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from grasp_envs.grasp import Action, Grasp, Push
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
+from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.pushes import Pushes
+from grasping.planner.candidates import Nearness, Poses
+
+_SURROUNDINGS = 0.04
+"""How far around a failed grasp the scene is watched [m]."""
+_CHANGED_HEIGHT, _CHANGED_AREA = 0.006, 1e-4
+"""It has changed if this much of it [m²] is higher or lower by this much [m], in patches wider than an edge's noise."""
+_RULED_OUT = Nearness(0.018, math.radians(30))
+_COST_PER_FAILURE = 1.5
+"""In logits, for all grasps on an object that one has failed on, so that the others get their turn."""
+_MOST_FAILURES = 5
+"""After this many on one object, nothing more is tried on it."""
+_SAME_THING = 0.1
+"""A failed grasp may have moved what lies this near to it [m]."""
+_MOST_PUSHES = 4
+"""With no successful grasp between them."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Failure:
+    grasp: Grasp
+    scene: HeightMap
+    has_moved: bool = False
+    """A failed grasp has shifted its object since. The same grasp may now work, but the object is still suspect."""
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._failures: list[_Failure] = []
+        self._last: Action | None = None
+        """What was run since the last look, unless it lifted something."""
+        self._pushes: list[Push] = []
+        self._last_push_jammed = False
+        self._as_left: HeightMap | None = None
+        """The scene after the robot's last motion."""
+
+    def add(self, action: Action, scene: HeightMap, success: bool) -> None:
+        self._last = action
+        if isinstance(action, Push):
+            self._pushes.append(action)
+            self._last_push_jammed = not success
+        elif success:
+            self._pushes, self._last = [], None
+        else:
+            self._failures.append(_Failure(action, scene))
+
+    def look(self, scene: HeightMap) -> None:
+        """Forget the failures around which this view from above differs, unless a failure made the difference."""
+        kept, last = [], self._last
+        for failure in self._failures:
+            if not _has_changed(failure.grasp.position, failure.scene, scene):
+                kept.append(failure)
+            elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
+                kept.append(_Failure(failure.grasp, scene, has_moved=True))
+        if last or self._as_left is None:
+            self._as_left = scene
+        elif any(_has_changed(push.position + push.displacement, self._as_left, scene) for push in self._pushes):
+            self._pushes = []
+        self._failures, self._last = kept, None
+
+    @property
+    def may_push(self) -> bool:
+        """What has jammed once is wedged, and is likely to jam from the other sides too."""
+        return len(self._pushes) < (1 if self._last_push_jammed else _MOST_PUSHES)
+
+    def are_repeats(self, pushes: Pushes, scene: HeightMap) -> np.ndarray:
+        """Whether each starts and heads much like one since the last success."""
+        headings, repeats = np.exp(1j * pushes.direction), np.zeros(len(pushes.yaw), bool)
+        for earlier in self._pushes:
+            start, (x, y, _) = (earlier.position - scene.center) @ scene.rotation, earlier.displacement @ scene.rotation
+            is_near = np.linalg.norm(pushes.position[:, :2] - start[:2], axis=1) < _RULED_OUT.place
+            repeats |= is_near & (np.abs(np.angle(headings * complex(x, -y))) < _RULED_OUT.angle)
+        return repeats
+
+    def failures_by_segment(self, terrain: Terrain, gripper: Gripper) -> np.ndarray:
+        """For the scene that was last looked at: how often this gripper has failed on each of its segments."""
+        scene = terrain.observation
+        places = np.array([_pose_in(scene, each.grasp)[0] for each in self._of(gripper)]).reshape(-1, 3)
+        return np.bincount(terrain.parts_under(places), minlength=len(terrain.segments.moments))
+
+    def penalty(self, terrain: Terrain, gripper: Gripper, poses: Poses) -> np.ndarray:
+        """In logits, for actions in that scene. Infinite rules an action out."""
+        failures = self.failures_by_segment(terrain, gripper)[terrain.parts_under(poses.position)]
+        is_ruled_out = failures >= _MOST_FAILURES
+        for failure in self._of(gripper):
+            is_ruled_out[poses.near(*_pose_in(terrain.observation, failure.grasp), _RULED_OUT)] |= not failure.has_moved
+        return np.where(is_ruled_out, np.inf, _COST_PER_FAILURE * failures)
+
+    def _of(self, gripper: Gripper) -> list[_Failure]:
+        return [each for each in self._failures if each.grasp.gripper == gripper.name]
+
+
+def _pose_in(scene: HeightMap, grasp: Grasp) -> tuple[np.ndarray, float, np.ndarray]:
+    """Position, yaw and approach, as `Poses` has them."""
+    R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
+    return (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0]), -R_scene_grasp[:, 2]
+
+
+def _has_changed(around: np.ndarray, before: HeightMap, now: HeightMap) -> bool:
+    """Compared at the same points of the world, since the two grids need not be the same."""
+    steps = np.arange(-_SURROUNDINGS, _SURROUNDINGS, CELL)
+    offsets = np.stack([*np.meshgrid(steps, steps), np.zeros((len(steps),) * 2)], axis=-1)
+    points = around + offsets @ before.rotation.T
+    heights, known = [], np.ones(offsets.shape[:2], bool)
+    for scene in (before, now):
+        cells = scene.nearest_cells((points - scene.center) @ scene.rotation[:, :2])
+        heights.append(scene.height[cells] * HEIGHT_UNIT + scene.center @ before.rotation[:, 2])
+        known &= scene.kind[cells] != Kind.UNKNOWN
+    differs = known & (np.abs(heights[0] - heights[1]) > _CHANGED_HEIGHT)
+    patches = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    return int(patches.sum()) * CELL**2 > _CHANGED_AREA

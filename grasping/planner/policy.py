@@ -1,0 +1,137 @@
+"""From depth images to ranked grasps."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from loky import cpu_count
+
+from grasp_envs.grasp import Grasp
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.views import DepthView
+from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.height_map import Kind
+from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.observing import as_grippers, observe
+from grasp_envs.setup.workspace import Workspace
+from grasping.installs import has, require_installed
+from grasping.models.calibration import ScoreCalibration
+from grasping.models.scorer import Scorer, require_knows_cups
+from grasping.models.values.choices import Foresight
+from grasping.models.values.learned import Values
+from grasping.models.values.plain import PlainForesight
+from grasping.planner.baselines import Rule
+from grasping.planner.passes import Options
+from grasping.planner.search import Request, Search
+from grasping.runs import SHIPPED_NAME, SHIPPED_ONNX, is_exported
+
+
+class Grasps(list[Grasp]):
+    """Best first. `reason` says why there are none, and `warnings` what looked wrong with the input."""
+
+    def __init__(self, grasps: Iterable[Grasp] = (), reason: str | None = None) -> None:
+        super().__init__(grasps)
+        self.reason = reason
+        self.warnings: list[str] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"grasps": [each.to_dict() for each in self], "reason": self.reason, "warnings": self.warnings}
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """A scorer, and the actions that it chooses from. Get one from `Policy.load`."""
+
+    scorer: Scorer = field(repr=False)
+    calibration: ScoreCalibration | None = None
+    """None for a scorer whose logits say nothing of probabilities. Its grasps have a score of NaN."""
+    grid: ActionGrid = field(default_factory=ActionGrid)
+    values: Values | None = field(default=None, repr=False)
+
+    @staticmethod
+    def load(checkpoint: str | os.PathLike[str] | None = None, *, model: str | None = None) -> "Policy":
+        """A `.pth` or `.onnx` file, a run's name or folder, or by default the shipped policy.
+
+        `model` is the `package.module:Class` of a checkpoint that was trained with `--model`.
+        """
+        name = SHIPPED_NAME if checkpoint is None else os.fspath(checkpoint)
+        if name == SHIPPED_NAME and not has("torch"):
+            name = os.fspath(SHIPPED_ONNX)
+        if is_exported(name):
+            from grasping.models.exported import read_exported  # Each of these two loads a large library.
+
+            return Policy(*read_exported(Path(name).expanduser()))
+        require_installed(f"{name} must go through `grasping export` first: a checkpoint", "torch")
+        from grasping.models.checkpoint import read_checkpoint
+
+        stored = read_checkpoint(name, model)
+        return Policy(stored.model, stored.calibration, stored.grid, stored.values)
+
+    @staticmethod
+    def geometric() -> "Policy":
+        """The geometric rule, which has learned nothing. Its scores are NaN, so `min_score` does not bind it."""
+        return Policy(Rule())
+
+    def predict(
+        self,
+        views: DepthView | Sequence[DepthView],
+        gripper: Gripper | Sequence[Gripper],
+        workspace: Workspace | None = None,
+        top_k: int = 1,
+        *,
+        max_tilt: float = 0.0,
+        min_score: float = 0.0,
+        reachable: Callable[[Grasp], object] | None = None,
+    ) -> Grasps:
+        """Up to `top_k` distinct grasps that clear all that the views show. Of several grippers, each uses the best.
+
+        `max_tilt` is from vertical [rad]. `reachable(grasp)` is asked best first, and also about a symmetric hand's
+        half-turned twin. Raises `InputError`, naming the likely mistake, if a view does not show the table where
+        `workspace` puts it.
+        """
+        request = Request(top_k=top_k, max_tilt=max_tilt, min_score=min_score, reachable=reachable, threads=cpu_count())
+        grippers = as_grippers(gripper)
+        capture, warnings = observe(views, grippers, workspace)
+        grasps = self.choose(capture, self.options(grippers), request)
+        grasps.warnings[:0] = warnings
+        return grasps
+
+    def options(self, grippers: Sequence[Gripper]) -> Options:
+        for cup in (gripper for gripper in grippers if gripper.is_cup):
+            require_knows_cups(self.scorer, cup.name)
+        return [(gripper, self.grid.openings(gripper)) for gripper in grippers]
+
+    def foresight(self, pushes: bool) -> Foresight:
+        """Its learned values, if it has some that fit."""
+        return self.values if self.values and (self.values.knows_pushes or not pushes) else PlainForesight()
+
+    def probability(self, logits: np.ndarray) -> np.ndarray:
+        return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
+
+    def choose(self, capture: Capture, options: Options, request: Request | None = None) -> Grasps:
+        """The part that real cameras and the simulator share."""
+        if reason := why_no_target(capture):
+            return Grasps(reason=reason)
+        search = Search(self.scorer, self.calibration, capture, request or Request())
+        grasps = Grasps(search.run(options, self.grid))
+        grasps.reason = None if grasps else search.why_none()
+        grasps.warnings = [f"grasp {rank}: {text}" for rank, each in enumerate(grasps, 1) for text in each.warnings]
+        return grasps
+
+
+def is_empty(capture: Capture) -> bool:
+    return not capture.has_invisible_target and why_no_target(capture) is not None
+
+
+def why_no_target(capture: Capture) -> str | None:
+    """None if there is one."""
+    if (capture.top.kind == Kind.TARGET if capture.wanted is None else capture.wanted).any():
+        return None
+    if capture.has_invisible_target:
+        return "the camera gave no depth where the target mask is: the target may be clear, black or shiny"
+    if np.isin(capture.top.kind, (Kind.TARGET, Kind.OBSTACLE)).any():
+        return "nothing in view is a target"
+    return "the table is empty: nothing stands on it"
