@@ -50,7 +50,7 @@ benchmark: .venv/dev
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	$(BIN)/python -m compileall -q grasping envs
-	$(BIN)/python -c 'from grasping.planner.compiling import compile_kernels; compile_kernels()'
+	$(BIN)/python -c 'from grasping import Policy; Policy.load().warm_up()'
 	touch $@
 
 .venv/dev: .venv/base

@@ -4,8 +4,8 @@ The weights that read that input start at zero. Training shows them only zeros, 
 to the input too.
 """
 
-from grasping.models.two_stage.images import NEAR_CHANNELS
-from grasping.models.two_stage.model import TwoStage
+from grasping.models.stored.two_stage_inputs import NEAR_CHANNELS
+from grasping.models.stored.two_stage_model import TwoStage
 
 
 class WithoutSceneNetwork(TwoStage):
@@ -35,7 +35,7 @@ class WithoutFingerFeatures(TwoStage):
 
     def batch(self, *arguments, **keywords):
         batch = super().batch(*arguments, **keywords)
-        batch.features.fingers.zero_()
+        batch.rows.fingers.zero_()
         return batch
 
 

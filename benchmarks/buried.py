@@ -16,8 +16,8 @@ from benchmarks.data import TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows
 from grasp_envs.perception.height_map import Kind
-from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.observing import observe
+from grasp_envs.planning.segments import parts_of
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import run_job
@@ -26,7 +26,7 @@ from grasping import Picker
 from grasping.evaluation.summary import interval, paired_difference
 from grasping.flags import WorldFlags
 from grasping.simulators import load_sampler
-from grasping.training.hindsight import Moment
+from grasping.training.hindsight import TrueState
 
 _SCENES, _LEAST_COVERED, _IN_TIME, _MOST_MOTIONS = 200, 0.5, 5, 15
 """A target that does not come out counts as taking the most motions."""
@@ -52,17 +52,17 @@ def buried(_folder: Path, _attempts: int, scenes: int = _SCENES) -> Rows:
 
 def motions_in(number: int) -> list[int] | None:
     """For each player, in the pile of this number."""
-    stage, bullet = _world()
-    episode = stage.episode(0, number)
+    sampler, bullet = _world()
+    episode = sampler.episode(0, number)
     episode.record(dropped := run_job(bullet, episode.first_job()))
     scene, top = episode.scene, episode.capture.top
-    moment, shares = Moment(owners(scene, episode.poses, top)), covered_shares(scene, episode.poses, top)
-    targets = [each for each, share in shares.items() if share >= _LEAST_COVERED and moment.visible(each)]
+    state, shares = TrueState(owners(scene, episode.poses, top)), covered_shares(scene, episode.poses, top)
+    targets = [each for each, share in shares.items() if share >= _LEAST_COVERED and state.visible(each)]
     if not targets:
         return None
     target, motions = int(episode.rng.choice(targets)), []
     for player in _PLAYERS:
-        episode = stage.episode(0, number)
+        episode = sampler.episode(0, number)
         episode.record(dropped)
         motions.append(_motions_until_out(episode, target, player))
     return motions
@@ -72,11 +72,11 @@ def _motions_until_out(episode: Episode, target: int, player: str) -> int:
     """The target's mask is drawn anew for each image, as a user's detector would."""
     (gripper,), scene, digs = episode.grippers, episode.scene, player != _TOP_DOWN
     policy = load_policy(player if digs else "shipped")
-    picker, options = Picker(policy, gripper, pushes=digs, dig=digs), policy.options([gripper])
+    picker, tools = Picker(policy, gripper, pushes=digs, dig=digs), policy.tools([gripper])
     for step in range(_MOST_MOTIONS):
         views = scene.views(episode.poses, step, target if digs else None)
         episode.capture, _ = observe(views, [gripper], scene.workspace, digs)
-        action = picker.decide(episode.capture, options) if digs else _highest(picker, episode.capture, options)
+        action = picker.decide(episode.capture, tools) if digs else _highest(picker, episode.capture, tools)
         if action is None:
             break
         (attempt,) = episode.record(
@@ -88,13 +88,13 @@ def _motions_until_out(episode: Episode, target: int, player: str) -> int:
     return _MOST_MOTIONS
 
 
-def _highest(picker: Picker, capture, options):
+def _highest(picker: Picker, capture, tools):
     """The best grasp on the three things that reach highest, or else on any."""
-    parts, is_target = Terrain(capture.top).segments.labels[0], capture.top.kind == Kind.TARGET
+    parts, is_target = parts_of(capture.top), capture.top.kind == Kind.TARGET
     tops = np.zeros(parts.max() + 1)
     np.maximum.at(tops, parts[is_target], capture.top.height[is_target])
     upper = capture.with_targets(np.isin(parts, np.argsort(-tops)[:3]))
-    return picker.decide(upper, options) or picker.decide(capture, options)
+    return picker.decide(upper, tools) or picker.decide(capture, tools)
 
 
 @cache

@@ -12,8 +12,7 @@ from support.attempts import stored
 from support.processes import contents
 from support.scenes import BOX
 
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import HIT, THICKNESS, TRAVEL_SCALE, find_contacts
+from grasping.models.stored.finger_features import HIT, THICKNESS, TRAVEL_SCALE, finger_features
 
 FOLDER = Path("old/replay_buffer")
 
@@ -65,8 +64,8 @@ def test_an_imported_grasp_lies_across_its_object_and_clipped_ones_are_counted(c
     assert (attempt.source, attempt.success, attempt.opening.width) == ("imported", True, pytest.approx(0.08))
     assert attempt.position[:2] == pytest.approx(BOX.at)
     position = attempt.position[None] - attempt.capture.top.center
-    terrain, yaw = Terrain(attempt.capture.top), np.array([attempt.yaw])
-    (fingers,) = find_contacts(terrain, attempt.opening, position[:, :2], position[:, 2], yaw).fingers
+    top, yaw = attempt.capture.top, np.array([attempt.yaw])
+    (fingers,), _ = finger_features(top, attempt.opening, position[:, :2], position[:, 2], yaw)
     assert fingers[:, HIT].all()
     assert fingers[:, THICKNESS] * TRAVEL_SCALE == pytest.approx([0.015, 0.015], abs=0.003)
 

@@ -192,7 +192,7 @@ def test_the_gripper_that_fits_is_chosen_and_none_opens_past_its_stroke(policy):
 
 
 def test_a_blocking_neighbour_lights_up_and_a_far_object_does_not(policy, gripper):
-    from grasping.planner.explain import explain
+    from grasping.reports.explanation import explain
 
     target = Box(at=(0.0, 0.0), degrees=0)
     neighbour, far = Box((0.02, 0.04, 0.035), (0.048, 0.0), 0), Box((0.03,) * 3, (-0.1, 0.11), 0)

@@ -15,11 +15,12 @@ from support.scenes import Box, capture_of, view
 import grasp_envs  # noqa: F401
 from grasp_envs.grippers.catalog import GripperSet
 from grasp_envs.perception.height_map import HEIGHT_UNIT, REACH, HeightMap, Kind
-from grasp_envs.planning import seals
-from grasp_envs.planning.actions import allowed_actions, features_of
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.candidates import find_candidates
+from grasp_envs.planning.cups import PRESS
 from grasp_envs.planning.grid import ActionGrid
 from grasping import DepthView, Gripper, InputError, Picker, Policy, ReplayBuffer, Workspace
+from grasping.models.stored import seal_features as seals
+from grasping.models.stored.features import features_of
 
 CARTON = Box((0.14, 0.11, 0.03), (-0.04, 0.03))
 """Too wide for any jaw."""
@@ -87,8 +88,8 @@ def test_generated_cups_vary_and_only_round_ones_get_a_single_rotation(cup):
 
 def test_the_rule_puts_a_cup_on_the_middle_of_a_carton(cup):
     (grasp,) = RULE.predict([view([CARTON, PEN])], cup)
-    np.testing.assert_allclose(grasp.position, (*CARTON.at, 0.03 - seals.PRESS), atol=0.006)
-    assert grasp.position[2] == pytest.approx(0.03 - seals.PRESS, abs=0.001)
+    np.testing.assert_allclose(grasp.position, (*CARTON.at, 0.03 - PRESS), atol=0.006)
+    assert grasp.position[2] == pytest.approx(0.03 - PRESS, abs=0.001)
     assert grasp.approach.tolist() == [0, 0, -1] and not any("hidden" in text for text in grasp.warnings)
     assert grasp.T_world_pregrasp[2, 3] - 0.2 > 0.03 + 0.02  # The lip is 0.2 m from the base link.
     assert "the cup cannot seal on any target" in RULE.predict([view([PEN])], cup).reason
@@ -97,7 +98,7 @@ def test_the_rule_puts_a_cup_on_the_middle_of_a_carton(cup):
 def test_a_cup_keeps_its_body_off_a_tall_neighbour(cup):
     tower = Box((0.03, 0.2, 0.25), (0.0, 0.0), degrees=0)
     scene = capture_of([view([tower, Box((0.1, 0.1, 0.02), (0.066, 0), degrees=0)], totes.camera(target=(0.05, 0, 0)))])
-    x, _, z = allowed_actions(Terrain(scene.top), [cup.opening(0.03)], np.zeros(1)).position.T
+    x, _, z = find_candidates(scene.top, [cup.opening(0.03)], np.zeros(1)).position.T
     assert 0.015 + 0.025 <= x[z < 0.1].min() <= 0.015 + 0.025 + 0.012  # Its body is 50 mm across.
 
 
@@ -107,7 +108,7 @@ def test_a_cup_tilts_to_meet_a_steep_face(cup, degrees):
     views = [DepthView(*totes.render([totes.slab((0, 0, 0.05), (0.1, 0.08, 0.012), turn)], T, scale=2), T)]
     (grasp,) = RULE.predict(views, cup, max_tilt=1.05)
     assert math.degrees(math.acos(min(-grasp.approach @ turn[:, 2], 1))) < 16
-    assert (grasp.position - (0, 0, 0.05)) @ turn[:, 2] == pytest.approx(0.006 - seals.PRESS, abs=0.002)
+    assert (grasp.position - (0, 0, 0.05)) @ turn[:, 2] == pytest.approx(0.006 - PRESS, abs=0.002)
 
 
 def test_each_object_gets_the_tool_that_can_take_it(cup, gripper):
@@ -160,9 +161,9 @@ def test_evaluation_gives_each_gripper_the_further_tools(cli):
     assert result["by_gripper"]["suction_20"]["successes"] > 0
 
 
-def terrain_of(height):
+def map_of(height):
     maps = np.stack([np.rint(height / HEIGHT_UNIT), 0 * height, (height > 0) * Kind.TARGET]).astype(np.int16)
-    return Terrain(HeightMap(np.zeros(3), maps))
+    return HeightMap(np.zeros(3), maps)
 
 
 Y, X = (np.mgrid[:96, :96] - 47.5) * 0.002
@@ -171,7 +172,7 @@ Y, X = (np.mgrid[:96, :96] - 47.5) * 0.002
 def test_seal_features_measure_a_ramp_and_a_pipe(cup):
     def features(height, x):
         at = np.array([[x, 0.0]]), np.array([0.05]), np.array([0.3])
-        return seals.seal_features(terrain_of(height), cup.opening(0.03), *at)[0]
+        return seals.seal_features(map_of(height), cup.opening(0.03), *at)[0]
 
     ramp = np.where(np.maximum(abs(X), abs(Y)) < 0.05, 0.05 + X * math.tan(math.radians(15)), 0)
     middle, edge = features(ramp, 0.0), features(ramp, 0.05)
@@ -193,21 +194,21 @@ def test_mirroring_leaves_seal_features_as_they_are(cup, seed, axis):
     xy, yaw = rng.uniform(-0.05, 0.05, (40, 2)), rng.uniform(0, 6, 40)
     z, opening, signs = np.full(40, 0.05), cup.opening(0.03), np.where(np.arange(2) == axis, -1, 1)
     mirrored_yaw = np.arctan2(*(np.column_stack([np.cos(yaw), np.sin(yaw)]) * signs).T[::-1])
-    own = seals.seal_features(terrain_of(height), opening, xy, z, yaw)
-    mirrored = seals.seal_features(terrain_of(np.flip(height, 1 - axis)), opening, xy * signs, z, mirrored_yaw)
+    own = seals.seal_features(map_of(height), opening, xy, z, yaw)
+    mirrored = seals.seal_features(map_of(np.flip(height, 1 - axis)), opening, xy * signs, z, mirrored_yaw)
     assert own.dtype == np.float32 and np.abs(own).max() <= 3
     # Where a cell is as near to one segment as to another, or a point as near to one cell, either may be taken.
     np.testing.assert_allclose(own[:, : seals.ON_PART], mirrored[:, : seals.ON_PART], atol=0.002)
     assert np.mean(np.abs(own - mirrored) > 0.02) < 0.03
 
 
-def test_placements_get_the_features_that_their_actions_had(cup, gripper):
-    terrain = Terrain(capture_of([view([CARTON, PEN])]).top)
+def test_a_candidate_has_the_same_features_alone_as_among_others(cup, gripper):
+    top = capture_of([view([CARTON, PEN])]).top
     for tool in (cup, gripper):
-        actions = allowed_actions(terrain, [tool.opening(tool.max_width)], np.array([0.0, 0.6]))
-        numbers = np.arange(0, len(actions), 5)
-        features = features_of(terrain, [actions.placement(number) for number in numbers])
-        for own, theirs in zip(features, (actions.fingers, actions.summary, actions.seal), strict=True):
-            np.testing.assert_allclose(own, theirs[numbers], atol=1e-4)
-        assert actions.fingers.shape[1] == tool.fingers and actions.seal.shape == (len(actions), seals.SEAL_FEATURES)
-        assert (actions.seal.any(), actions.summary.any()) == (tool is cup, tool is gripper)
+        candidates = find_candidates(top, Policy.geometric().grid.openings(tool), np.array([0.0, 0.6]))
+        numbers = np.random.default_rng(0).permutation(len(candidates))[::5]
+        features = features_of(candidates)
+        for own, among_others in zip(features_of(candidates.only(numbers)), features, strict=True):
+            np.testing.assert_allclose(own, among_others[numbers], atol=1e-4)
+        assert features.fingers.shape[1] == tool.fingers and features.seal.shape[1] == seals.SEAL_FEATURES
+        assert (features.seal.any(), features.summary.any()) == (tool is cup, tool is gripper)

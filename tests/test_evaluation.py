@@ -8,8 +8,7 @@ import trimesh
 from scipy.stats import ttest_rel
 from support.scenes import capture_of, view
 
-from grasp_envs.planning.actions import allowed_actions
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.candidates import find_candidates
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.scene import Scene
 from grasp_envs.workers.pool import Pool
@@ -19,6 +18,7 @@ from grasping.evaluation.settings import Evaluate
 from grasping.evaluation.summary import interval, paired_difference, scene_record, summarize
 from grasping.flags import WorldFlags
 from grasping.planner.baselines import Chance
+from grasping.planner.search import Tool
 from grasping.simulators import load_sampler
 
 DECLINING = Policy(SimpleNamespace(score=lambda actions: np.full(len(actions), -np.inf)))
@@ -100,11 +100,11 @@ def test_the_summary_counts_as_worked_by_hand():
         assert {name: (row["successes"], row["attempts"]) for name, row in result[f"by_{key}"].items()} == expected
 
 
-def test_the_random_floor_draws_evenly_from_the_allowed_actions(gripper):
+def test_the_random_floor_draws_evenly_from_the_find_candidates(gripper):
     capture, policy = capture_of([view()]), Policy(Chance(np.random.default_rng(0)))
     openings = [gripper.opening(0.04), gripper.opening(0.08)]
-    allowed = allowed_actions(Terrain(capture.top), openings, policy.grid.yaws(openings))
-    drawn = [policy.choose(capture, [(gripper, openings)])[0] for _ in range(150)]
+    allowed = find_candidates(capture.top, openings, policy.grid.yaws(openings))
+    drawn = [policy.choose(capture, [Tool(gripper, openings)])[0] for _ in range(150)]
     assert all(np.linalg.norm(allowed.position - grasp.position, axis=1).min() < 1e-4 for grasp in drawn)
     assert np.mean([grasp.width == 0.04 for grasp in drawn]) == pytest.approx(np.mean(allowed.opening == 0), abs=0.08)
 

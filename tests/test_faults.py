@@ -20,7 +20,7 @@ from support.processes import SMALL, Trainer, contents, metrics
 from grasp_envs.grippers.catalog import GripperSet
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.clearance import lowest_heights
 from grasp_envs.sim.jobs import Job
 from grasp_envs.sim.scene import SceneSettings, draw_scene
 from grasp_envs.workers.pool import Pool
@@ -51,7 +51,7 @@ def assert_scenes_match_their_grasps():
     assert not describe(REPLAY, verify=True)["damaged"]
     for attempt in stored(REPLAY):
         x, y, z = attempt.position - attempt.capture.top.center
-        height = Terrain(attempt.capture.top).heights(attempt.opening, np.array([[x, y]]), np.array([attempt.yaw]))
+        height = lowest_heights(attempt.capture.top, attempt.opening, np.array([[x, y]]), np.array([attempt.yaw]))
         assert height == pytest.approx(z, abs=0.001)
 
 

@@ -10,10 +10,10 @@ from support.processes import SMALL
 
 from grasp_envs.grasp import Outcome
 from grasping import Policy
-from grasping.models.two_stage.model import TwoStage
+from grasping.models.stored.two_stage_model import TwoStage
 from grasping.replay.shards import Shard
 from grasping.replay.store import ReplayStore
-from grasping.training.examples import Examples
+from grasping.training.examples import ExampleCache
 
 GOAL = 0.75
 """Accuracy, with successes and failures counting equally. Chance is 0.5."""
@@ -28,7 +28,7 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
     shuffled.extend([replace(a, outcome=Outcome(outcome)) for a, outcome in zip(attempts, outcomes, strict=True)])
     shuffled.flush()
     unseen = ReplayStore(Path("parts/validation"))
-    batch = Examples(unseen, TwoStage()).get(unseen.ids)
+    batch = ExampleCache(unseen, TwoStage()).get(unseen.ids)
     examples, labels = batch.examples, batch.successes
 
     def accuracy(name, source):
@@ -44,7 +44,7 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
 
 def test_attempts_prepared_on_several_cores_are_those_prepared_on_one(finished_run, policy, monkeypatch):
     replay = ReplayStore(finished_run / "replay_buffer")
-    one, several = Examples(replay, policy.scorer).get(replay.ids), Examples(replay, policy.scorer)
+    one, several = ExampleCache(replay, policy.scorer).get(replay.ids), ExampleCache(replay, policy.scorer)
     several.preload(2, lambda: False)
     monkeypatch.setattr(Shard, "attempts", None)
     assert policy.scorer(several.get(replay.ids).examples).tolist() == policy.scorer(one.examples).tolist()

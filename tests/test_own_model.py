@@ -46,7 +46,8 @@ def test_it_trains_saves_loads_and_predicts(cli, gripper, random_attempts):
     [
         ("--model my_model", "package.module:Class"),
         ("--model nowhere:Toy", "No module named 'nowhere'"),
-        ("--model my_model:features", "is not a Model"),
+        ("--model my_model:np", "is not a Model"),
+        ("--model my_model:Model", "lacks architecture, examples, forward"),
         (f"--model {MODEL} --load_checkpoint shipped", "the checkpoint holds a '"),
     ],
 )

@@ -9,7 +9,7 @@ from support.scenes import BOX, POSE, Box, K, assert_across, render, view
 
 from grasp_envs.sim.cameras import corrupt
 from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
-from grasping.models.calibration import ScoreCalibration
+from grasping.models.scorer import ScoreCalibration
 
 OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
 

@@ -14,14 +14,14 @@ import grasping
 from grasp_envs.geometry.convex import box
 from grasp_envs.gym import DiscreteGrasps
 from grasp_envs.objects.solid import Solid
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.shoving import free_travel
+from grasp_envs.planning.pushes import free_travel
+from grasp_envs.planning.segments import parts_under
 from grasp_envs.sim.cameras import place_bin_cameras
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene, packed_blocks
 from grasping import DepthView, Grasp, Gripper, InputError, Picker, Policy, Push, ReplayBuffer, Workspace
-from grasping.models.values.learned import Values
-from grasping.planner.menu import Menu
+from grasping.models.stored.values import LearnedValues
+from grasping.planner.lookahead import ActionSet
 from grasping.replay.store import ReplayStore
 
 ABOVE = camera((0.0, -0.01, 0.7))
@@ -37,10 +37,10 @@ def test_a_thing_travels_until_what_it_shoves_meets_a_fixture_or_the_edge():
     """Along x: 20 mm to the next box, and 35 mm from that to the wall. Back: 100 mm to the edge. 16 mm are left."""
     boxes = [Box((0.04,) * 3, (-0.04, 0), 0), Box((0.04,) * 3, (0.02, 0), 0)]
     wall = grasping.Box((0.08, 0, 0.05), (0.01, 0.2, 0.1))
-    terrain = Terrain(capture_of([view(boxes, ABOVE)], Workspace(fixtures=[wall])).top)
-    parts = terrain.parts_under(np.array([each.at for each in boxes]))
-    assert free_travel(terrain, 0.0)[parts] == pytest.approx([0.039, 0.019], abs=0.005)
-    assert free_travel(terrain, math.pi)[parts] == pytest.approx([0.084, 0.104], abs=0.005)
+    top = capture_of([view(boxes, ABOVE)], Workspace(fixtures=[wall])).top
+    parts = parts_under(top, np.array([each.at for each in boxes]))
+    assert free_travel(top, 0.0)[parts] == pytest.approx([0.039, 0.019], abs=0.005)
+    assert free_travel(top, math.pi)[parts] == pytest.approx([0.084, 0.104], abs=0.005)
 
 
 @pytest.mark.parametrize("yaw", [0.0, math.pi / 2, 2.5])
@@ -69,9 +69,9 @@ def test_planned_pushes_move_something_and_touch_no_wall(bullet, seed, name):
     blocks, arrangement = packed_blocks(rng)
     cameras = tuple((T, T) for T in place_bin_cameras(2, size, False, rng))
     start = run_job(bullet, Job(scene := Scene(blocks, bin=size, cameras=cameras, arrangement=arrangement)))
-    menu = Menu(start.capture, Terrain(start.capture.top), [])
-    menu.add_pushes(hand)
-    pushes = tuple(menu.push(number) for number in rng.choice(len(menu), 3, replace=False))
+    actions = ActionSet(start.capture)
+    actions.add_pushes(hand)
+    pushes = tuple(actions.action(number) for number in rng.choice(len(actions), 3, replace=False))
     result = run_job(bullet, Job(scene, start.poses, gripper=hand.with_wrist(), actions=pushes, observe=False))
     assert [(trial.outcome, trial.hit_fixture) for trial in result.trials] == [("pushed", False)] * 3
     assert max(math.dist(state[:2], start.poses[n][:2]) for n, state in result.poses.items()) > 0.003
@@ -145,7 +145,10 @@ def test_learned_values_choose_and_the_picker_shows_the_motions_that_they_expect
     def run(name, features):
         return 9 * features[..., :1] if name == "later_lifts" else 0 * features[..., :1]
 
-    valued, awkward = replace(policy, values=Values(run, 0.5, knows_pushes=True)), view([Box((0.078, 0.09, 0.03))])
+    valued, awkward = (
+        replace(policy, values=LearnedValues(run, 0.5, knows_pushes=True)),
+        view([Box((0.078, 0.09, 0.03))]),
+    )
     assert isinstance(Picker(valued, gripper, pushes=True).next(awkward), Push)
     picker = Picker(valued, gripper, dig=True)
     grasp = picker.next(marked([WANTED, FAR]))

@@ -10,8 +10,7 @@ from support.attempts import stored
 
 from benchmarks.data import GRIPPERS
 from grasp_envs.io.array_files import read_image
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import find_contacts
+from grasp_envs.planning.fingers import close_fingers
 from grasp_envs.setup.survey import survey
 from grasping import DepthView, Gripper, Workspace
 
@@ -113,6 +112,5 @@ def test_adagrasps_own_successes_close_on_their_objects(cli, data):
     assert len(successes) == 2
     for attempt in successes:
         position, yaw = attempt.position[None] - attempt.capture.top.center, np.array([attempt.yaw])
-        assert find_contacts(
-            Terrain(attempt.capture.top), attempt.opening, position[:, :2], position[:, 2], yaw
-        ).allowed
+        takes_hold, _ = close_fingers(attempt.capture.top, attempt.opening, position[:, :2], position[:, 2], yaw)
+        assert takes_hold.all()

@@ -47,13 +47,12 @@ def test_the_shipped_onnx_file_is_the_shipped_checkpoint_and_acts_like_it(cli, p
 
 @needs_full_install
 def test_values_go_into_the_file_too(cli):
-    from grasping.models.checkpoint import read_checkpoint
-    from grasping.training.q_learning import QLearner
+    from grasping.models.checkpoint import ValueNetwork, read_checkpoint
 
-    values, features = QLearner(0.7, knows_pushes=True).values(), np.random.default_rng(0).random((9, 30), np.float32)
-    Path("valued.pth").write_bytes(replace(read_checkpoint("shipped"), values=values).to_bytes())
+    network, features = ValueNetwork(0.7, knows_pushes=True), np.random.default_rng(0).random((9, 30), np.float32)
+    Path("valued.pth").write_bytes(replace(read_checkpoint("shipped"), values=network).to_bytes())
     assert cli("export --load_checkpoint valued.pth").status == 0
-    exported = Policy.load("policy.onnx").values
+    exported, values = Policy.load("policy.onnx").values, network.portable()
     assert exported.lifts_of(features[:, :17]) == pytest.approx(values.lifts_of(features[:, :17]), abs=1e-5)
     assert exported.motions_of(features) == pytest.approx(values.motions_of(features), abs=1e-5)
 

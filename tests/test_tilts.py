@@ -13,8 +13,8 @@ import grasping
 from grasp_envs.geometry.transforms import apply, pose
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import HeightMap, Kind
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.contacts import find_contacts, highest_grip
+from grasp_envs.planning.clearance import lowest_heights
+from grasp_envs.planning.fingers import close_fingers, highest_grip
 from grasping import DepthView, InputError, Workspace
 
 quick = settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
@@ -133,12 +133,12 @@ def test_wrong_limits_are_refused(policy, gripper, name, value):
 @pytest.mark.parametrize("name", ["parallel_80", "angular_100", "three_finger"])
 def test_the_quick_bound_on_a_grip_rules_out_no_allowed_grasp(name):
     seen = capture_of([leaning_scene(40)[1]], Workspace.bin(**TOTE)).project(direction(0.6, 3.0))
-    hand, terrain, rng = grasping.Gripper.load(name), Terrain(seen), np.random.default_rng(0)
+    hand, rng = grasping.Gripper.load(name), np.random.default_rng(0)
     xy = seen.position(*np.nonzero(seen.kind == Kind.TARGET)).mean(axis=0) + rng.uniform(-0.04, 0.04, (3000, 2))
     opening, yaw = hand.opening(hand.max_width), rng.uniform(-math.pi, math.pi, 3000)
-    z = terrain.heights(opening, xy, yaw)
+    z = lowest_heights(seen, opening, xy, yaw)
     allowed, is_ruled_out = (
-        find_contacts(terrain, opening, xy, z, yaw).allowed,
+        close_fingers(seen, opening, xy, z, yaw)[0],
         z > highest_grip(seen, opening, xy, yaw),
     )
     assert allowed.any() and is_ruled_out.any() and not (allowed & is_ruled_out).any()

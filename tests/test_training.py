@@ -14,12 +14,9 @@ from support.attempts import stored
 from support.processes import SMALL, Trainer, contents, metrics
 from support.scenes import capture_of, view
 
-from grasp_envs.perception.capture import Capture
-from grasp_envs.planning.actions import allowed_actions
-from grasp_envs.planning.clearance import Terrain
 from grasp_envs.workers import pipes
 from grasping import Policy
-from grasping.planner.search import Request, Search
+from grasping.planner.search import Pass, Tool
 from grasping.replay.store import ReplayStore
 from grasping.training.exploration import epsilon_greedy
 from grasping.training.learner import Learner
@@ -45,17 +42,15 @@ def test_epsilon_falls_linearly_and_then_stays():
 @pytest.mark.parametrize("epsilon", [0, 0.3, 0.8, 1])
 def test_the_share_of_exploring_attempts_follows_epsilon(gripper, epsilon):
     rng = np.random.default_rng(0)
-    actions = allowed_actions(Terrain(capture_of([view()]).top), [gripper.opening(0.08)], np.arange(8) * np.pi / 8)
-    scorer = SimpleNamespace(score=lambda actions: rng.normal(0, 2, len(actions)))
-    scored = Search(scorer, None, Capture(actions.observation), Request()).score(gripper, actions)
-    scenes = [
-        [(each.number, explores) for each, explores in epsilon_greedy([scored], 8, epsilon, rng)] for _ in range(200)
-    ]
+    policy = Policy(SimpleNamespace(score=lambda candidates: rng.normal(0, 2, len(candidates))))
+    search = policy.search(capture_of([view()]), [Tool(gripper, [gripper.opening(0.08)])])
+    search.look(Pass())
+    scenes, logits = [epsilon_greedy(search, 8, epsilon, rng) for _ in range(200)], search.ranking.logits
     assert np.mean([explores for scene in scenes for _, explores in scene]) == pytest.approx(epsilon, abs=0.04)
     assert all(len({index for index, _ in scene}) == 8 for scene in scenes)
-    assert all(explores or index == scored.logits.argmax() for (index, explores), *_ in scenes)
-    explored = [scored.logits[index] for scene in scenes for index, explores in scene if explores]
-    assert not explored or 1 < np.mean(explored) < scored.logits.max() - 1
+    assert all(explores or index == logits.argmax() for (index, explores), *_ in scenes)
+    explored = [logits[index] for scene in scenes for index, explores in scene if explores]
+    assert not explored or 1 < np.mean(explored) < logits.max() - 1
 
 
 def test_a_run_folder_holds_what_it_should(finished_run):
@@ -98,8 +93,6 @@ def test_a_seed_reproduces_a_run(cli, finished_run):
 
 
 def test_a_checkpoint_moves_to_another_machine_with_its_settings(finished_run):
-    from grasping import Policy
-
     shutil.copy(finished_run / "models/latest.pth", "moved.pth")
     content = torch.load("moved.pth", weights_only=True)
     assert (content["format_version"], content["settings"]["batch_size"]) == (1, 8)

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from grasping import Policy, ReplayBuffer
-from grasping.models.values.features import Clearing, Digging
-from grasping.training.hindsight import Moment, relabel, targets_in
-from grasping.training.q_learning import QLearner
-from grasping.training.transitions import Transition
+from grasping.models.stored.values import Clearing, Digging
+from grasping.training.hindsight import TrueState, relabel, targets_in
+from grasping.training.q_learning import QLearner, Transition
 
 
 def choice(kinds=(Clearing,), **features):
@@ -36,7 +35,7 @@ def test_on_a_chain_of_states_the_values_are_those_worked_by_hand(discount):
     ]
     learner.digging += [Transition(cover, target[None]), Transition(other, np.stack([other, cover]))]
     learner.fit(700, np.random.default_rng(0))
-    values, two = learner.values(), 1 + discount
+    values, two = learner.target.portable(), 1 + discount
     expected = [1, two, discount * two, discount**2 * two]
     assert values.lifts_of(np.stack([last, first, push, hopeless])) == pytest.approx(expected, abs=0.03)
     assert values.motions_of(np.stack([target, cover, other])) == pytest.approx([1, 2, 3], abs=0.05)
@@ -44,7 +43,7 @@ def test_on_a_chain_of_states_the_values_are_those_worked_by_hand(discount):
 
 def test_with_a_discount_of_0_a_choice_is_worth_its_score():
     choices = np.stack([choice(score=0.3), choice(is_push=1)])
-    assert QLearner(0.0, knows_pushes=True).values().lifts_of(choices) == pytest.approx([0.3, 0])
+    assert QLearner(0.0, knows_pushes=True).target.portable().lifts_of(choices) == pytest.approx([0.3, 0])
 
 
 def seen(*cells):
@@ -54,16 +53,16 @@ def seen(*cells):
 
 def test_a_relabelled_episode_has_the_rewards_worked_by_hand():
     """Object 0 is lifted off 1 and 2. A failed grasp then hides 3, and 1 is lifted. Nothing happens to 4."""
-    moments = [
-        Moment(seen(200, 30, 40, 50, 90), lifted=0, wanted=3),
-        Moment(seen(0, 100, 80, 50, 90), wanted=3),
-        Moment(seen(0, 100, 80, 10, 90), lifted=1),
+    states = [
+        TrueState(seen(200, 30, 40, 50, 90), lifted=0, wanted=3),
+        TrueState(seen(0, 100, 80, 50, 90), wanted=3),
+        TrueState(seen(0, 100, 80, 10, 90), lifted=1),
     ]
-    assert targets_in(moments) == [3, 1, 0, 2]
-    assert relabel(moments, 0, cost_of_losing=10) == [(0, -1, True)]
-    assert relabel(moments, 1, cost_of_losing=10) == [(0, -1, False), (1, -1, False), (2, -1, True)]
-    assert relabel(moments, 2, cost_of_losing=10) == [(0, -1, False), (1, -1, False)]
-    assert relabel(moments, 3, cost_of_losing=10) == [(0, -1, False), (1, -11, True)]
+    assert targets_in(states) == [3, 1, 0, 2]
+    assert relabel(states, 0, cost_of_losing=10) == [(0, -1, True)]
+    assert relabel(states, 1, cost_of_losing=10) == [(0, -1, False), (1, -1, False), (2, -1, True)]
+    assert relabel(states, 2, cost_of_losing=10) == [(0, -1, False), (1, -1, False)]
+    assert relabel(states, 3, cost_of_losing=10) == [(0, -1, False), (1, -11, True)]
 
 
 @pytest.mark.slow

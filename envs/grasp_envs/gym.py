@@ -16,8 +16,7 @@ from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
-from grasp_envs.planning.actions import grasp_heights
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.candidates import grasp_heights
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.pushes import LONGEST, PushPlanner
 from grasp_envs.sim.bullet import Bullet
@@ -29,9 +28,8 @@ from grasp_envs.sim.scene import SceneSettings
 __all__ = ["DiscreteGrasps", "GraspEnv"]
 
 _CELLS = round(SIZE / CELL)
-_GRIPPER_CELLS = 128
-_TOP = 0.3
-"""The height that an observation's 1 stands for [m]."""
+_GRIPPER_CELLS = 128  # A side of the gripper's image. Its 256 mm hold the body of a common hand.
+_TOP = 0.3  # [m] The height that an observation's 1 stands for. Nothing taller is a target.
 
 
 class GraspEnv(gymnasium.Env):
@@ -65,7 +63,7 @@ class GraspEnv(gymnasium.Env):
         grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
         own = load_folder(Path(objects), object_units).usable if objects else []
         require(own or not objects, f"no object in {objects} is usable. `grasping objects check` says why.")
-        self._stage = EpisodeSampler(grippers, ObjectSet(split, own), settings)
+        self._sampler = EpisodeSampler(grippers, ObjectSet(split, own), settings)
         self._bullet: Bullet | None = None
         self._seed: int | None = None
         self._number = 0
@@ -82,7 +80,7 @@ class GraspEnv(gymnasium.Env):
         super().reset(seed=seed)
         if seed is not None or self._seed is None:
             self._seed, self._number = int(self.np_random.integers(2**63)) if seed is None else seed, 0
-        self._episode = self._stage.episode(self._seed, self._number)
+        self._episode = self._sampler.episode(self._seed, self._number)
         (self._gripper,) = self._episode.grippers
         self._number += 1
         self._run(self._episode.first_job())
@@ -102,21 +100,19 @@ class GraspEnv(gymnasium.Env):
         return self._observe(), float(outcome == Outcome.SUCCESS), is_clear, is_over, info
 
     def _grasp(self, xy: np.ndarray, yaw: np.ndarray, size: float) -> Grasp:
-        share, seen = (
-            float(np.interp(size, (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale))),
-            self._observation,
-        )
+        share = float(np.interp(size, (-1, 1), (ActionGrid.min_open_scale, ActionGrid.max_open_scale)))
+        seen = self._height_map
         opening = self._gripper.opening(max(share * self._gripper.max_width, self._gripper.min_width))
-        position = seen.center + np.append(xy, grasp_heights(Terrain(seen), opening, xy, yaw))
+        position = seen.center + np.append(xy, grasp_heights(seen, opening, xy, yaw))
         return self._gripper.grasp(position, float(yaw[0]), opening.width)
 
     def _push(self, xy: np.ndarray, yaw: np.ndarray, size: float) -> Push | None:
         """Cut to what is safe. None if it would then move nothing."""
         if self._gripper.is_cup:
             return None
-        planner = PushPlanner(Terrain(self._observation), self._gripper.opening(self._gripper.min_width))
+        planner = PushPlanner(self._height_map, self._gripper.opening(self._gripper.min_width))
         pushes = planner.planned(xy, yaw, float(yaw[0]), most=float(np.interp(size, (-1, 1), (LONGEST / 2, LONGEST))))
-        return pushes.push(0, self._gripper, self._observation) if len(pushes.yaw) else None
+        return pushes.push(0, self._gripper, self._height_map) if len(pushes.yaw) else None
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -134,13 +130,13 @@ class GraspEnv(gymnasium.Env):
         episode.record(run_job(self._bullet, job))
         # Gymnasium wants an observation even of a table that holds no target.
         episode.capture = episode.capture or episode.scene.look(episode.poses, job.step)
-        self._observation = episode.capture.top
+        self._height_map = episode.capture.top
 
     def _info(self) -> dict[str, Any]:
         return {"gripper": self._gripper.name, "targets_left": self._episode.targets_left}
 
     def _observe(self) -> dict[str, np.ndarray]:
-        seen = self._observation
+        seen = self._height_map
         kinds = [seen.kind == kind for kind in (Kind.TARGET, Kind.OBSTACLE, Kind.UNKNOWN)]
         scene = np.stack([np.minimum(seen.ceiling * HEIGHT_UNIT / _TOP, 1), *kinds])
         undersides = self._gripper.opening(self._gripper.max_width).window(_GRIPPER_CELLS)

@@ -25,7 +25,6 @@ def export(arguments: Sequence[str]) -> None:
     check_output(flags.output, "--output")
     require_installed("exporting", "torch", "onnx")
     from grasping.models.checkpoint import read_checkpoint
-    from grasping.models.exporting import to_onnx
 
-    write_bytes(flags.output, to_onnx(read_checkpoint(flags.load_checkpoint)))
+    write_bytes(flags.output, read_checkpoint(flags.load_checkpoint).to_onnx())
     print(f"Policy: {flags.output}")

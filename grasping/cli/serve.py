@@ -13,7 +13,6 @@ from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
 from grasping.cli.common import parse
-from grasping.planner.compiling import compile_kernels
 from grasping.planner.policy import Policy
 from grasping.replay.logbook import ReplayBuffer
 from grasping.serve.app import make_app
@@ -60,7 +59,7 @@ def serve(arguments: Sequence[str]) -> None:
         (flags.host, flags.port), family=socket.AF_INET6 if is_v6 else socket.AF_INET
     ) as listener:
         log = flags.log and ReplayBuffer.open(flags.log).path
-        compile_kernels(policy)  # So that the first request does not wait for it.
+        policy.warm_up()  # So that the first request does not wait for it.
         app = make_app(policy, grippers, token, log, flags.concurrency)
         print(f"Serving on http://{f'[{flags.host}]' if is_v6 else flags.host}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])

@@ -38,7 +38,7 @@ class Player:
         assert episode.capture is not None
         if rules.memory and episode.steps:
             self._picker.report(episode.steps[-1].trial.outcome.is_as_planned)
-        options = self._policy.options(episode.grippers)
+        options = self._policy.tools(episode.grippers)
         if rules.random_opening:
             options = [(each, [openings[int(episode.rng.integers(len(openings)))]]) for each, openings in options]
         action = self._picker.decide(episode.capture, options)

@@ -59,7 +59,7 @@ def _learned(name: str, flags: Evaluate, is_under_test: bool) -> Policy:
         not is_under_test or flags.model_type in (None, stored.model.model_type),
         f"--model_type is {flags.model_type}, but the checkpoint's is {stored.model.model_type}.",
     )
-    return Policy(stored.model.to(device), stored.calibration, flags.grid(stored.grid), stored.values)
+    return Policy(stored.model.to(device), stored.calibration, flags.grid(stored.grid), stored.value_function)
 
 
 # One evaluation, from flags to figures.

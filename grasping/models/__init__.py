@@ -1,1 +1,1 @@
-"""What scores actions and learns to: the protocols, the architectures, and their files."""
+"""What gives candidates their logits, and the files that hold it. Start reading at `model`."""

@@ -1,7 +1,16 @@
-"""Checkpoint files. They hold only tensors and plain values, and load with `torch.load(weights_only=True)`."""
+"""Checkpoint files, and the architectures that they may name.
+
+A checkpoint holds only tensors and plain values, and loads with `torch.load(weights_only=True)`. A file never makes us
+import code: only the user's own `--model` does.
+"""
 
 import io
+import json
 import logging
+import os
+import pkgutil
+import re
+import sys
 import warnings
 import zipfile
 from dataclasses import asdict, dataclass, field
@@ -13,18 +22,23 @@ import torch
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
-from grasping.models.architectures import find_architecture
-from grasping.models.calibration import ScoreCalibration
 from grasping.models.devices import CPU
-from grasping.models.layers import NumpyStacks
 from grasping.models.model import Model
-from grasping.models.torch_layers import TorchStacks
-from grasping.models.values import learned
-from grasping.models.values.learned import Values
+from grasping.models.scorer import ScoreCalibration
+from grasping.models.stored import torch_layers
+from grasping.models.stored.cross_convolution import CrossConvolution
+from grasping.models.stored.two_stage_model import TwoStage
+from grasping.models.values import ValueFunction
 from grasping.runs import checkpoint_files
 
-FORMAT, FORMAT_VERSION = "grasping checkpoint", 1
-_MAX_FILE_MB = 200
+FORMAT = "grasping checkpoint"
+FORMAT_VERSION = 1
+_MAX_FILE_MB = 200  # The file is read whole, and ours have a few MB.
+
+_BUILT_IN: tuple[type[Model], ...] = (CrossConvolution, TwoStage)  # What a checkpoint may name without `--model`.
+DEFAULT_MODEL: type[Model] = TwoStage  # What a new run trains.
+ValueNetwork = torch_layers.ValueNetwork  # What it trains for pushing and digging.
+
 log = logging.getLogger("grasping")
 
 
@@ -34,15 +48,18 @@ class DamagedCheckpoint(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    model: Model
-    """With averaged weights: the ones to act with."""
+    model: Model  # It has the averaged weights, which are the ones to act with.
     calibration: ScoreCalibration
     grid: ActionGrid
     epoch: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    # What only the learner needs: its raw weights, optimizer, counters and random state.
     training: dict[str, Any] = field(default_factory=dict)
-    """What only the learner needs: its raw weights, optimizer, counters and random state."""
-    values: Values | None = None
+    values: ValueNetwork | None = None
+
+    @property
+    def value_function(self) -> ValueFunction | None:
+        return None if self.values is None else self.values.portable()
 
     def to_bytes(self) -> bytes:
         content = {
@@ -57,12 +74,36 @@ class Checkpoint:
             "settings": self.settings,
             "training": self.training,
         }
-        if values := self.values:
-            weights = {name: torch.tensor(each) for name, each in cast(NumpyStacks, values.run).weights.items()}
-            content["values"] = {"weights": weights, "discount": values.discount, "knows_pushes": values.knows_pushes}
+        if (values := self.values) is not None:
+            settings = {"discount": values.discount, "knows_pushes": values.knows_pushes}
+            content["values"] = {"weights": values.state_dict(), **settings}
         buffer = io.BytesIO()
         torch.save(_on_cpu(content), buffer)
         return buffer.getvalue()
+
+    def to_onnx(self) -> bytes:
+        """The ONNX policy that `exported.read_exported` opens."""
+        from grasping.models import exported  # These two import ONNX's libraries, which training does without.
+        from grasping.models.stored.onnx_layers import onnx_model
+
+        model, values = self.model, self.values
+        if type(model) is not TwoStage:
+            raise InputError(
+                f"only the architecture {TwoStage.architecture} can be exported, and this is {model.architecture}. "
+                "Train one on its attempts with --learn_only --load_replay_buffer."
+            )
+        graph = onnx_model(model.architecture, [each.in_numpy() for each in (model.stacks, values) if each is not None])
+        metadata = {
+            "format_version": exported.FORMAT_VERSION,
+            "architecture": model.architecture,
+            "model_type": model.model_type,
+            "calibration": self.calibration._asdict(),
+            "action_grid": asdict(self.grid),
+            "values": values and {"discount": values.discount, "knows_pushes": values.knows_pushes},
+        }
+        graph.producer_name = exported.PRODUCER
+        graph.metadata_props.add(key=exported.METADATA_KEY, value=json.dumps(metadata))
+        return bytes(graph.SerializeToString())
 
     @staticmethod
     def read(path: Path, model_name: str | None = None) -> "Checkpoint":
@@ -73,7 +114,8 @@ class Checkpoint:
             f"{path} has checkpoint format version {version}, but this release reads version {FORMAT_VERSION}. "
             "Upgrade grasping.",
         )
-        model_class = find_architecture(architecture, model_name)
+        known = (import_model(model_name), *_BUILT_IN) if model_name else _BUILT_IN
+        model_class = next((each for each in known if each.architecture == architecture), None)
         if model_class is None:
             raise InputError(
                 f"{path} has the unknown architecture '{architecture}'. Upgrade grasping or, if it is a model of your "
@@ -82,9 +124,9 @@ class Checkpoint:
         try:
             with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
                 model = model_class(content["model_type"])
+                values = _value_network(**content["values"]) if "values" in content else None
             model.load_state_dict(content["weights"])
             calibration, grid = ScoreCalibration(**content["calibration"]), ActionGrid(**content["action_grid"])
-            values = _values(**content["values"]) if "values" in content else None
             checkpoint = Checkpoint(
                 model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"], values
             )
@@ -96,7 +138,7 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str, model_name: str | None = None) -> Checkpoint:
-    """A file, or of a run the newest that is whole. `model_name` is the user's `--model`, if there is one."""
+    """Read a file, or a run's newest checkpoint that is whole. `model_name` is the user's `--model`, if any."""
     *newer, oldest = checkpoint_files(name)
     for path in newer:
         try:
@@ -106,11 +148,30 @@ def read_checkpoint(name: str, model_name: str | None = None) -> Checkpoint:
     return Checkpoint.read(oldest, model_name)
 
 
-def _values(weights: dict[str, torch.Tensor], discount: float, knows_pushes: bool) -> Values:
-    with torch.random.fork_rng(devices=[]):
-        stacks = TorchStacks(learned.STACKS)
-    stacks.load_state_dict(weights)
-    return Values(stacks.in_numpy(), discount, knows_pushes)
+def import_model(name: str) -> type[Model]:
+    """The class that `package.module:Class` names. The module may lie in the current folder."""
+    require(re.fullmatch(r"\w+(\.\w+)*:\w+", name), f"--model must be package.module:Class, not '{name}'.")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        model_class = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"--model {name} cannot be imported: {error}.") from error
+    is_model = isinstance(model_class, type) and issubclass(model_class, Model)
+    require(is_model, f"--model {name} is not a Model: it must inherit from grasping.models.model.Model.")
+    missing = [
+        member
+        for member in ("architecture", "examples", "forward")
+        if getattr(model_class, member, None) is getattr(Model, member, None)
+    ]
+    require(not missing, f"--model {name} is not a whole Model: it lacks {', '.join(missing)}.")
+    return cast(type[Model], model_class)
+
+
+def _value_network(weights: dict[str, torch.Tensor], discount: float, knows_pushes: bool) -> ValueNetwork:
+    network = ValueNetwork(discount, knows_pushes)
+    network.load_state_dict(weights)
+    return network
 
 
 def _load(path: Path) -> dict[str, Any]:

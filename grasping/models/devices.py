@@ -7,8 +7,7 @@ import torch
 from grasp_envs.errors import require
 
 CPU = torch.device("cpu")
-_BFLOAT16_CAPABILITY = 8
-"""Older GPUs only emulate bfloat16, which is slower than float32."""
+_BFLOAT16_CAPABILITY = 8  # Older GPUs only emulate bfloat16, which is slower than float32.
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits OpenMP's record of its threads but not the threads, and would wait for them for ever.

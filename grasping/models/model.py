@@ -1,56 +1,109 @@
-"""The protocol of a scorer that learns. docs/code.md shows how to write one."""
+"""The base class of every scorer that learns, and the labels that it learns from. docs/code.md shows an example."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from grasping.models.scorer import ModelType, Preparer, Scorer
-from grasping.models.truth import Truth
+from grasp_envs.attempt import Attempt, GraspedObject, content_hash
+from grasp_envs.geometry.transforms import approach_rotation
+from grasp_envs.grasp import Outcome
+from grasp_envs.planning.candidates import Candidates
+from grasping.models.scorer import ModelType, Scorer
+
+_DISTURBED = (
+    0.02  # [m] Another object that ends this far from where it was has been disturbed, and has not just settled.
+)
+_SCORED_AT_ONCE = 1024  # Candidates in one batch of the default `score`, which bounds its memory.
 
 
-class Model(Scorer, Preparer, Protocol):
-    """A `torch.nn.Module` that is made from a `ModelType` alone. Inherit from both to get the defaults below."""
+class Labels(NamedTuple):
+    """All that a model may be trained to predict about an attempt. NaN stands for what a real robot cannot record."""
 
-    architecture: str
-    """The name that its checkpoints carry."""
-    model_type: ModelType
+    outcome: Outcome
+    disturbed: float  # 1 if another object was moved, and otherwise 0.
+    lever: tuple[float, ...]  # [m] From the grasp point to the object's centre of mass, in the grasp's frame.
+    mass: float  # [kg]
+    raised: float  # [m] How far the object rose while the hand touched it.
+    turned: float  # [rad] How far it turned meanwhile.
+    draw: int  # 64 random bits that all attempts on one view of a scene share, for bootstrapping.
 
-    def forward(self, examples: Sequence[Any], rng: np.random.Generator | None = None) -> Tensor:
-        """Their logits, (N,), to take gradients through. With `rng` it may augment them."""
+    @property
+    def held(self) -> bool:
+        return self.outcome == Outcome.SUCCESS
+
+    @staticmethod
+    def of(attempt: Attempt) -> "Labels":
+        grasped = GraspedObject.from_labels(attempt.labels)
+        lever = (grasped.centre - attempt.position) @ approach_rotation(attempt.approach, attempt.yaw)
+        return Labels(
+            outcome=attempt.outcome,
+            disturbed=math.nan if attempt.moved is None else float(np.any(attempt.moved > _DISTURBED)),
+            lever=tuple(lever.tolist()),
+            mass=grasped.mass,
+            raised=grasped.raised,
+            turned=grasped.turned,
+            draw=int(content_hash(f"{attempt.episode} {attempt.step}".encode()), 16),
+        )
+
+
+class Model(torch.nn.Module):
+    """It takes arrays and gives logits. A subclass names its `architecture`, and writes `examples` and `forward`."""
+
+    architecture: str  # The name that its checkpoints carry.
+    knows_cups = True  # If not, a policy refuses to use it with a suction cup.
+
+    def __init__(self, model_type: ModelType = "adagrasp") -> None:
+        super().__init__()
+        self.model_type = model_type
+
+    def examples(self, candidates: Candidates) -> Sequence[Any] | np.ndarray:
+        """The network's input for each of N candidates: an array of N rows, or a list of anything that pickles.
+
+        Nothing here is learned, so the learner makes an attempt's example once and keeps it.
+        """
+        raise NotImplementedError
+
+    def forward(self, examples: Any, rng: np.random.Generator | None = None) -> Tensor:
+        """The logits (N,) that these examples hold their object. With an `rng`, it may augment them."""
+        raise NotImplementedError
+
+    def tensor(self, values: ArrayLike) -> Tensor:
+        """An array, or a list of equal arrays, as a float tensor on the model's device."""
+        return torch.from_numpy(np.asarray(values)).to(next(self.parameters()))
+
+    # The rest has defaults, which a subclass may override.
+
+    @torch.no_grad()
+    def score(self, candidates: Candidates) -> np.ndarray:
+        """The logits to act by. A fully convolutional network can get them faster than one example at a time."""
+        batches = np.array_split(np.arange(len(candidates)), math.ceil(len(candidates) / _SCORED_AT_ONCE))
+        return torch.cat([self.forward(self.examples(candidates.only(batch))) for batch in batches]).cpu().numpy()
 
     def loss(
-        self, examples: Sequence[Any], truths: Sequence[Truth], rng: np.random.Generator | None
+        self, examples: Sequence[Any], labels: Sequence[Labels], rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """What a gradient step lowers, and the logits."""
         logits = self.forward(examples, rng).float()
-        held = torch.tensor([truth.held for truth in truths]).to(logits)
-        return binary_cross_entropy_with_logits(logits, held), logits
+        return binary_cross_entropy_with_logits(logits, self.tensor([each.held for each in labels])), logits
 
-    def answers(self, examples: Sequence[Any]) -> Tensor:
-        """All that it says of each, (N, ...). Fine-tuning on few attempts keeps these as they were elsewhere."""
+    def outputs(self, examples: Sequence[Any]) -> Tensor:
+        """All that it says of each example, (N, ...). Fine-tuning keeps these as they were on other scenes."""
         return self.forward(examples)
 
     def portable(self) -> Scorer | None:
         """A copy that pickles and needs no torch, for workers to act with. With none, the learner acts for them."""
         return None
 
-    def costs(self, examples: Sequence[Any]) -> np.ndarray:
+    def penalties(self, examples: Sequence[Any]) -> np.ndarray:
         """What `score` takes off the logits that `forward` gives, (N,)."""
         return np.zeros(len(examples), np.float32)
 
     def decays(self, parameter_name: str) -> bool:
         """Whether weight decay applies to this parameter."""
         return True
-
-    # What we use of `torch.nn.Module`.
-    def parameters(self) -> Iterator[Tensor]: ...
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> object: ...
-    def to(self, device: torch.device) -> Self: ...
-    def train(self, mode: bool = True) -> Self: ...
-    def eval(self) -> Self: ...

@@ -1,54 +1,48 @@
-"""What every policy is made of. Nothing here needs torch."""
+"""What a policy needs of whatever ranks its candidates. Nothing here needs torch."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from grasp_envs.errors import require
-from grasp_envs.planning.actions import Actions, Placement
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.attempt import Attempt
+from grasp_envs.planning.candidates import Candidates
 
+# How much of the gripper a network may see: open and closed, only open, or only how far it is opened.
 ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
-
-_FINGERS_ONLY = ("cross-convolution-1",)
 
 
 class Scorer(Protocol):
-    """A network, a rule, chance, or your own."""
+    """A network, the rule, chance, or your own."""
 
-    def score(self, actions: Actions) -> np.ndarray:
-        """A logit for each of one scene's allowed actions, (N,). The policy takes the highest."""
+    def score(self, candidates: Candidates) -> np.ndarray:
+        """A logit for each, (N,). They are all that one pass of a search found for one tool, and at least one."""
 
 
-def require_knows_cups(scorer: Scorer, cup: str) -> None:
-    architecture = getattr(scorer, "architecture", None)
-    require(
-        architecture not in _FINGERS_ONLY,
-        f"{cup} is a suction cup, but this policy's architecture, {architecture}, knows only fingers. Use a newer "
-        "checkpoint, or the geometric rule.",
-    )
+@runtime_checkable
+class Trainable(Protocol):
+    """A scorer that learns, or a copy of one that a worker acts with."""
+
+    def examples(self, candidates: Candidates) -> Sequence[Any] | np.ndarray:
+        """Each candidate in the form that it is learned from."""
 
 
 class Forecast(NamedTuple):
-    """How N actions may end. All but the first are probabilities, (N,)."""
+    """How N grasps may end. All but the first are probabilities, (N,)."""
 
-    disagreement: np.ndarray
-    """(N, heads): how far each head's logit is from the one that they give together."""
-    slipped: np.ndarray
-    collided: np.ndarray
-    """These two are given that the grasp fails."""
-    disturbed_if_held: np.ndarray
-    disturbed_if_not: np.ndarray
-    """That another object is moved."""
+    disagreement: np.ndarray  # (N, heads): how far each head's logit is from the one that they give together.
+    slipped: np.ndarray  # Given that the grasp fails.
+    collided: np.ndarray  # Given that the grasp fails.
+    disturbed_if_held: np.ndarray  # That another object is moved, given that the grasp holds.
+    disturbed_if_not: np.ndarray  # The same, given that it fails.
 
     def uncertainty(self, logits: np.ndarray) -> np.ndarray:
-        """The standard deviation of the heads' probabilities, for actions with these logits."""
+        """The standard deviation of the heads' probabilities, for grasps with these logits."""
         return np.asarray(expit(logits[:, None] + self.disagreement).std(axis=1))
 
     def outcomes(self, held: np.ndarray) -> dict[str, np.ndarray]:
-        """Their probabilities, for actions that are this likely to hold."""
+        """The probability of each outcome, for grasps that are this likely to hold."""
         return {
             "held": held,
             "slipped": (1 - held) * self.slipped,
@@ -59,14 +53,51 @@ class Forecast(NamedTuple):
 
 @runtime_checkable
 class Forecaster(Protocol):
-    """A scorer that can say more of a few actions."""
+    """A scorer that can say more of a few candidates."""
 
-    def forecast(self, actions: Actions, numbers: np.ndarray) -> Forecast: ...
+    def forecast(self, candidates: Candidates) -> Forecast: ...
 
 
-@runtime_checkable
-class Preparer(Protocol):
-    """A scorer that learns, or a copy of one."""
+class ScoreCalibration(NamedTuple):
+    """From logits to probabilities, by Platt scaling. The slope is positive, so the ranking never changes.
 
-    def examples(self, terrain: Terrain, placements: Sequence[Placement]) -> list[Any]:
-        """Actions in one scene, each in the form that it learns from. The learner makes them once and keeps them."""
+    A network's own probabilities are skewed, since its batches are balanced and favour the attempts that it got wrong.
+    """
+
+    slope: float = 1.0
+    offset: float = 0.0
+
+    def probability(self, logits: np.ndarray | float) -> np.ndarray:
+        return expit(self.slope * np.asarray(logits, float) + self.offset)
+
+    def logit(self, probabilities: np.ndarray | float) -> np.ndarray:
+        return (logit(probabilities) - self.offset) / self.slope
+
+    def refit(self, logits: np.ndarray, successes: np.ndarray) -> "ScoreCalibration":
+        """The logits must predate training on these attempts. With few of them the fit stays near this one."""
+        from scipy.optimize import minimize  # Slow to import, and predicting does without it.
+
+        def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            z, change = parameters[0] * logits + parameters[1], parameters - self
+            error = expit(z) - successes
+            value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
+            return value, np.array([error @ logits, error.sum()]) + 2 * change
+
+        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())
+
+
+def examples_of_attempts(scorer: Trainable, attempts: Sequence[Attempt]) -> list[Any]:
+    """One example for each attempt, in the same order. Each is seen along its own approach, as when it was chosen."""
+    groups: dict[tuple[object, ...], list[Attempt]] = {}
+    for attempt in attempts:
+        tool = attempt.gripper, len(attempt.opening.fingers)
+        groups.setdefault((attempt.capture, attempt.approach.tobytes(), tool), []).append(attempt)
+    examples: dict[Attempt, Any] = {}
+    for group in groups.values():
+        height_map = group[0].capture.project(group[0].approach)
+        positions, yaws = zip(*(height_map.from_world(each.position, each.yaw) for each in group), strict=True)
+        openings = list(dict.fromkeys(each.opening for each in group))
+        numbers = np.array([openings.index(each.opening) for each in group])
+        candidates = Candidates(height_map, openings, numbers, np.array(positions), np.array(yaws))
+        examples.update(zip(group, scorer.examples(candidates), strict=True))
+    return [examples[attempt] for attempt in attempts]

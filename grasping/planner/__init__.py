@@ -1,1 +1,1 @@
-"""From a capture to an action: the search over candidates, `Policy` and `Picker`."""
+"""From a capture to an action. `Policy` and `Picker` are the ways in, and both decide by one `Search`."""

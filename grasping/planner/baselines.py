@@ -1,23 +1,21 @@
-"""Scorers that do not learn. They choose among the same allowed actions as a network, and see what it sees."""
+"""What a learned policy is compared with. The baselines see what a network sees, and choose among the same actions."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from grasp_envs.planning.actions import Actions
-from grasping.models.rule import rule_logits
+from grasp_envs.planning.candidates import Candidates
+from grasping.models.stored.rule import Rule
+from grasping.models.stored.values import HeuristicValues
 
-
-class Rule:
-    def score(self, actions: Actions) -> np.ndarray:
-        return rule_logits(actions.fingers, actions.summary, actions.seal)
+__all__ = ["Chance", "HeuristicValues", "Rule"]
 
 
 @dataclass(frozen=True)
 class Chance:
-    """Every allowed action is as likely as any other to come first."""
+    """Every candidate is as likely as any other to come first."""
 
     rng: np.random.Generator
 
-    def score(self, actions: Actions) -> np.ndarray:
-        return self.rng.random(len(actions))
+    def score(self, candidates: Candidates) -> np.ndarray:
+        return self.rng.random(len(candidates))

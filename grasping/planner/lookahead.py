@@ -1,98 +1,152 @@
 """A decision that looks beyond the next grasp: whether to push first, and what to move to get at a buried target."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from grasp_envs.grasp import Action
+from grasp_envs.attempt import planned_with
+from grasp_envs.geometry.transforms import DOWN
+from grasp_envs.grasp import Action, Grasp, Push
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import Kind
-from grasp_envs.planning.clearance import Terrain
-from grasp_envs.planning.pushes import Pushes
-from grasping.models.values.choices import Choices
-from grasping.models.values.features import IN_THE_WAY, distances_from
-from grasping.models.values.learned import Values
-from grasping.planner.candidates import Candidate
-from grasping.planner.menu import MOST_GRASPS, Menu
-from grasping.planner.passes import Options
+from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
+from grasp_envs.planning.pushes import Pushes, PushPlanner
+from grasp_envs.planning.segments import distances_from, parts_of
+from grasping.models.scorer import ScoreCalibration
+from grasping.models.values import Choices
 from grasping.planner.policy import Policy
-from grasping.planner.search import Request, Search
+from grasping.planner.search import Request, Search, Tool
+
+MAX_GRASPS = 12  # How many objects' best grasps are weighed. A heap seldom shows more objects.
+_MAX_PUSHES = 64  # How many pushes are weighed. A scene allows hundreds, and neighbours among them are much alike.
+_IN_THE_WAY = 0.03  # [m] While digging, what is this near to the wanted object may block a finger, and may be moved.
 
 
 class Decision(NamedTuple):
     action: Action | None
     why_none: str | None = None
-    labels: dict[str, np.ndarray] | None = None
-    """What it was chosen from, for a log."""
+    labels: dict[str, np.ndarray] | None = None  # What the action was chosen from, for a log.
     motions_needed: float | None = None
 
 
-class Lookahead:
-    """For a capture that holds a target. A grasp that is good enough is taken without weighing anything else."""
+class ActionSet:
+    """The few grasps and pushes that a value function chooses from. They are numbered with the grasps first."""
 
-    def __init__(self, policy: Policy, capture: Capture, options: Options, request: Request, pushes: bool) -> None:
-        self._policy, self._capture, self._options, self._request = policy, capture, options, request
-        self._pusher = next((each for each, _ in options if not each.is_cup), None) if pushes else None
-        self._foresight, self._terrain = policy.foresight(pushes), Terrain(capture.top)
-        self._searches: dict[Candidate, Search] = {}
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self.grasps: list[tuple[Search, int]] = []  # Each is a row of a search.
+        self._pushes = Pushes.none()
+        self._pusher: Gripper | None = None
+
+    def __len__(self) -> int:
+        return len(self.grasps) + len(self._pushes.yaw)
+
+    def add_grasps(self, search: Search, most: int = MAX_GRASPS) -> None:
+        self.grasps += [(search, row) for row in search.best_on_each_object(most)]
+
+    def add_pushes(self, hand: Gripper, is_wanted: Callable[[Pushes], np.ndarray] | None = None) -> None:
+        """Add an even sample of the pushes that are allowed, and that pass this test."""
+        top = self._capture.top
+        closed = planned_with(hand, self._capture, top.rotation @ DOWN).opening(hand.min_width)
+        pushes = PushPlanner(top, closed).allowed()
+        numbers = np.flatnonzero(is_wanted(pushes)) if is_wanted else np.arange(len(pushes.yaw))
+        even = np.linspace(0, len(numbers) - 1, min(len(numbers), _MAX_PUSHES)).astype(int)
+        self._pushes, self._pusher = pushes.only(numbers[even]), hand
+
+    def choices(self, calibration: ScoreCalibration | None) -> Choices:
+        """The actions as a value function takes them."""
+        pushes, count = self._pushes, len(self.grasps)
+        shoves = pushes.shove[:, None] * np.column_stack([np.cos(pushes.direction), np.sin(pushes.direction)])
+        places = [search.ranking.pose(row)[0][:2] for search, row in self.grasps]
+        merits = np.array([search.ranking.merits[row] for search, row in self.grasps])
+        return Choices(
+            contact=np.vstack([*places, pushes.contact]),
+            shove=np.vstack([np.zeros((count, 2)), shoves]),
+            depth=np.append(np.zeros(count), pushes.depth),
+            score=np.append((calibration or ScoreCalibration()).probability(merits), np.zeros(len(shoves))),
+        )
+
+    def action(self, number: int, reachable: Callable[[Push], object] | None = None) -> Action | None:
+        """None for a push that the arm cannot make. The search has asked it about the grasps already."""
+        if number < len(self.grasps):
+            search, row = self.grasps[number]
+            return search.finished(row)
+        hand, capture = self._pusher, self._capture
+        assert hand is not None
+        push = self._pushes.push(number - len(self.grasps), hand, capture.top)
+        hull = Hull(hand, push.width)
+        form = reachable_form(with_standoff(push, hull, capture), hand, reachable)
+        return with_warnings(form, hull, capture) if form else None
+
+
+class Lookahead:
+    """One decision in a capture that holds a target. A grasp that is good enough is taken without weighing pushes."""
+
+    def __init__(self, policy: Policy, capture: Capture, tools: Sequence[Tool], request: Request, pushes: bool) -> None:
+        self._policy, self._capture, self._tools, self._request = policy, capture, tools, request
+        self._pusher = next((tool.gripper for tool in tools if not tool.gripper.is_cup), None) if pushes else None
+        self._values = policy.value_function(pushes)
+        self._actions = ActionSet(capture)
         self._why_none = ""
 
     def clear(self) -> Decision:
-        is_sure = self._search(self._capture, MOST_GRASPS)
-        menu = self._menu(None if is_sure else self._capture.top.kind == Kind.TARGET)
-        if not len(menu):
+        """Choose the action that empties the scene soonest."""
+        top = self._capture.top
+        is_sure = self._add_grasps(self._capture, MAX_GRASPS)
+        if not is_sure:
+            self._add_pushes(top.kind == Kind.TARGET)
+        if not len(self._actions):
             return Decision(None, self._why_none)
-        choices = menu.choices(self._policy.calibration)
-        worth = choices.score if is_sure else self._foresight.worth(self._terrain, choices)
-        return self._first_possible(menu, choices, -worth)
+        choices = self._actions.choices(self._policy.calibration)
+        lifts = choices.score if is_sure else self._values.lifts(top, choices)
+        return self._first_possible(choices, -lifts, on_targets=len(self._actions))
 
     def dig(self, wanted: np.ndarray) -> Decision:
-        """Only the wanted object and the things beside it are touched."""
-        parts, is_target = self._terrain.segments.labels[0], self._capture.top.kind == Kind.TARGET
-        beside = np.isin(parts, parts[is_target & (distances_from(wanted) < IN_THE_WAY)]) & is_target & ~wanted
-        is_sure = self._search(self._capture.with_targets(wanted), 1)
-        on_wanted = len(self._searches)
-        if not is_sure and beside.any():
-            self._search(self._capture.with_targets(beside), MOST_GRASPS)
-        menu = self._menu(None if is_sure else wanted | beside)
-        if not len(menu):
+        """Choose the action that gets the wanted object out soonest. Only it and the things beside it are touched."""
+        top = self._capture.top
+        parts, is_target = parts_of(top), top.kind == Kind.TARGET
+        beside = np.isin(parts, parts[is_target & (distances_from(wanted) < _IN_THE_WAY)]) & is_target & ~wanted
+        is_sure = self._add_grasps(self._capture.with_targets(wanted), 1)
+        on_wanted = len(self._actions)
+        if not is_sure:
+            if beside.any():
+                self._add_grasps(self._capture.with_targets(beside), MAX_GRASPS)
+            self._add_pushes(wanted | beside)
+        if not len(self._actions):
             return Decision(None, self._why_none)
-        choices = menu.choices(self._policy.calibration)
-        motions = self._foresight.motions(self._terrain, choices, wanted)
-        decision = self._first_possible(menu, choices, motions, others_from=on_wanted)
-        return decision._replace(motions_needed=float(motions.min()) if isinstance(self._foresight, Values) else None)
+        choices = self._actions.choices(self._policy.calibration)
+        motions = self._values.motions(top, choices, wanted)
+        decision = self._first_possible(choices, motions, on_targets=on_wanted)
+        is_learned = self._values is self._policy.values
+        return decision._replace(motions_needed=float(motions.min()) if is_learned else None)
 
-    def _search(self, capture: Capture, most: int) -> bool:
-        """Note the best grasps on so many of its targets. True if one is good enough."""
-        search = Search(self._policy.scorer, self._policy.calibration, capture, self._request)
-        is_sure = search.look(self._options, self._policy.grid)
-        self._searches |= dict.fromkeys(search.best_on_each_object(most), search)
-        self._why_none = self._why_none or search.why_none() + ", and no push is left to try" * bool(self._pusher)
+    def _add_grasps(self, capture: Capture, most: int) -> bool:
+        """Add the best grasps on so many of its targets. True if one of them is good enough."""
+        search = self._policy.search(capture, self._tools, self._request)
+        is_sure = search.run()
+        self._actions.add_grasps(search, most)
+        if not self._why_none:
+            self._why_none = search.why_none() + (", and no push is left to try" if self._pusher else "")
         return is_sure
 
-    def _menu(self, pushable: np.ndarray | None) -> Menu:
-        menu = Menu(self._capture, self._terrain, list(self._searches))
+    def _add_pushes(self, pushable: np.ndarray) -> None:
         memory, top = self._request.memory, self._capture.top
-        if self._pusher and pushable is not None and memory.may_push:
 
-            def is_wanted(pushes: Pushes) -> np.ndarray:
-                return np.asarray(pushable[top.nearest_cells(pushes.contact)] & ~memory.are_repeats(pushes, top))
+        def is_wanted(pushes: Pushes) -> np.ndarray:
+            return np.asarray(pushable[top.nearest_cells(pushes.contact)] & ~memory.are_repeats(pushes, top))
 
-            menu.add_pushes(self._pusher, is_wanted)
-        return menu
+        if self._pusher and memory.may_push:
+            self._actions.add_pushes(self._pusher, is_wanted)
 
-    def _first_possible(
-        self, menu: Menu, choices: Choices, costs: np.ndarray, others_from: int = 2 * MOST_GRASPS
-    ) -> Decision:
-        """The grasps that are numbered from `others_from` on only clear the way."""
+    def _first_possible(self, choices: Choices, costs: np.ndarray, on_targets: int) -> Decision:
+        """The cheapest action that the arm can make. Grasps after the first `on_targets` only clear the way."""
         for number in np.argsort(costs, kind="stable").tolist():
-            action: Action | None
-            if number < len(menu.grasps):
-                grasp = self._searches[menu.grasps[number]].finished(menu.grasps[number])
-                action = replace(grasp, clears_way=number >= others_from)
-            else:
-                action = menu.push(number, self._request.reachable)
+            action = self._actions.action(number, self._request.reachable)
+            if isinstance(action, Grasp):
+                action = replace(action, clears_way=number >= on_targets)
             if action:
                 return Decision(action, labels=choices.to_labels(number))
         return Decision(None, self._why_none)

@@ -9,42 +9,36 @@ import numpy as np
 from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
-from grasp_envs.planning.clearance import Terrain
 from grasp_envs.planning.pushes import Pushes
-from grasping.planner.candidates import Nearness, Poses
+from grasp_envs.planning.segments import parts_under, segments_of
+from grasping.planner.ranking import Nearness, Poses
 
-_SURROUNDINGS = 0.04
-"""How far around a failed grasp the scene is watched [m]."""
-_CHANGED_HEIGHT, _CHANGED_AREA = 0.006, 1e-4
-"""It has changed if this much of it [m²] is higher or lower by this much [m], in patches wider than an edge's noise."""
-_RULED_OUT = Nearness(0.018, math.radians(30))
-_COST_PER_FAILURE = 1.5
-"""In logits, for all grasps on an object that one has failed on, so that the others get their turn."""
-_MOST_FAILURES = 5
-"""After this many on one object, nothing more is tried on it."""
-_SAME_THING = 0.1
-"""A failed grasp may have moved what lies this near to it [m]."""
-_MOST_PUSHES = 4
-"""With no successful grasp between them."""
+_RULED_OUT = Nearness(0.018, math.radians(30))  # A grasp this near to one that failed would fail in the same way.
+_COST_PER_FAILURE = 1.5  # [logits] For all grasps on an object that one has failed on, so that others get their turn.
+_MAX_FAILURES = 5  # After this many on one object, nothing more is tried on it, so that the loop ends.
+_MAX_PUSHES = 4  # So many may follow each other with no successful grasp between them.
+
+_SURROUNDINGS = 0.04  # [m] The scene is watched this far around a failed grasp, which is about where the fingers go.
+_CHANGED_HEIGHT = 0.006  # [m] A cell has changed if its height has by this much, which noise does not explain.
+_CHANGED_AREA = 1e-4  # [m²] The scene has changed if this much of it has, in patches wider than an edge's noise.
+_SAME_OBJECT = 0.1  # [m] A failed grasp may have moved what lies this near to it.
 
 
 @dataclass(frozen=True, eq=False)
 class _Failure:
     grasp: Grasp
     scene: HeightMap
+    # Whether a failed grasp has shifted its object since. The same grasp may then work, but the object is suspect.
     has_moved: bool = False
-    """A failed grasp has shifted its object since. The same grasp may now work, but the object is still suspect."""
 
 
 class Memory:
     def __init__(self) -> None:
         self._failures: list[_Failure] = []
-        self._last: Action | None = None
-        """What was run since the last look, unless it lifted something."""
+        self._last: Action | None = None  # What was run since the last look, unless it lifted something.
         self._pushes: list[Push] = []
         self._last_push_jammed = False
-        self._as_left: HeightMap | None = None
-        """The scene after the robot's last motion."""
+        self._as_left: HeightMap | None = None  # The scene after the robot's last motion.
 
     def add(self, action: Action, scene: HeightMap, success: bool) -> None:
         self._last = action
@@ -62,7 +56,7 @@ class Memory:
         for failure in self._failures:
             if not _has_changed(failure.grasp.position, failure.scene, scene):
                 kept.append(failure)
-            elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_THING:
+            elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_OBJECT:
                 kept.append(_Failure(failure.grasp, scene, has_moved=True))
         if last or self._as_left is None:
             self._as_left = scene
@@ -73,10 +67,10 @@ class Memory:
     @property
     def may_push(self) -> bool:
         """What has jammed once is wedged, and is likely to jam from the other sides too."""
-        return len(self._pushes) < (1 if self._last_push_jammed else _MOST_PUSHES)
+        return len(self._pushes) < (1 if self._last_push_jammed else _MAX_PUSHES)
 
     def are_repeats(self, pushes: Pushes, scene: HeightMap) -> np.ndarray:
-        """Whether each starts and heads much like one since the last success."""
+        """Whether each push starts and heads much like one since the last success."""
         headings, repeats = np.exp(1j * pushes.direction), np.zeros(len(pushes.yaw), bool)
         for earlier in self._pushes:
             start, (x, y, _) = (earlier.position - scene.center) @ scene.rotation, earlier.displacement @ scene.rotation
@@ -84,18 +78,17 @@ class Memory:
             repeats |= is_near & (np.abs(np.angle(headings * complex(x, -y))) < _RULED_OUT.angle)
         return repeats
 
-    def failures_by_segment(self, terrain: Terrain, gripper: Gripper) -> np.ndarray:
+    def failures_by_segment(self, scene: HeightMap, gripper: Gripper) -> np.ndarray:
         """For the scene that was last looked at: how often this gripper has failed on each of its segments."""
-        scene = terrain.observation
         places = np.array([_pose_in(scene, each.grasp)[0] for each in self._of(gripper)]).reshape(-1, 3)
-        return np.bincount(terrain.parts_under(places), minlength=len(terrain.segments.moments))
+        return np.bincount(parts_under(scene, places), minlength=len(segments_of(scene).moments))
 
-    def penalty(self, terrain: Terrain, gripper: Gripper, poses: Poses) -> np.ndarray:
-        """In logits, for actions in that scene. Infinite rules an action out."""
-        failures = self.failures_by_segment(terrain, gripper)[terrain.parts_under(poses.position)]
-        is_ruled_out = failures >= _MOST_FAILURES
+    def penalty(self, scene: HeightMap, gripper: Gripper, poses: Poses, objects: np.ndarray) -> np.ndarray:
+        """What is taken off the logits of these poses, which are on these objects. Infinite rules one out."""
+        failures = self.failures_by_segment(scene, gripper)[objects]
+        is_ruled_out = failures >= _MAX_FAILURES
         for failure in self._of(gripper):
-            is_ruled_out[poses.near(*_pose_in(terrain.observation, failure.grasp), _RULED_OUT)] |= not failure.has_moved
+            is_ruled_out[poses.near(*_pose_in(scene, failure.grasp), _RULED_OUT)] |= not failure.has_moved
         return np.where(is_ruled_out, np.inf, _COST_PER_FAILURE * failures)
 
     def _of(self, gripper: Gripper) -> list[_Failure]:
@@ -103,13 +96,13 @@ class Memory:
 
 
 def _pose_in(scene: HeightMap, grasp: Grasp) -> tuple[np.ndarray, float, np.ndarray]:
-    """Position, yaw and approach, as `Poses` has them."""
+    """Its position, yaw and approach, as `Poses` has them."""
     R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
     return (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0]), -R_scene_grasp[:, 2]
 
 
 def _has_changed(around: np.ndarray, before: HeightMap, now: HeightMap) -> bool:
-    """Compared at the same points of the world, since the two grids need not be the same."""
+    """The scenes are compared at the same points of the world, since the two grids need not be the same."""
     steps = np.arange(-_SURROUNDINGS, _SURROUNDINGS, CELL)
     offsets = np.stack([*np.meshgrid(steps, steps), np.zeros((len(steps),) * 2)], axis=-1)
     points = around + offsets @ before.rotation.T

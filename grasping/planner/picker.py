@@ -18,13 +18,12 @@ from grasp_envs.planning.observing import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.planner.lookahead import Decision, Lookahead
 from grasping.planner.memory import Memory
-from grasping.planner.passes import Options
 from grasping.planner.policy import Policy, is_empty, why_no_target
-from grasping.planner.search import Request
+from grasping.planner.search import Request, Tool
 from grasping.replay.logbook import ReplayBuffer, append, outcome_of
 
+# A log is cut into episodes this long, since validation holds out whole episodes and a Picker may run all day.
 _STEPS_PER_EPISODE = 10
-"""A log is cut into episodes this long, since validation holds out whole episodes and a Picker may run all day."""
 
 
 class Picker:
@@ -57,36 +56,37 @@ class Picker:
         self._log = None if log is None else ReplayBuffer.open(log).path
         self._unreported: tuple[Capture, Decision] | None = None
         self._episode, self._step = secrets.randbits(63), 0
+        # Why `next` gave None. It starts with "empty" or with "stuck".
         self.reason: str | None = None
-        """Why `next` gave None. It starts with "empty" or with "stuck"."""
+        # What looked wrong with the last views, and with the path of the last action.
         self.warnings: list[str] = []
-        """What looked wrong with the last views, and with the path of the last action."""
+        # When digging with learned values: how many it expects until the target is out, the last action included.
         self.motions_needed: float | None = None
-        """When digging with learned values: how many it expects until the target is out, the last action included."""
 
     def next(self, views: DepthView | Sequence[DepthView]) -> Action | None:
         """The action to run now, or None if there is none."""
         capture, warnings = observe(views, self._grippers, self._workspace, self._digs)
-        action = self.decide(capture, self._policy.options(self._grippers), cpu_count())
+        action = self.decide(capture, self._policy.tools(self._grippers), cpu_count())
         self.warnings = [*warnings, *(action.warnings if action else ())]
         return action
 
-    def decide(self, capture: Capture, options: Options, threads: int = 1) -> Action | None:
+    def decide(self, capture: Capture, tools: Sequence[Tool], threads: int = 1) -> Action | None:
         """The part of `next` that real cameras and the simulator share."""
         self._memory.look(capture.top)
-        decision = self._decision(capture, options, replace(self._request, threads=threads))
+        decision = self._decision(capture, tools, replace(self._request, threads=threads))
+        capture.top.forget_derived()  # The memory and the caller may keep many captures.
         self._unreported, self.motions_needed = (capture, decision), decision.motions_needed
         self.reason = None if decision.action else f"{'empty' if is_empty(capture) else 'stuck'}: {decision.why_none}"
         return decision.action
 
-    def _decision(self, capture: Capture, options: Options, request: Request) -> Decision:
+    def _decision(self, capture: Capture, tools: Sequence[Tool], request: Request) -> Decision:
         if reason := why_no_target(capture):
             return Decision(None, reason)
         if capture.wanted is not None:
-            return Lookahead(self._policy, capture, options, request, self._pushes).dig(capture.wanted)
+            return Lookahead(self._policy, capture, tools, request, self._pushes).dig(capture.wanted)
         if self._pushes:
-            return Lookahead(self._policy, capture, options, request, pushes=True).clear()
-        grasps = self._policy.choose(capture, options, request)
+            return Lookahead(self._policy, capture, tools, request, pushes=True).clear()
+        grasps = self._policy.choose(capture, tools, request)
         return Decision(grasps[0] if grasps else None, grasps.reason)
 
     def report(self, success: bool) -> None:

@@ -9,23 +9,20 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 
+from grasp_envs.errors import InputError
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
-from grasp_envs.perception.height_map import Kind
+from grasp_envs.perception.height_map import HeightMap, Kind
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.observing import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.installs import has, require_installed
-from grasping.models.calibration import ScoreCalibration
-from grasping.models.scorer import Scorer, require_knows_cups
-from grasping.models.values.choices import Foresight
-from grasping.models.values.learned import Values
-from grasping.models.values.plain import PlainForesight
-from grasping.planner.baselines import Rule
-from grasping.planner.passes import Options
-from grasping.planner.search import Request, Search
+from grasping.models.scorer import ScoreCalibration, Scorer
+from grasping.models.values import ValueFunction
+from grasping.planner.baselines import HeuristicValues, Rule
+from grasping.planner.search import Request, Search, Tool
 from grasping.runs import SHIPPED_NAME, SHIPPED_ONNX, is_exported
 
 
@@ -46,10 +43,10 @@ class Policy:
     """A scorer, and the actions that it chooses from. Get one from `Policy.load`."""
 
     scorer: Scorer = field(repr=False)
+    # None for a scorer whose logits say nothing of probabilities. Its grasps have a score of NaN.
     calibration: ScoreCalibration | None = None
-    """None for a scorer whose logits say nothing of probabilities. Its grasps have a score of NaN."""
     grid: ActionGrid = field(default_factory=ActionGrid)
-    values: Values | None = field(default=None, repr=False)
+    values: ValueFunction | None = field(default=None, repr=False)
 
     @staticmethod
     def load(checkpoint: str | os.PathLike[str] | None = None, *, model: str | None = None) -> "Policy":
@@ -68,7 +65,7 @@ class Policy:
         from grasping.models.checkpoint import read_checkpoint
 
         stored = read_checkpoint(name, model)
-        return Policy(stored.model, stored.calibration, stored.grid, stored.values)
+        return Policy(stored.model, stored.calibration, stored.grid, stored.value_function)
 
     @staticmethod
     def geometric() -> "Policy":
@@ -95,31 +92,50 @@ class Policy:
         request = Request(top_k=top_k, max_tilt=max_tilt, min_score=min_score, reachable=reachable, threads=cpu_count())
         grippers = as_grippers(gripper)
         capture, warnings = observe(views, grippers, workspace)
-        grasps = self.choose(capture, self.options(grippers), request)
+        grasps = self.choose(capture, self.tools(grippers), request)
         grasps.warnings[:0] = warnings
         return grasps
 
-    def options(self, grippers: Sequence[Gripper]) -> Options:
-        for cup in (gripper for gripper in grippers if gripper.is_cup):
-            require_knows_cups(self.scorer, cup.name)
-        return [(gripper, self.grid.openings(gripper)) for gripper in grippers]
-
-    def foresight(self, pushes: bool) -> Foresight:
-        """Its learned values, if it has some that fit."""
-        return self.values if self.values and (self.values.knows_pushes or not pushes) else PlainForesight()
-
-    def probability(self, logits: np.ndarray) -> np.ndarray:
-        return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
-
-    def choose(self, capture: Capture, options: Options, request: Request | None = None) -> Grasps:
-        """The part that real cameras and the simulator share."""
+    def choose(self, capture: Capture, tools: Sequence[Tool], request: Request | None = None) -> Grasps:
+        """The part of `predict` that real cameras and the simulator share."""
         if reason := why_no_target(capture):
             return Grasps(reason=reason)
-        search = Search(self.scorer, self.calibration, capture, request or Request())
-        grasps = Grasps(search.run(options, self.grid))
+        search = self.search(capture, tools, request)
+        search.run()
+        grasps = Grasps(search.best_grasps())
         grasps.reason = None if grasps else search.why_none()
         grasps.warnings = [f"grasp {rank}: {text}" for rank, each in enumerate(grasps, 1) for text in each.warnings]
         return grasps
+
+    def search(self, capture: Capture, tools: Sequence[Tool], request: Request | None = None) -> Search:
+        """A search that has not looked at anything yet."""
+        return Search(self.scorer, self.calibration, self.grid, capture, tools, request or Request())
+
+    def tools(self, grippers: Sequence[Gripper]) -> list[Tool]:
+        """Each gripper with the openings that this policy tries."""
+        cups = [gripper.name for gripper in grippers if gripper.is_cup]
+        if cups and not getattr(self.scorer, "knows_cups", True):
+            architecture = getattr(self.scorer, "architecture", None)
+            raise InputError(
+                f"{cups[0]} is a suction cup, but this policy's architecture, {architecture}, "
+                "knows only fingers. Use a newer checkpoint, or the geometric rule."
+            )
+        return [Tool(gripper, self.grid.openings(gripper)) for gripper in grippers]
+
+    def value_function(self, pushes: bool) -> ValueFunction:
+        """Its learned values if it has some that fit, and otherwise fixed rules."""
+        if self.values and (self.values.knows_pushes or not pushes):
+            return self.values
+        return HeuristicValues()
+
+    def warm_up(self) -> None:
+        """Make one decision on a made-up block. numba compiles on first use, and keeps the result on disk."""
+        maps = np.zeros((3, 64, 64), np.int16)
+        maps[0, 24:40, 24:40], maps[2, 24:40, 24:40] = 60, Kind.TARGET
+        self.choose(Capture(HeightMap(np.zeros(3), maps)), self.tools([Gripper.load("parallel_80")]))
+
+    def probability(self, logits: np.ndarray) -> np.ndarray:
+        return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
 
 
 def is_empty(capture: Capture) -> bool:
@@ -127,7 +143,7 @@ def is_empty(capture: Capture) -> bool:
 
 
 def why_no_target(capture: Capture) -> str | None:
-    """None if there is one."""
+    """Why the capture holds nothing to grasp, or None if it holds a target."""
     if (capture.top.kind == Kind.TARGET if capture.wanted is None else capture.wanted).any():
         return None
     if capture.has_invisible_target:

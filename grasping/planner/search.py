@@ -1,45 +1,67 @@
-"""One decision: score a scene's actions, and turn the best of them into grasps."""
+"""One decision: find a scene's candidates, score them, and turn the best into grasps.
+
+A search goes in passes. Each finds the candidates along one approach, and adds them to the ranking. The first comes
+straight down, and more follow only while the best grasp is poor. Robots, evaluation and training all use this class;
+training picks its own passes and rows, in order to explore.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from grasp_envs.attempt import planned_with
 from grasp_envs.errors import require
+from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.capture import MAX_TILT, Capture
-from grasp_envs.planning.actions import Actions, within_reach
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.perception.height_map import APRON, HeightMap
+from grasp_envs.perception.tilting import Region
+from grasp_envs.planning.candidates import STRIDE, Candidates, find_candidates, within_reach
+from grasp_envs.planning.clearance import apron_for
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.planning.path import Hull, with_standoff, with_warnings
-from grasping.models.calibration import ScoreCalibration
-from grasping.models.scorer import Forecaster, Scorer
-from grasping.planner.candidates import (
-    Candidate,
-    Nearness,
-    Poses,
-    Scored,
-    best_of,
-    best_on_each_object,
-    leave_out_copies,
-)
+from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
+from grasp_envs.planning.segments import parts_under
+from grasp_envs.planning.tilts import Tilt, propose_faces, propose_tilts
+from grasping.models.scorer import Forecaster, ScoreCalibration, Scorer
 from grasping.planner.memory import Memory
-from grasping.planner.passes import Options, passes, tilts_for
-from grasping.planner.reach import reachable_form
+from grasping.planner.ranking import Block, Nearness, Poses, Ranking
 
-MAX_TOP_K = 1000
-_CONFIDENT, _CONFIDENT_WITH_TILTS = 0.85, 0.75
-"""The search ends once it has a grasp this likely to hold. Tilted passes cost more, and seldom better a fair grasp."""
-_WORTH_OFFERING = 0.25
-"""Another object's best grasp comes before more grasps on the first only if it is this likely to hold."""
-_WORTH_RETRYING = 0.03
-"""An object that grasps have failed on is left alone once none is this likely to hold, those failures counted in."""
-_UNREACHABLE_TOO = Nearness(0.009, math.radians(5))
-"""What is this near to an unreachable grasp is not asked about."""
-_MOST_REFUSALS = 2000
+MAX_TOP_K = 1000  # Each grasp that is offered has its path checked, so this bounds the time.
+
+_CONFIDENT = 0.85  # The search ends once it has a grasp this likely to hold.
+_CONFIDENT_WITH_TILTS = 0.75  # Tilted passes cost more, and seldom better a fair grasp.
+_WORTH_OFFERING = 0.25  # Another object's best grasp goes before more on the first only if it is this likely to hold.
+_WORTH_RETRYING = 0.03  # An object that grasps have failed on is left alone once none is this likely to hold.
+
+_MAX_FACES = 3  # How many sloping faces one decision may try a cup on. This and the next two bound its time.
+_MAX_TILTS = 6  # How many tilted approaches it may try in all.
+_SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those.
+# Shifts of the lattice, to find a tight fit between its points: in strides along the yaw, and in steps of rotation.
+_SHIFTS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
+
+_UNREACHABLE_TOO = Nearness(0.009, math.radians(5))  # The arm is not asked about the neighbours of what it refused.
+_MAX_REFUSALS = 2000  # Each question may cost the caller an inverse-kinematics search.
+
+
+class Tool(NamedTuple):
+    """A hand or cup that the search may use."""
+
+    gripper: Gripper
+    openings: Sequence[Opening]
+
+
+class Pass(NamedTuple):
+    """Where to look for candidates. By default that is straight down, on all targets and at every opening."""
+
+    tilt: Tilt | None = None  # Look along this approach instead, only on its object, and at every second opening.
+    shift: tuple[float, float] | None = None  # Or look on a shifted lattice, fully open.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,108 +86,185 @@ class Request:
 
 
 class Search:
+    """Make one with `Policy.search`."""
+
     def __init__(
-        self, scorer: Scorer, calibration: ScoreCalibration | None, capture: Capture, request: Request
+        self,
+        scorer: Scorer,
+        calibration: ScoreCalibration | None,
+        grid: ActionGrid,
+        capture: Capture,
+        tools: Sequence[Tool],
+        request: Request,
     ) -> None:
-        self._scorer, self._calibration, self._capture, self._request = scorer, calibration, capture, request
-        self.terrain = Terrain(capture.top)
-        self._found: list[Scored] = []
-        self._hulls: dict[tuple[Gripper, float], Hull] = {}
-        self._accepted: dict[Candidate, Grasp] = {}
+        self.scorer, self._calibration, self._grid = scorer, calibration, grid
+        self._capture, self._tools, self._request = capture, tools, request
+        self.ranking = Ranking()
+        self._reachable_forms: dict[int, Grasp] = {}  # By row: the grasps that the arm has accepted.
         self._refusals = 0
+        self._hulls: dict[tuple[Gripper, float], Hull] = {}
 
-    def run(self, options: Options, grid: ActionGrid) -> list[Grasp]:
-        """Best first."""
-        self.look(options, grid)
-        return [self.finished(each) for each in sorted(self._spread_over_objects(), key=lambda each: -each.merit)]
+    # Looking.
 
-    def look(self, options: Options, grid: ActionGrid) -> bool:
+    def run(self) -> bool:
         """Score one pass after another. True if that ended early, with a grasp that is good enough."""
-        request = self._request
-        enough = self._logit(_CONFIDENT_WITH_TILTS if request.max_tilt else _CONFIDENT) if self._calibration else 0.0
-        tilts = tilts_for(self.terrain, options, request.max_tilt, request.memory)
-        for each_pass in passes(self._capture, self.terrain, options, grid, tilts, request.threads):
-            self._found += [self.score(gripper, actions) for gripper, actions in each_pass]
-            if (best := self._best_reachable(None)) and best.merit >= enough:
+        confident = _CONFIDENT_WITH_TILTS if self._request.max_tilt else _CONFIDENT
+        enough = self._logit(confident) if self._calibration else 0.0
+        for found in self._each_pass():
+            self._score(found)
+            best = self._best_reachable()
+            if best is not None and self.ranking.merits[best] >= enough:
                 return True
         return False
 
-    def best_on_each_object(self, most: int) -> list[Candidate]:
-        """Best first, of those that were looked at and are reachable."""
-        return best_on_each_object(self._found, most, self._best_reachable)
+    def look(self, where: Pass) -> None:
+        """Score one pass of the caller's choice."""
+        self._score(self._find(where))
 
-    def finished(self, candidate: Candidate) -> Grasp:
-        """A reachable one, with its forecast and its warnings."""
-        return with_warnings(self._with_forecast(candidate), self._hull(candidate), self._capture)
+    def tilts(self) -> Iterator[Tilt]:
+        """The most promising first: for a cup, square to steep faces; and then those for any tool."""
+        top, max_tilt = self._capture.top, self._request.max_tilt
+        grippers = [tool.gripper for tool in self._tools]
+        if radii := [each.max_width / 2 for each in grippers if each.is_cup]:
+            yield from propose_faces(top, min(radii), max_tilt)[:_MAX_FACES]
+        stroke = math.inf if radii else max(each.max_width for each in grippers)
+        failures = sum(self._request.memory.failures_by_segment(top, each) for each in grippers)
+        yield from propose_tilts(top, max_tilt, stroke, np.asarray(failures))
+
+    def _each_pass(self) -> Iterator[list[tuple[Gripper, Candidates]]]:
+        yield self._find(Pass(), self._request.threads)
+        tilted = [Pass(tilt=tilt) for tilt in islice(self.tilts(), _MAX_TILTS)]
+        shifted = [Pass(shift=shift) for shift in (_SHIFTS[:_SHIFTS_AFTER_TILTS] if tilted else _SHIFTS)]
+        if self._request.threads == 1:
+            yield from map(self._find, tilted + shifted)
+            return
+        helper = ThreadPoolExecutor(1)  # It finds the next passes' candidates while the caller scores this one's.
+        try:
+            yield from helper.map(self._find, tilted + shifted)
+        finally:
+            helper.shutdown(wait=False, cancel_futures=True)
+
+    def _find(self, where: Pass, threads: int = 1) -> list[tuple[Gripper, Candidates]]:
+        """Each tool's candidates in one pass."""
+        capture, tilt = self._capture, where.tilt
+        approach = tilt.approach if tilt else -capture.top.rotation[:, 2]
+        tools = []
+        for gripper, openings in self._tools:
+            if tilt and tilt.only_cups and not gripper.is_cup:
+                continue
+            if tilt:
+                openings = openings[::-2][::-1]
+            elif where.shift:
+                openings = openings[-1:]
+            planned = planned_with(gripper, capture, approach)  # Where the wrist matters, this has one.
+            tools.append(Tool(gripper, [planned.opening(each.width) for each in openings]))
+
+        height_map, focus = self._tilted_view(tilt, tools) if tilt else (capture.top, None)
+        strides, steps = where.shift or (0.0, 0.0)
+        found = []
+        for gripper, openings in tools:
+            yaws = self._grid.yaws(openings) + steps * self._grid.yaw_step
+            found.append((gripper, find_candidates(height_map, openings, yaws, strides * STRIDE, threads, focus)))
+        return found
+
+    def _tilted_view(self, tilt: Tilt, tools: Sequence[Tool]) -> tuple[HeightMap, np.ndarray]:
+        """The height map around the tilt's object as a tilted hand sees it, and a mask of that object."""
+        reach = apron_for([tool.openings[-1] for tool in tools]) + STRIDE
+        view = self._capture.project(tilt.approach, Region(tilt.points, max(reach, APRON)))
+        T_view_top = inverse(view.T_world_grid) @ self._capture.top.T_world_grid
+        focus = np.zeros(view.height.shape, bool)
+        focus[view.nearest_cells(apply(T_view_top, tilt.points)[:, :2])] = True
+        return view, focus
+
+    def _score(self, found: Sequence[tuple[Gripper, Candidates]]) -> None:
+        top = self._capture.top
+        for gripper, candidates in found:
+            if not len(candidates):
+                continue
+            logits, poses = self.scorer.score(candidates), Poses.of(candidates, top)
+            objects = parts_under(top, poses.position)
+            merits = logits - self._request.memory.penalty(top, gripper, poses, objects)
+            merits[~within_reach(top, poses.position)] = -np.inf
+            if self._calibration:
+                is_hopeless = (merits < logits) & (merits < self._logit(_WORTH_RETRYING))
+                merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
+            self.ranking.add(Block(gripper, candidates, poses, len(self.ranking)), logits, merits, objects)
+
+    # Choosing among what was found.
+
+    def best_grasps(self) -> list[Grasp]:
+        """Up to `top_k`, best first. They are each object's best grasp, and then the best that are no near copies."""
+        ranking, rows = self.ranking, list[int]()
+        is_distinct = np.ones(len(ranking), bool)
+        is_on_new_object = ranking.logits >= self._logit(_WORTH_OFFERING)
+        while len(rows) < self._request.top_k:
+            best = self._best_reachable(is_distinct & is_on_new_object) if rows else None
+            if best is None:
+                best = self._best_reachable(is_distinct)
+            if best is None:
+                break
+            rows.append(best)
+            is_distinct[ranking.near_copies(best)] = False
+            is_on_new_object &= ranking.objects != ranking.objects[best]
+        return [self.finished(row) for row in sorted(rows, key=lambda row: -ranking.merits[row])]
+
+    def best_on_each_object(self, most: int) -> list[int]:
+        """The rows of those grasps, best first."""
+        rows, is_on_new_object = list[int](), np.ones(len(self.ranking), bool)
+        while len(rows) < most and (best := self._best_reachable(is_on_new_object)) is not None:
+            rows.append(best)
+            is_on_new_object &= self.ranking.objects != self.ranking.objects[best]
+        return rows
 
     def why_none(self) -> str:
-        best = max((scored.logits.max(initial=-np.inf) for scored in self._found), default=-np.inf)
+        best = self.ranking.logits.max(initial=-np.inf)
         if best == -np.inf:
-            return self._why_no_action()
+            kinds = sorted({tool.gripper.is_cup for tool in self._tools})
+            faults = ["the cup cannot seal on" if is_cup else "the fingers cannot get around" for is_cup in kinds]
+            return f"{' and '.join(faults)} any target within the workspace"
         if self._refusals:
             return f"none of the {self._refusals} grasps that were good enough is reachable"
         if self._calibration and best < self._logit(self._request.min_score):
             return f"the best grasp scores {self._calibration.probability(best):.2f}, which is below min_score"
         return "every grasp that is good enough has failed already"
 
-    def _why_no_action(self) -> str:
-        kinds = sorted({scored.gripper.is_cup for scored in self._found})
-        faults = ["the cup cannot seal on" if is_cup else "the fingers cannot get around" for is_cup in kinds]
-        return f"{' and '.join(faults)} any target within the workspace"
-
-    def score(self, gripper: Gripper, actions: Actions) -> Scored:
-        logits, poses = self._scorer.score(actions), Poses.of(actions, gripper, self._capture.top)
-        merits = logits - self._request.memory.penalty(self.terrain, gripper, poses)
-        merits[~within_reach(self._capture.top, poses.position[:, :2])] = -np.inf
-        if self._calibration:
-            is_hopeless = (merits < logits) & (merits < self._logit(_WORTH_RETRYING))
-            merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
-        return Scored(gripper, actions, poses, logits, merits, self.terrain.parts_under(poses.position))
-
-    def grasp(self, candidate: Candidate) -> Grasp:
-        scored, number = candidate
-        score = float(self._calibration.probability(candidate.merit)) if self._calibration else math.nan
-        return with_standoff(scored.actions.grasp(number, scored.gripper, score), self._hull(candidate), self._capture)
-
-    def _spread_over_objects(self) -> list[Candidate]:
-        """Each object's best grasp, and then the best that are no near-copies."""
-        distinct = [np.ones(len(scored.actions), bool) for scored in self._found]
-        on_new_objects = [scored.logits >= self._logit(_WORTH_OFFERING) for scored in self._found]
-        chosen: list[Candidate] = []
-        while len(chosen) < self._request.top_k:
-            fresh = [one & other for one, other in zip(distinct, on_new_objects, strict=True)]
-            best = (self._best_reachable(fresh) if chosen else None) or self._best_reachable(distinct)
-            if best is None:
+    def _best_reachable(self, among: np.ndarray | None = None) -> int | None:
+        """Ask the arm about the best rows until it accepts one. What it refuses is ruled out."""
+        while (row := self.ranking.best(among)) is not None:
+            if self._request.reachable is None or row in self._reachable_forms:
+                return row
+            if self._refusals >= _MAX_REFUSALS:
                 break
-            chosen.append(best)
-            leave_out_copies(self._found, distinct, best)
-            for mask, scored in zip(on_new_objects, self._found, strict=True):
-                mask &= scored.objects != best.scored.objects[best.number]
-        return chosen
-
-    def _with_forecast(self, candidate: Candidate) -> Grasp:
-        grasp = self._accepted[candidate]
-        if not (self._calibration and isinstance(self._scorer, Forecaster)):
-            return grasp
-        forecast = self._scorer.forecast(candidate.scored.actions, np.array([candidate.number]))
-        heads = self._calibration.probability(candidate.merit + forecast.disagreement)
-        outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
-        return replace(grasp, uncertainty=float(heads.std()), outcomes=outcomes)
-
-    def _best_reachable(self, masks: list[np.ndarray] | None) -> Candidate | None:
-        while (best := best_of(self._found, masks)) and best not in self._accepted:
-            if self._refusals >= _MOST_REFUSALS:
-                return None
-            if grasp := reachable_form(self.grasp(best), best.scored.gripper, self._request.reachable):
-                self._accepted[best] = grasp
-                break
+            block, _ = self.ranking.locate(row)
+            if form := reachable_form(self.grasp(row), block.gripper, self._request.reachable):
+                self._reachable_forms[row] = form
+                return row
             self._refusals += 1
-            best.scored.merits[best.scored.poses.near(*best.pose, _UNREACHABLE_TOO)] = -np.inf
-        return best
+            self.ranking.merits[block.first_row + block.poses.near(*self.ranking.pose(row), _UNREACHABLE_TOO)] = -np.inf
+        return None
 
-    def _hull(self, candidate: Candidate) -> Hull:
-        scored, number = candidate
-        key = (scored.gripper, scored.actions.openings[scored.actions.opening[number]].width)
+    # From a row to a grasp.
+
+    def grasp(self, row: int) -> Grasp:
+        """The grasp in the world frame, with its score and the start of its straight move."""
+        block, number = self.ranking.locate(row)
+        score = float(self._calibration.probability(self.ranking.merits[row])) if self._calibration else math.nan
+        return with_standoff(block.candidates.grasp(number, block.gripper, score), self._hull(row), self._capture)
+
+    def finished(self, row: int) -> Grasp:
+        """The grasp as a user gets it: turned the way that the arm accepted, with its forecast and its warnings."""
+        grasp = self._reachable_forms.get(row) or self.grasp(row)
+        if self._calibration and isinstance(self.scorer, Forecaster):
+            block, number = self.ranking.locate(row)
+            forecast = self.scorer.forecast(block.candidates.only([number]))
+            by_head = self._calibration.probability(float(self.ranking.merits[row]) + forecast.disagreement)
+            outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
+            grasp = replace(grasp, uncertainty=float(by_head.std()), outcomes=outcomes)
+        return with_warnings(grasp, self._hull(row), self._capture)
+
+    def _hull(self, row: int) -> Hull:
+        block, number = self.ranking.locate(row)
+        key = (block.gripper, block.candidates.openings[block.candidates.opening[number]].width)
         if key not in self._hulls:
             self._hulls[key] = Hull(*key)
         return self._hulls[key]

@@ -18,17 +18,16 @@ from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING, PATH_KNOTS, Opening, grid_coordinates, quantize
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
-from grasp_envs.planning.clearance import Terrain, grown
+from grasp_envs.planning.clearance import grown, lowest_heights
 
 _SCALARS = "scalar_data.pkl"
-_MAX_SCALARS_MB = 500
+_MAX_SCALARS_MB = 500  # The pickle is read whole, so its size bounds the memory.
 _FIELDS = ("grasp_pixel", "grasp_angle", "reward", "open_scale_idx", "gripper_type", "vis_pts")
 _SHAPES = {"scene_tsdf": (192, 192, 64), "obstacle_vol": (192, 192, 64), "gripper_close_tsdf": (64, 64, 32)}
-_GRIPPER_VOXEL = 0.004
-_CLIP = 0.128
-_DEPTH = 0.05
-"""Its grasps went this far below the surface, unless they met something first [m]."""
-_BATCH = 64
+_GRIPPER_VOXEL = 0.004  # [m] The side of a voxel in its grippers' volumes.
+_CLIP = 0.128  # [m] It clipped positions to this before it ran them, so those beyond did not happen as stored.
+_DEPTH = 0.05  # [m] Its grasps went this far below the surface, unless they met something first.
+_BATCH = 64  # Attempts that are converted at once, which bounds the memory.
 log = logging.getLogger("grasping")
 
 
@@ -109,7 +108,7 @@ def _attempt(file: h5py.File, record: dict[str, Any], xy: np.ndarray, slot: int)
     observation, opening = _observation(file), _opening(file, record)
     offset, yaw = xy - observation.center[:2], wrap_angle(float(record["grasp_angle"]))
     surface = observation.height[tuple(record["grasp_pixel"])] * HEIGHT_UNIT
-    z = max(surface - _DEPTH, Terrain(observation).heights(opening, offset[None], np.array([yaw]))[0])
+    z = max(surface - _DEPTH, lowest_heights(observation, opening, offset[None], np.array([yaw]))[0])
     outcome = Outcome.SUCCESS if record["reward"] > 0 else Outcome.FAILED
     capture, position = Capture(observation), np.array([*xy, z])
     episode = episode_of(capture)

@@ -9,17 +9,17 @@ import numpy as np
 
 from grasp_envs.files import write_atomically
 from grasp_envs.grasp import Grasp
-from grasp_envs.planning.actions import allowed_actions
-from grasp_envs.planning.clearance import Terrain
+from grasp_envs.planning.candidates import Candidates
 from grasp_envs.sim.drawing import Camera, scene_picture
 from grasp_envs.sim.episode import Episode
 from grasping.models.model import Model
 from grasping.planner.policy import Policy
+from grasping.planner.search import Pass
 from grasping.reports import pictures
 from grasping.reports.explanation import explanation_picture
 from grasping.reports.pages import attempt_card, render
 
-_TILE = 128
+_TILE = 128  # [pixels] Half the side of the view that a score map is cut from.
 
 
 def write_snapshot(path: Path, name: str, epoch: int, policy: Policy, played: Iterable[Episode]) -> None:
@@ -33,21 +33,25 @@ def write_snapshot(path: Path, name: str, epoch: int, policy: Policy, played: It
 
 def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     first = episode.steps[0]
-    gripper, observation = first.gripper, first.capture.top
+    gripper, top_map = first.gripper, first.capture.top
     grasp = first.action if isinstance(first.action, Grasp) else None
-    openings = policy.grid.openings(gripper)
-    actions = allowed_actions(Terrain(observation), openings, policy.grid.yaws(openings))
-    scores = policy.probability(policy.scorer.score(actions))
-    view, small = pictures.TopView(observation, 384), pictures.TopView(observation, 2 * _TILE)
+    (tool,) = policy.tools([gripper])
+    search = policy.search(first.capture, [tool])
+    search.look(Pass())
+    found = [block.candidates for block in search.ranking.blocks]  # There is one block, unless no grasp is allowed.
+    candidates = found[0] if found else Candidates(top_map, tool.openings, np.zeros(0), np.zeros((0, 3)), np.zeros(0))
+    scores, yaws = policy.probability(search.ranking.logits), policy.grid.yaws(candidates.openings)
+
+    view, small = pictures.TopView(top_map, 384), pictures.TopView(top_map, 2 * _TILE)
     if first.action:
         view.draw_action(first.action, gripper)
-    corners = small.pixels(actions.position[:, :2]) if len(actions) else np.full((1, 2), _TILE)
+    corners = small.pixels(candidates.position[:, :2]) if len(candidates) else np.full((1, 2), _TILE)
     left, top = np.maximum(corners.min(axis=0) - 16, 0)
     side = int(np.ptp(corners, axis=0).max()) + 32
 
-    def tile(opening: int, rotation: int) -> dict[str, Any]:
-        own = (actions.opening == opening) & (actions.rotation == rotation)
-        picture = pictures.score_tile(small, actions.position[own, :2], scores[own])
+    def tile(opening: int, yaw: float) -> dict[str, Any]:
+        own = (candidates.opening == opening) & (candidates.yaw == yaw)
+        picture = pictures.score_tile(small, candidates.position[own, :2], scores[own])
         is_best = bool(own.any() and own[scores.argmax()])
         return {"picture": picture[top : top + side, left : left + side], "is_best": is_best}
 
@@ -57,12 +61,12 @@ def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
         "scene": scene_picture(camera, episode.scene, first.poses),
         "observation": view.with_legend(),
         "hand": pictures.gripper_picture(gripper, 240),
-        "yaws": np.degrees(actions.yaws).tolist(),
-        "is_halved": len(actions.yaws) < policy.grid.num_rotations,
+        "yaws": np.degrees(yaws).tolist(),
+        "is_halved": len(yaws) < policy.grid.num_rotations,
         "rows": [
-            {"width": opening.width, "tiles": [tile(number, rotation) for rotation in range(len(actions.yaws))]}
-            for number, opening in enumerate(openings)
+            {"width": opening.width, "tiles": [tile(number, yaw) for yaw in yaws]}
+            for number, opening in enumerate(tool.openings)
         ],
-        "why": explanation_picture(cast(Model, policy.scorer), observation, gripper, grasp, 300) if grasp else None,
+        "why": explanation_picture(cast(Model, policy.scorer), top_map, gripper, grasp, 300) if grasp else None,
         "attempts": [attempt_card(episode, step) for step in episode.steps],
     }

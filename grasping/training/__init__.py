@@ -1,1 +1,1 @@
-"""The training run: settings, collection, learning, and the run folder."""
+"""The training run. Start reading at `loop`."""

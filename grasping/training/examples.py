@@ -17,46 +17,45 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasping.models.devices import CPU
-from grasping.models.model import Model
-from grasping.models.truth import Truth
+from grasping.models.model import Labels, Model
+from grasping.models.scorer import examples_of_attempts
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import ReplayStore
-from grasping.training.preparing import examples_for
 
-_SHARDS_AT_ONCE = 2
-_EXAMPLE_BYTES = 13_000
-"""About what an example holds."""
+_EXAMPLE_BYTES = 13_000  # About what an example of the built-in network holds. It turns --cache_mb into a count.
+_SHARDS_AT_ONCE = 2  # How many a preloading process gets in one message.
 
 
-class Batch(NamedTuple):
+class Sample(NamedTuple):
+    """Attempts that were drawn from the buffer, ready for a gradient step."""
+
     ids: np.ndarray
     examples: list[Any]
-    truths: list[Truth]
+    labels: list[Labels]
 
     @property
     def successes(self) -> np.ndarray:
-        return np.array([truth.held for truth in self.truths], bool)
+        return np.array([each.held for each in self.labels], bool)
 
 
 class _Cached(NamedTuple):
     example: Any
-    truth: Truth
+    labels: Labels
 
 
-class Examples:
+class ExampleCache:
     def __init__(self, replay: ReplayStore, model: Model, cache_mb: int = 400) -> None:
         self._replay, self._model, self._capacity = replay, model, cache_mb * 10**6 // _EXAMPLE_BYTES
         self._cache: OrderedDict[int, _Cached] = OrderedDict()
 
     def add(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
-        """The buffer's newest attempts, if a worker has prepared them."""
-        for each, attempt, example in zip(
-            self._replay.ids[-len(attempts) :][::-1], attempts[::-1], examples[::-1], strict=False
-        ):
-            self._cache[int(each)] = _Cached(example, Truth.of(attempt))
+        """Keep the examples that a worker made of the buffer's newest attempts, if it made any."""
+        newest_first = self._replay.ids[::-1]  # A small buffer may have dropped the oldest already.
+        for each, attempt, example in zip(newest_first, attempts[::-1], examples[::-1], strict=False):
+            self._cache[int(each)] = _Cached(example, Labels.of(attempt))
 
-    def get(self, ids: np.ndarray) -> Batch:
-        """Of these attempts, those that could be read."""
+    def get(self, ids: np.ndarray) -> Sample:
+        """The examples and labels of these attempts, but for any that could not be read."""
         missing = {each for each in ids.tolist() if each not in self._cache}
         if len(self._cache) < self._capacity:  # While there is room, a scene is worth reading only once.
             missing = {mate for each in missing for mate in self._replay.scene_mates(each) if mate not in self._cache}
@@ -65,7 +64,9 @@ class Examples:
         entries = [self._cache[each] for each in readable]
         while len(self._cache) > 1.02 * self._capacity:
             self._cache.popitem(last=False)
-        return Batch(np.array(readable, int), [entry.example for entry in entries], [entry.truth for entry in entries])
+        return Sample(
+            np.array(readable, int), [entry.example for entry in entries], [entry.labels for entry in entries]
+        )
 
     def preload(self, processes: int, interrupted: Callable[[], object]) -> None:
         """Fill the cache shard by shard on several cores, which is much faster than as batches ask."""
@@ -80,8 +81,8 @@ class Examples:
 
 
 def _prepared(model: Model, attempts: dict[int, Attempt]) -> dict[int, _Cached]:
-    examples = examples_for(model, list(attempts.values()))
-    return {each: _Cached(example, Truth.of(attempts[each])) for each, example in zip(attempts, examples, strict=True)}
+    examples = examples_of_attempts(model, list(attempts.values()))
+    return {each: _Cached(example, Labels.of(attempts[each])) for each, example in zip(attempts, examples, strict=True)}
 
 
 def _start_helper() -> None:

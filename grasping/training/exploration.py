@@ -1,25 +1,47 @@
-"""Choosing the grasps to try in training."""
+"""Choosing the actions to try in training. It is the robot's own search, with epsilon-greedy choices on top."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from grasp_envs.grasp import Grasp
+from grasp_envs.attempt import Attempt
+from grasp_envs.grasp import Action, Grasp
+from grasp_envs.planning.segments import distances_from
 from grasp_envs.sim.episode import Episode
-from grasping.models.scorer import Forecaster, Scorer
-from grasping.planner.candidates import Candidate, Scored, best_of, leave_out_copies
-from grasping.planner.memory import Memory
-from grasping.planner.passes import straight_pass, tilted_pass, tilts_for
+from grasp_envs.sim.segmentation import covered_shares, owners
+from grasping.models.scorer import Forecaster
+from grasping.planner.lookahead import ActionSet
 from grasping.planner.policy import Policy
-from grasping.planner.search import Request, Search
+from grasping.planner.search import Pass, Request, Search
+from grasping.training.hindsight import TrueState
 
-_TILTED_SHARE, _TILTS_TRIED = 0.55, 3
-"""Where tilts are allowed: the share of steps that try them, and how many approaches each of those looks along."""
-_TEMPERATURES = (0.25, 2.5)
-"""An exploring attempt draws its temperature from this range: from nearly greedy to nearly uniform."""
-_RIVALS = 3
-"""An exploring attempt draws this many actions, and tries the one on which the model's heads disagree most."""
-_EASY, _HOPELESS, _FATIGUE = -0.5, -4.0, 0.6
-"""In logits. An object's turn comes sooner the better its best grasp is, between these two; and later by the third for
-each turn that it has had."""
+_TILTED_SHARE = 0.55  # Where tilts are allowed, this share of the steps tries them. A robot tilts only when it must.
+_TILTS_TRIED = 3  # How many approaches such a step looks along, which bounds its time.
+_TEMPERATURES = (0.25, 2.5)  # [logits] An exploring attempt draws one from this range: nearly greedy to nearly uniform.
+_RIVALS = 3  # It draws this many grasps, and tries the one on which the model's heads disagree most.
+
+# An object's turn comes sooner the better its best grasp is, between these two limits.
+_EASY = -0.5  # [logits] Better objects get no more turns, since their successes teach little.
+_HOPELESS = -4.0  # [logits] Worse objects get no fewer, since the model may be wrong about them.
+_FATIGUE = 0.6  # [logits] Each turn that an object has had puts its next one off by this much.
+
+_PUSHING_SHARE = 0.6  # The share of exploring first actions that are pushes, where one is possible.
+_DIGGING_SPREAD = 0.04  # [m] While digging, exploring grows less likely by a factor of e this far from the target.
+
+
+class FirstAction(NamedTuple):
+    """The action that moves an episode on, when values are learned."""
+
+    action: Action
+    explores: bool
+    choices: dict[str, np.ndarray]  # What it was chosen from, as labels.
+    state: TrueState
+
+    def recorded_in(self, attempt: Attempt, episode: Episode) -> Attempt:
+        """Its attempt, with all that the values learn from."""
+        state = self.state._replace(lifted=episode.steps[-1].trial.object if attempt.success else None)
+        return replace(attempt, labels={**attempt.labels, **self.choices, **state.to_labels()})
 
 
 def choose_grasps(
@@ -28,64 +50,99 @@ def choose_grasps(
     """Up to `count` different grasps for the episode's scene, and whether each explores."""
     if episode.capture is None or not count:
         return [], []
-    capture, rng, options = episode.capture, episode.rng, policy.options(episode.grippers)
-    search = Search(policy.scorer, policy.calibration, capture, Request())
-    found = []
+    rng = episode.rng
+    search = policy.search(episode.capture, policy.tools(episode.grippers), Request(max_tilt=max_tilt))
     if max_tilt and rng.random() < _TILTED_SHARE:
-        tilts = list(tilts_for(search.terrain, options, max_tilt, Memory()))
+        tilts = list(search.tilts())
         for number in rng.permutation(len(tilts))[:_TILTS_TRIED]:
-            found += [search.score(*each) for each in tilted_pass(capture, tilts[number], options, policy.grid)]
-    if best_of(found) is None:
-        found = [search.score(*each) for each in straight_pass(capture, search.terrain, options, policy.grid)]
-    chosen = epsilon_greedy(found, count, epsilon, rng, policy.scorer)
-    return [search.grasp(candidate) for candidate, _ in chosen], [explores for _, explores in chosen]
+            search.look(Pass(tilt=tilts[number]))
+    if search.ranking.best() is None:
+        search.look(Pass())
+    chosen = epsilon_greedy(search, count, epsilon, rng)
+    return [search.grasp(row) for row, _ in chosen], [explores for _, explores in chosen]
 
 
 def epsilon_greedy(
-    found: list[Scored], count: int, epsilon: float, rng: np.random.Generator, scorer: Scorer | None = None
-) -> list[tuple[Candidate, bool]]:
-    """Up to `count` different actions, each with whether it explores.
+    search: Search, count: int, epsilon: float, rng: np.random.Generator, seeks_doubt: bool = True
+) -> list[tuple[int, bool]]:
+    """Up to `count` different rows of the search's ranking, each with whether it explores.
 
     The first, if it is greedy, is the best of all. The others go round the objects, since ten grasps on the easiest
-    would teach little.
+    would teach little. With `seeks_doubt`, exploring favours the grasps that the model is least sure of.
     """
-    untried, distinct = ([np.isfinite(scored.merits) for scored in found] for _ in range(2))
-    chosen: list[tuple[Candidate, bool]] = []
-    had_turns: list[int] = []
-    for _ in range(min(count, sum(int(mask.sum()) for mask in untried))):
+    ranking, chosen = search.ranking, list[tuple[int, bool]]()
+    is_untried = np.isfinite(ranking.merits)
+    is_distinct = is_untried.copy()
+    for _ in range(min(count, int(is_untried.sum()))):
         explores = bool(rng.random() < epsilon)
-        masks = distinct if any(mask.any() for mask in distinct) else untried
+        among = is_distinct if is_distinct.any() else is_untried
         if explores or chosen:
-            label = _next_object(found, masks, had_turns, rng)
-            masks = [mask & (scored.objects == label) for scored, mask in zip(found, masks, strict=True)]
-        candidate = _exploring(found, masks, rng, scorer) if explores else best_of(found, masks)
-        assert candidate is not None
-        untried[found.index(candidate.scored)][candidate.number] = False
-        leave_out_copies(found, distinct, candidate)
-        had_turns.append(candidate.scored.objects[candidate.number])
-        chosen.append((candidate, explores))
+            among = among & (ranking.objects == _next_object(search, among, [row for row, _ in chosen], rng))
+        row = _draw_row(search, among, rng, seeks_doubt) if explores else ranking.best(among)
+        assert row is not None
+        is_untried[row] = False
+        is_distinct[ranking.near_copies(row)] = False
+        chosen.append((row, explores))
     return chosen
 
 
-def _next_object(found: list[Scored], masks: list[np.ndarray], had_turns: list[int], rng: np.random.Generator) -> int:
-    bests = np.full(max(scored.objects.max(initial=0) for scored in found) + 1, -np.inf)
-    for scored, mask in zip(found, masks, strict=True):
-        np.maximum.at(bests, scored.objects[mask], scored.merits[mask].clip(_HOPELESS, _EASY))
-    fatigue = _FATIGUE * np.bincount(had_turns, minlength=len(bests))
+def choose_first_action(
+    policy: Policy, episode: Episode, epsilon: float, pushes: bool, digs: bool
+) -> FirstAction | None:
+    """A grasp or push from above, by the values. When it `digs`, the simulator marks a target as a user would."""
+    if episode.capture is None:
+        return None
+    top, rng, hand = episode.capture.top, episode.rng, episode.grippers[0]
+    search = policy.search(episode.capture, policy.tools([hand]))
+    search.look(Pass())
+    actions = ActionSet(episode.capture)
+    actions.add_grasps(search)
+    if pushes and not hand.is_cup:
+        actions.add_pushes(hand)
+    if not len(actions):
+        return None
+
+    state, choices = TrueState(owners(episode.scene, episode.poses, top)), actions.choices(policy.calibration)
+    if digs and (episode.wanted is None or not state.visible(episode.wanted)):
+        shares = covered_shares(episode.scene, episode.poses, top)
+        episode.wanted = max(filter(state.visible, shares), key=shares.__getitem__, default=None)
+    if episode.wanted is None:
+        values, nearness = policy.value_function(pushes).lifts(top, choices), np.ones(len(actions))
+    else:
+        wanted = state.owners == episode.wanted
+        values = -policy.value_function(pushes).motions(top, choices, wanted)
+        nearness = np.exp(-distances_from(wanted)[top.nearest_cells(choices.contact)] / _DIGGING_SPREAD)
+
+    explores = bool(rng.random() < epsilon)
+    number = _draw_choice(choices.is_push, nearness, rng) if explores else int(values.argmax())
+    action = actions.action(number)
+    assert action is not None
+    return FirstAction(action, explores, choices.to_labels(number), state._replace(wanted=episode.wanted))
+
+
+def _next_object(search: Search, among: np.ndarray, tried: list[int], rng: np.random.Generator) -> int:
+    objects = search.ranking.objects
+    bests = np.full(objects.max() + 1, -np.inf)
+    np.maximum.at(bests, objects[among], search.ranking.merits[among].clip(_HOPELESS, _EASY))
+    fatigue = _FATIGUE * np.bincount(objects[tried], minlength=len(bests))
     return int(np.argmax(bests - fatigue + rng.gumbel(size=len(bests))))
 
 
-def _exploring(
-    found: list[Scored], masks: list[np.ndarray], rng: np.random.Generator, scorer: Scorer | None
-) -> Candidate:
-    """Drawn by tempered merit: the highest sum with Gumbel's noise is such a draw."""
+def _draw_row(search: Search, among: np.ndarray, rng: np.random.Generator, seeks_doubt: bool) -> int:
+    """Draw from the softmax of the tempered merits. Sorting them with Gumbel's noise added gives such draws."""
+    ranking, rows = search.ranking, np.flatnonzero(among)
     temperature = np.exp(rng.uniform(*np.log(_TEMPERATURES)))
-    parts = np.concatenate([np.full(mask.sum(), part) for part, mask in enumerate(masks)])
-    numbers = np.concatenate([np.flatnonzero(mask) for mask in masks])
-    merits = np.concatenate([scored.merits[mask] for scored, mask in zip(found, masks, strict=True)])
-    drawn = np.argsort(-(merits / temperature + rng.gumbel(size=len(merits))))
-    scored, rivals = found[parts[drawn[0]]], numbers[drawn[parts[drawn] == parts[drawn[0]]][:_RIVALS]]
-    if not isinstance(scorer, Forecaster):
-        return Candidate(scored, int(rivals[0]))
-    doubts = scorer.forecast(scored.actions, rivals).uncertainty(scored.logits[rivals])
-    return Candidate(scored, int(rivals[doubts.argmax()]))
+    drawn = rows[np.argsort(-(ranking.merits[rows] / temperature + rng.gumbel(size=len(rows))))]
+    if not (seeks_doubt and isinstance(search.scorer, Forecaster)):
+        return int(drawn[0])
+    block, _ = ranking.locate(drawn[0])  # The rivals come from one pass, so that one forecast covers them.
+    rivals = drawn[(drawn >= block.first_row) & (drawn < block.first_row + len(block.candidates))][:_RIVALS]
+    forecast = search.scorer.forecast(block.candidates.only(rivals - block.first_row))
+    return int(rivals[forecast.uncertainty(ranking.logits[rivals]).argmax()])
+
+
+def _draw_choice(is_push: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> int:
+    """The kind of action is drawn first, since there are many more pushes than grasps."""
+    of_kind = is_push == (rng.random() < _PUSHING_SHARE)
+    weights = weights * of_kind if of_kind.any() else weights
+    return int(rng.choice(len(weights), p=weights / weights.sum()))

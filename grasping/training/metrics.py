@@ -16,7 +16,7 @@ from grasp_envs.attempt import Attempt
 from grasp_envs.files import write_atomically
 
 Row = dict[str, Any]
-_MERIT_EPOCHS = 10
+_QUALITY_EPOCHS = 10  # One epoch's success is too noisy to choose the best snapshot by.
 _TAGS = {
     "reward": "Data Collection/Reward",
     "greedy_reward": "Data Collection/Greedy Reward",
@@ -57,11 +57,12 @@ def attempt_figures(attempts: Sequence[Attempt]) -> Row:
     }
 
 
-def merit(history: Sequence[Row]) -> float:
-    """Of a snapshot: the validation loss, negated, or else the greedy success of the last few epochs."""
+def snapshot_quality(history: Sequence[Row]) -> float:
+    """The validation loss, negated, or else the greedy success of the last few epochs."""
     if (loss := history[-1].get("validation_loss")) is not None:
         return float(-loss)
-    return mean([row["greedy_reward"] for row in history[-_MERIT_EPOCHS:] if row["greedy_reward"] is not None]) or 0.0
+    recent = [row["greedy_reward"] for row in history[-_QUALITY_EPOCHS:]]
+    return mean([reward for reward in recent if reward is not None]) or 0.0
 
 
 class Metrics:

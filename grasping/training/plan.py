@@ -13,10 +13,8 @@ from grasping.replay.datasets import LEDGER, check_source
 from grasping.replay.folder import Folder
 from grasping.runs import SHIPPED_NAME, checkpoint_files, find_replay, run_folder, saved_checkpoints
 from grasping.simulators import load_sampler
-from grasping.training.derived import DERIVED
-from grasping.training.run import Run
-from grasping.training.saved import Saved
-from grasping.training.settings import Settings
+from grasping.training.run_folder import RunFolder, SavedArgs
+from grasping.training.settings import DERIVED, Settings
 
 if TYPE_CHECKING:
     from grasping.models.checkpoint import Checkpoint
@@ -26,18 +24,13 @@ log = logging.getLogger("grasping")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    asked: Saved
-    """The run that was asked for. Settings that depend on the attempts are still open."""
-    run: Run
-    stage: EpisodeSampler | None
-    """None with --learn_only."""
-    sources: list[Path]
-    """Replay folders to load."""
+    asked: SavedArgs  # The run that was asked for. Settings that depend on the attempts are still open.
+    run: RunFolder
+    sampler: EpisodeSampler | None  # There is none with --learn_only.
+    sources: list[Path]  # Replay folders to load.
     start: "Checkpoint | None"
-    continues: bool
-    """Whether `start` is this run's own, so that its counters and random state go on too."""
-    new_minutes: bool
-    """Whether --minutes counts from now, and not from when the run first began."""
+    continues: bool  # Whether `start` is this run's own, so that its counters and random state go on too.
+    new_minutes: bool  # Whether --minutes counts from now, and not from when the run first began.
 
     @property
     def settings(self) -> Settings:
@@ -51,7 +44,7 @@ class Plan:
 
 def make_plan(flags: Settings, given: set[str]) -> Plan:
     """`given` names the flags that were on the command line."""
-    run = Run(run_folder(flags.exp))
+    run = RunFolder(run_folder(flags.exp))
     saved = run.saved() if flags.resume else None
     settings, derived = saved.resumed(flags, given) if saved else (flags, ())
     settings = settings.with_bounds_giving_way(given)
@@ -61,14 +54,20 @@ def make_plan(flags: Settings, given: set[str]) -> Plan:
     sources, checkpoint = _sources(settings, run, started, given), _checkpoint(settings, run, started)
     continues = _is_own(checkpoint, run)
     _check_folder(settings, run, sources, continues)
-    stage = None if settings.learn_only else load_sampler(settings, settings.scene_settings(), "train")
+    sampler = None if settings.learn_only else load_sampler(settings, settings.scene_settings(), "train")
     settings, start = _with_model(settings, checkpoint, given)
 
     derived = tuple(name for name in DERIVED if name in derived or getattr(settings, name) is None)
-    asked = Saved(settings, derived, saved.loaded_attempts if saved else 0, _input_hashes(stage, settings, saved))
+    asked = SavedArgs(settings, derived, saved.loaded_attempts if saved else 0, _input_hashes(sampler, settings, saved))
     new_minutes = "minutes" in given or not started
     plan = Plan(
-        asked=asked, run=run, stage=stage, sources=sources, start=start, continues=continues, new_minutes=new_minutes
+        asked=asked,
+        run=run,
+        sampler=sampler,
+        sources=sources,
+        start=start,
+        continues=continues,
+        new_minutes=new_minutes,
     )
     require(
         continues or settings.epoch is None or settings.epoch > plan.first_epoch,
@@ -78,10 +77,10 @@ def make_plan(flags: Settings, given: set[str]) -> Plan:
     return plan
 
 
-def _sources(settings: Settings, run: Run, started: Saved | None, given: set[str]) -> list[Path]:
+def _sources(settings: Settings, run: RunFolder, started: SavedArgs | None, given: set[str]) -> list[Path]:
     """A resumed run looks in its sources again, since a robot may have logged more."""
     if started and "load_replay_buffer" not in given and not (run.replay / LEDGER).exists():
-        return []  # The first release kept no record of what it had loaded.
+        return []  # Release 4aaf090 kept no record of what it had loaded.
     sources = []
     for name in settings.load_replay_buffer:
         try:
@@ -94,31 +93,31 @@ def _sources(settings: Settings, run: Run, started: Saved | None, given: set[str
     return sources
 
 
-def _checkpoint(settings: Settings, run: Run, started: Saved | None) -> str | None:
+def _checkpoint(settings: Settings, run: RunFolder, started: SavedArgs | None) -> str | None:
     if started:
         same = settings.load_checkpoint == started.settings.load_checkpoint or _is_own(settings.load_checkpoint, run)
         require(same, f"--resume goes on from the weights of {settings.exp}. To load others, start another --exp.")
-        return str(run.folder.resolve())
+        return str(run.path.resolve())
     if settings.load_checkpoint is None and settings.collect_only and not settings.warmup_policy:
         return SHIPPED_NAME
     return settings.load_checkpoint
 
 
-def _is_own(checkpoint: str | None, run: Run) -> bool:
+def _is_own(checkpoint: str | None, run: RunFolder) -> bool:
     return checkpoint is not None and checkpoint_files(checkpoint)[0].resolve().parent == run.models.resolve()
 
 
-def _check_folder(settings: Settings, run: Run, sources: list[Path], continues: bool) -> None:
+def _check_folder(settings: Settings, run: RunFolder, sources: list[Path], continues: bool) -> None:
     if run.exists and not settings.resume:
         require(
             continues and run.replay.resolve() in [source.resolve() for source in sources],
-            f"the run {run.folder} already exists. Pass --resume to continue it, or choose another --exp.",
+            f"the run {run.path} already exists. Pass --resume to continue it, or choose another --exp.",
         )
         run.saved()
     require(
         continues or not (run.metrics.is_file() and run.metrics.stat().st_size),
-        f"{run.folder} has trained before, but {run.models} holds no checkpoint to resume from. Put it back, or start "
-        f"another --exp with --load_replay_buffer {run.folder}.",
+        f"{run.path} has trained before, but {run.models} holds no checkpoint to resume from. Put it back, or start "
+        f"another --exp with --load_replay_buffer {run.path}.",
     )
     has_attempts = sources or (settings.resume and Folder(run.replay).shards())
     require(has_attempts or not settings.learn_only, "--learn_only needs stored attempts: pass --load_replay_buffer.")
@@ -129,12 +128,11 @@ def _with_model(settings: Settings, checkpoint: str | None, given: set[str]) -> 
     if not (checkpoint or settings.model or settings.gpu not in (None, -1)):
         return settings, None
     # Only now, because importing torch takes seconds.
-    from grasping.models.architectures import architecture_of, import_model
-    from grasping.models.checkpoint import read_checkpoint
+    from grasping.models.checkpoint import import_model, read_checkpoint
     from grasping.models.devices import pick_device
 
     pick_device(settings.gpu)
-    named = architecture_of(import_model(settings.model)) if settings.model else None
+    named = import_model(settings.model).architecture if settings.model else None
     if not checkpoint:
         return settings, None
     start = read_checkpoint(checkpoint, settings.model)
@@ -145,14 +143,14 @@ def _with_model(settings: Settings, checkpoint: str | None, given: set[str]) -> 
     return replace(settings, model_type=own_type), start
 
 
-def _input_hashes(stage: EpisodeSampler | None, settings: Settings, saved: Saved | None) -> dict[str, str]:
-    """Warns of those that have changed since they were saved."""
+def _input_hashes(sampler: EpisodeSampler | None, settings: Settings, saved: SavedArgs | None) -> dict[str, str]:
+    """A hash of each file that the flags name. It warns of those that have changed since they were saved."""
     before = saved.inputs if saved else {}
-    if stage is None:
+    if sampler is None:
         return before
-    now = {f"the gripper {gripper.name}": content_hash(gripper.document) for gripper in stage.grippers.named}
+    now = {f"the gripper {gripper.name}": content_hash(gripper.document) for gripper in sampler.grippers.named}
     if settings.objects:
-        shapes = (all_vertices(solid.pieces).round(5).tobytes() + b"%.4g" % solid.mass for solid in stage.objects.own)
+        shapes = (all_vertices(solid.pieces).round(5).tobytes() + b"%.4g" % solid.mass for solid in sampler.objects.own)
         now[f"the folder {settings.objects}"] = content_hash(b"".join(shapes))
     for name in (name for name in now if before.get(name, now[name]) != now[name]):
         log.warning("%s has changed since this run last used it. The stored attempts were made with the old one.", name)

@@ -1,8 +1,10 @@
-"""Learning `Values` from whole episodes, by double Q-learning with a target network."""
+"""Learning the values for pushing and digging from whole episodes, by double Q-learning with a target network."""
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,44 +12,46 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from grasp_envs.attempt import Attempt
-from grasping.models.layers import NumpyStacks
-from grasping.models.torch_layers import TorchStacks
-from grasping.models.values.choices import CHOICES
-from grasping.models.values.learned import STACKS, Values
+from grasping.models.checkpoint import ValueNetwork
+from grasping.models.values import CHOICES, MAX_MOTIONS, Choices
 from grasping.replay.store import ReplayStore
-from grasping.training.transitions import Recorded, Transition
+from grasping.training.hindsight import TrueState, relabel, targets_in
 
-_MOST_TRANSITIONS = 10_000
-"""Of each kind. The newest are kept."""
-_BATCH, _LEARNING_RATE, _DECAY = 64, 2e-3, 0.2
-_TARGET_SHARE = 0.02
-"""How far the target network follows in each step. Being an average, it is also the one to act with."""
-_READ_AT_ONCE = 64
+_MAX_TRANSITIONS = 10_000  # The newest so many of each kind are kept, which bounds the memory.
+_MAX_TARGETS = 4  # One episode is relabelled for at most so many objects, or long ones would swamp the rest.
+_BATCH = 64  # [transitions]
+_LEARNING_RATE = 2e-3  # The same as the grasp network's default.
+_DECAY = 0.2  # The weight decay is strong, since transitions are few.
+_TARGET_SHARE = 0.02  # How far the target network follows in each step. Being an average, it is also the one that acts.
+_READ_AT_ONCE = 64  # [attempts] Stored ones are read in batches, which bounds the memory.
+
+
+class Transition(NamedTuple):
+    taken: np.ndarray  # The features of the choice that was made.
+    following: np.ndarray | None  # Those of all choices in the next scene, (K, columns). None if the episode ended.
+    ending: float = 0.0  # What is left for later if it did.
 
 
 class QLearner:
-    def __init__(self, discount: float, knows_pushes: bool, start: Values | None = None) -> None:
-        self._trained = TorchStacks(STACKS)
-        if start and isinstance(start.run, NumpyStacks):
-            self._trained.load_state_dict({name: torch.tensor(each) for name, each in start.run.weights.items()})
-        self._target = copy.deepcopy(self._trained).requires_grad_(False)
-        self._discount, self._knows_pushes = discount, knows_pushes
+    def __init__(self, discount: float, knows_pushes: bool, start: ValueNetwork | None = None) -> None:
+        self._trained = ValueNetwork(discount, knows_pushes)
+        if start is not None:
+            self._trained.load_state_dict(start.state_dict())
+        self.target = copy.deepcopy(self._trained).requires_grad_(False)
         self._adam = torch.optim.AdamW(self._trained.parameters(), _LEARNING_RATE, weight_decay=_DECAY, fused=True)
         self._under_way: dict[int, list[Attempt]] = {}
-        self.clearing: deque[Transition] = deque(maxlen=_MOST_TRANSITIONS)
-        self.digging: deque[Transition] = deque(maxlen=_MOST_TRANSITIONS)
-
-    def values(self) -> Values:
-        return Values(copy.deepcopy(self._target).in_numpy(), self._discount, self._knows_pushes)
+        self.clearing: deque[Transition] = deque(maxlen=_MAX_TRANSITIONS)
+        self.digging: deque[Transition] = deque(maxlen=_MAX_TRANSITIONS)
 
     def load(self, replay: ReplayStore) -> None:
-        ids = replay.labelled(CHOICES)[-_MOST_TRANSITIONS:]
+        """Take in the newest episodes that a buffer holds."""
+        ids = replay.labelled(CHOICES)[-_MAX_TRANSITIONS:]
         for start in range(0, len(ids), _READ_AT_ONCE):
-            self.take_in(replay.read(ids[start : start + _READ_AT_ONCE]).values(), ends_the_others=False)
-        self.take_in(())
+            self.add(replay.read(ids[start : start + _READ_AT_ONCE]).values(), ends_the_others=False)
+        self.add(())
 
-    def take_in(self, attempts: Iterable[Attempt], ends_the_others: bool = True) -> None:
-        """Hindsight needs an episode whole. One that has no attempt among an epoch's is over."""
+    def add(self, attempts: Iterable[Attempt], ends_the_others: bool = True) -> None:
+        """Take in one epoch's attempts. Hindsight needs an episode whole, and one with no attempt here is over."""
         going_on = set()
         for attempt in (each for each in attempts if CHOICES in each.labels):
             earlier = self._under_way.get(attempt.episode)
@@ -58,31 +62,51 @@ class QLearner:
         for episode in [each for each in self._under_way if ends_the_others and each not in going_on]:
             self._end(episode)
 
-    def _end(self, episode: int) -> None:
-        recorded = Recorded(self._under_way.pop(episode))
-        self.clearing += recorded.for_clearing()
-        self.digging += recorded.for_digging()
-
     def fit(self, steps: int, rng: np.random.Generator) -> float | None:
-        """The mean loss, or None while no episode has ended."""
-        trained, target = (self._in_torch(stacks) for stacks in (self._trained, self._target))
+        """Take so many gradient steps. The result is their mean loss, or None while no episode has ended."""
+        if not (self.clearing or self.digging):
+            return None
+        trained, target = self._trained.with_gradients(), self.target.with_gradients()
         tasks = [
             (self.clearing, trained.later_lifts, trained.lifts_of, target.lifts_of),
             (self.digging, trained.later_motions, lambda each: -trained.motions_of(each), target.motions_of),
         ]
         losses = []
-        for _ in range(steps if self.clearing or self.digging else 0):
+        for _ in range(steps):
             loss = torch.stack([_loss(_drawn(kept, rng), *functions) for kept, *functions in tasks if kept]).sum()
             self._adam.zero_grad()
             loss.backward()
             self._adam.step()
-            for follower, leader in zip(self._target.parameters(), self._trained.parameters(), strict=True):
+            for follower, leader in zip(self.target.parameters(), self._trained.parameters(), strict=True):
                 follower.lerp_(leader.detach(), _TARGET_SHARE)
             losses.append(loss.item())
-        return float(np.mean(losses)) if losses else None
+        return float(np.mean(losses))
 
-    def _in_torch(self, stacks: TorchStacks) -> Values:
-        return Values(lambda name, features: stacks[name](features), self._discount, self._knows_pushes)
+    def _end(self, episode: int) -> None:
+        attempts, values = self._under_way.pop(episode), self.target.portable()
+        tables = [values.clearing_table(each.capture.top, Choices.from_labels(each.labels)) for each in attempts]
+        self.clearing += [Transition(now[0], after) for now, after in pairwise(tables)]
+        # The last step counts only if the simulator says that nothing was left after it.
+        if attempts[-1].source == "simulation" and attempts[-1].next_capture is None:
+            self.clearing.append(Transition(tables[-1][0], None))
+        self.digging += self._digging_transitions(attempts, tables)
+
+    def _digging_transitions(self, attempts: list[Attempt], clearing: list[np.ndarray]) -> Iterator[Transition]:
+        """Steps that lift the target teach nothing here, since a grasp's score already says how likely that is."""
+        states = [state for each in attempts if (state := TrueState.from_labels(each.labels))]
+        if not states:  # A robot's log has none.
+            return
+        values = self.target.portable()
+        for target in targets_in(states)[:_MAX_TARGETS]:
+            tables = {}
+            for step, (attempt, state) in enumerate(zip(attempts, states, strict=True)):
+                if state.visible(target):
+                    choices, wanted = Choices.from_labels(attempt.labels), state.owners == target
+                    digging = values.digging_table(attempt.capture.top, choices, wanted)
+                    tables[step] = np.hstack([clearing[step], digging])
+            for step, reward, is_last in relabel(states, target, cost_of_losing=MAX_MOTIONS):
+                if states[step].lifted != target:
+                    yield Transition(tables[step][0], None if is_last else tables[step + 1], ending=-reward - 1)
 
 
 def _drawn(transitions: Sequence[Transition], rng: np.random.Generator) -> list[Transition]:

@@ -1,8 +1,13 @@
-"""Training flags. This module must not import torch: every spawned worker may import it."""
+"""Training's flags, and the values that follow from them where no flag is given.
+
+No derived value depends on a clock, so seeds reproduce. Every worker imports this module, so it must not import torch.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from loky import cpu_count
 
 from grasp_envs.errors import require
 from grasp_envs.perception.capture import MAX_TILT
@@ -10,7 +15,14 @@ from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import Noise
 from grasping.flags import WorldFlags
 
-PUSHING_DISCOUNT = 0.5
+DERIVED = ("iter_per_epoch", "epoch", "exploration_epoch", "replay_buffer_size")  # `completed` fills these in.
+DEFAULT_MINUTES = 10.0  # A first run should end over a coffee.
+DEFAULT_CAPACITY = 50_000  # [attempts] About an hour of collection on two cores.
+PUSHING_DISCOUNT = 0.5  # The default of --discount with --pushes. A push pays only through the lifts after it.
+_SAMPLES_PER_ATTEMPT = 16  # How often each attempt is learned from, on average. The learner then keeps up with workers.
+_MIN_OFFLINE_STEPS = 300  # Fewer gradient steps do not move a model far, however few the attempts.
+_ATTEMPTS_PER_CORE_SECOND = 8  # About what the physics gives. It turns --minutes into an expected number of epochs.
+_EXPLORING_SHARE = 0.5  # Epsilon falls over this share of the run, and the rest refines the policy's own choices.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +102,7 @@ class Settings(WorldFlags):
         return self.scenes * self.attempts_per_scene
 
     def epsilon(self, epoch: int) -> float:
-        """`epoch` counts from 0."""
+        """The share of attempts that explore. It falls linearly with the epoch, which counts from 0."""
         progress = epoch / self.exploration_epoch if self.exploration_epoch else 1.0
         return max(self.min_epsilon, self.max_epsilon - (self.max_epsilon - self.min_epsilon) * progress)
 
@@ -129,3 +141,37 @@ class Settings(WorldFlags):
             if low in given and high not in given:
                 values[high] = max(getattr(self, high), min(getattr(self, low), 1))
         return replace(self, **values)
+
+
+def completed(settings: Settings, stored_attempts: int, first_epoch: int) -> Settings:
+    """The settings with every `DERIVED` one filled in."""
+    if settings.iter_per_epoch is None:
+        settings = replace(settings, iter_per_epoch=steps_per_epoch(settings))
+    if settings.epoch is None and settings.minutes is None and settings.learn_only:
+        settings = replace(settings, epoch=first_epoch + _offline_epochs(settings, stored_attempts))
+    elif settings.epoch is None and settings.minutes is None:
+        settings = replace(settings, minutes=DEFAULT_MINUTES)
+    if settings.exploration_epoch is None:
+        settings = replace(settings, exploration_epoch=max(round(_EXPLORING_SHARE * _expected_epochs(settings)), 1))
+    return replace(settings, replay_buffer_size=settings.replay_buffer_size or DEFAULT_CAPACITY + stored_attempts)
+
+
+def reopened(settings: Settings, names: set[str]) -> Settings:
+    """The settings with these `DERIVED` ones emptied, so that they are derived again."""
+    values: dict[str, Any] = dict.fromkeys(names & set(DERIVED))
+    return replace(settings, **values)
+
+
+def steps_per_epoch(settings: Settings) -> int:
+    return math.ceil(_SAMPLES_PER_ATTEMPT * settings.attempts_per_epoch / settings.batch_size)
+
+
+def _offline_epochs(settings: Settings, stored_attempts: int) -> int:
+    steps = max(_SAMPLES_PER_ATTEMPT * stored_attempts / settings.batch_size, _MIN_OFFLINE_STEPS)
+    return math.ceil(steps / (settings.iter_per_epoch or steps))
+
+
+def _expected_epochs(settings: Settings) -> float:
+    cores = settings.workers if settings.ray_address else min(settings.workers, cpu_count())
+    attempts = (settings.minutes or math.inf) * 60 * _ATTEMPTS_PER_CORE_SECOND * cores
+    return min(attempts / settings.attempts_per_epoch, settings.epoch or math.inf, 1e9)

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_GRACE_SECONDS = 4.0
+_GRACE_SECONDS = 4.0  # A job that is under way gets this long to end, well before a container would be killed.
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -60,7 +60,7 @@ class Stop:
         self._reason, self._deadline = reason, time.monotonic() + _GRACE_SECONDS
 
     def _remove_empty_file(self) -> None:
-        """So that the run can resume. One with content is the user's, and is set aside instead."""
+        """Remove the stop file, so that the run can resume. One with content is the user's, and is set aside."""
         if self._file.is_file() and self._file.stat().st_size == 0:
             self._file.unlink()
         elif self._file.exists():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from grasp_envs.planning.candidates import Candidates
 from grasp_envs.setup.survey import survey
 from grasping import DepthView
 
@@ -71,6 +72,11 @@ def view(boxes=(BOX,), T=POSE):
 
 def capture_of(views, workspace=None):
     return survey(views, workspace).capture()
+
+
+def placed(height_map, openings, positions, yaws):
+    """Candidates at poses of the caller's choice, each with its own opening."""
+    return Candidates(height_map, openings, np.arange(len(openings)), np.array(positions, float), np.array(yaws, float))
 
 
 def pixel_of(point, T=POSE):

@@ -1,34 +1,22 @@
-"""A whole model in one file: logistic regression on the grasp features and the mean finger features."""
+"""A whole model: a small network on the heights around each grasp."""
 
 import numpy as np
-import torch
+from torch import nn
 
-from grasp_envs.planning.contacts import FINGER_FEATURES, GRASP_FEATURES, find_contacts
 from grasping.models.model import Model
 
 
-class Toy(torch.nn.Module, Model):
+class Toy(Model):
     architecture = "toy-1"
 
     def __init__(self, model_type):
-        super().__init__()
-        self.model_type = model_type
-        self.linear = torch.nn.Linear(FINGER_FEATURES + GRASP_FEATURES, 1)
+        super().__init__(model_type)
+        self.layers = nn.Sequential(nn.Flatten(), nn.Linear(13 * 13 * 2, 64), nn.ReLU(), nn.Linear(64, 1))
 
-    def examples(self, terrain, placements):
-        found = [
-            find_contacts(terrain, opening, position[None, :2], position[2:], np.array([yaw]), keep_all=True)
-            for opening, position, yaw in placements
-        ]
-        return [features(fingers, summary)[0] for _, fingers, summary in found]
+    def examples(self, candidates):
+        scene = candidates.crops(candidates.height, side=13, pixel=0.008) - candidates.position[:, 2, None, None]
+        open_hand = candidates.hands(side=13, pixel=0.008)[..., 0]
+        return np.stack([scene, 0.02 - open_hand], axis=1).clip(0, 0.02) / 0.02  # The 2 cm above the fingertips.
 
     def forward(self, examples, rng=None):
-        return self.linear(torch.as_tensor(np.asarray(examples), device=self.linear.weight.device))[:, 0]
-
-    @torch.no_grad()
-    def score(self, actions):
-        return self.forward(features(actions.fingers, actions.summary)).cpu().numpy()
-
-
-def features(fingers, summary):
-    return np.hstack([fingers.mean(axis=1), summary])
+        return self.layers(self.tensor(examples))[:, 0]

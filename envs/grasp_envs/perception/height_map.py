@@ -110,6 +110,10 @@ class HeightMap:
             self._derived[compute] = compute(self)
         return self._derived[compute]
 
+    def forget_derived(self) -> None:
+        """Free what `derived` has kept, which is several times the size of the map."""
+        self._derived.clear()
+
     @cached_property
     def _derived(self) -> dict[Callable[["HeightMap"], Any], Any]:
         return {}

@@ -30,7 +30,7 @@ class ActionGrid:
         )
 
     def overridden(self, given: Mapping[str, Any]) -> "ActionGrid":
-        """With the values that are given. A bound on the opening that is not given gives way to the one that is."""
+        """The grid with these values. A bound on the opening that is not given gives way to the one that is."""
         low, high = given.get("min_open_scale"), given.get("max_open_scale")
         bounds: dict[str, Any] = {
             "min_open_scale": min(self.min_open_scale, high or 1.0),
@@ -43,14 +43,14 @@ class ActionGrid:
         return 2 * math.pi / self.num_rotations
 
     def yaws(self, openings: Sequence[Opening]) -> np.ndarray:
-        """For a symmetric gripper only the first half turn, since the second holds the same grasps."""
+        """The yaws to try. A symmetric gripper gets only half a turn, since the other half holds the same grasps."""
         if all(opening.derived(is_round) for opening in openings):
             return np.zeros(1)
         repeats = self.num_rotations % 2 == 0 and all(opening.is_symmetric for opening in openings)
         return np.arange(self.num_rotations // (2 if repeats else 1)) * self.yaw_step
 
     def openings(self, gripper: Gripper) -> list[Opening]:
-        """Narrowest first. A single one is the widest. None is below the gripper's `min_width`, and none repeats."""
+        """The openings to try, narrowest first. The widest is always among them, and none is below `min_width`."""
         scales = np.linspace(self.max_open_scale, self.min_open_scale, self.num_open_scale)
         return [
             gripper.opening(width) for width in np.unique(np.maximum(scales * gripper.max_width, gripper.min_width))

@@ -12,9 +12,8 @@ from grasp_envs.planning.clearance import GAP
 from grasp_envs.sim.jobs import Job
 from grasp_envs.sim.scene import Scene
 
-_SIDE = 0.04
-_BESIDE = 0.005
-"""The gap between a fixed jaw and the cube [m]."""
+_SIDE = 0.04  # [m] A cube that most hands span.
+_BESIDE = 0.005  # [m] The gap between a fixed jaw and the cube. It is the widest that the planner allows.
 
 
 def cube_side(gripper: Gripper) -> float:

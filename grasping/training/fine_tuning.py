@@ -1,0 +1,117 @@
+"""Two ways to keep a loaded model sound while it is fine-tuned on a few attempts.
+
+`Rehearsal` keeps what it knew. Beside each batch, the model is asked about made-up scenes, and held to the answers that
+it gave when it was loaded. The scenes are only drawn, not simulated, so this needs no PyBullet.
+
+`Siblings` lets a robot's attempt speak for other grasps on the same object. A log holds only the policy's best grasps.
+If those fail, the network could learn that just they do, and offer the same grasp a little off centre. But what a
+camera cannot see, such as weight or friction, goes for the whole object.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from grasp_envs.attempt import Attempt
+from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.transforms import Z, rotation_about, to_quaternion
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.objects.generated import household_object
+from grasp_envs.objects.solid import Solid
+from grasp_envs.planning.candidates import find_candidates
+from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.segments import parts_of
+from grasp_envs.sim.scene import SceneSettings, draw_scene
+from grasping.models.model import Model
+from grasping.planner.policy import Policy
+from grasping.planner.search import Pass
+from grasping.replay.store import ReplayStore
+from grasping.training.examples import Sample
+from grasping.training.exploration import epsilon_greedy
+
+_MAX_SCENES = 60  # How many scenes are rehearsed. Each takes a decision's time to make.
+_STEPS_PER_SCENE = 3  # They are added as gradient steps go by, so that a short run does not wait for them all.
+_OBJECTS = 5  # In each scene, as in the default protocol.
+_SPREAD = 0.12  # [m] They lie up to this far from its middle, which keeps them in the workspace.
+_TRAINING_OBJECTS = 900  # The household objects with lower numbers are the training split.
+_GRIPPERS = 10  # How many generated hands take turns. Each takes time to build.
+_GRASPS_PER_SCENE = 64  # How many of a scene's grasps are rehearsed.
+_EXPLORING_SHARE = 0.5  # Half of them are drawn at random, so that poor grasps keep their low scores too.
+
+_SWAPPED_SHARE = 0.5  # This share of the time a sibling stands in for a real attempt, which so still counts most.
+_SIBLINGS = 12  # How many are drawn for each attempt.
+_TEMPERATURE = 1.5  # [logits] How far from the best grasp they stray.
+_MAX_ATTEMPTS = 1000  # Only so many attempts get siblings. A longer log holds enough different grasps of its own.
+
+
+class Rehearsal:
+    def __init__(self, loaded: Model) -> None:
+        self.loaded = loaded
+        self._scenes = 0
+        self._examples: list[Any] = []
+        self._answers: list[np.ndarray] = []
+
+    def sample(self, count: int, step: int, rng: np.random.Generator) -> tuple[list[Any], np.ndarray]:
+        """Examples, and the loaded model's answers for them."""
+        while self._scenes < min(step // _STEPS_PER_SCENE + 1, _MAX_SCENES):
+            self._add_scene(self._scenes)
+            self._scenes += 1
+        chosen = rng.integers(len(self._examples), size=count)
+        return [self._examples[i] for i in chosen], np.array([self._answers[i] for i in chosen], np.float32)
+
+    @torch.no_grad()
+    def _add_scene(self, number: int) -> None:
+        rng, grid = np.random.default_rng(number), ActionGrid(num_open_scale=3)
+        solids = [household_object(int(rng.integers(_TRAINING_OBJECTS))) for _ in range(_OBJECTS)]
+        scene = draw_scene(solids, SceneSettings(cameras=1 + number % 2, noise="mixed"), rng)
+        capture = scene.look({n: _lying_flat(solid, rng) for n, solid in enumerate(solids)}, 0)
+        policy = Policy(self.loaded, grid=grid)
+        search = policy.search(capture, policy.tools([Gripper.load(f"generated_train_{number % _GRIPPERS}")]))
+        search.look(Pass())
+        if chosen := epsilon_greedy(search, _GRASPS_PER_SCENE, _EXPLORING_SHARE, rng, seeks_doubt=False):
+            (block,) = search.ranking.blocks
+            examples = list(self.loaded.examples(block.candidates.only([row for row, _ in chosen])))
+            self._examples += examples
+            self._answers += list(self.loaded.outputs(examples).cpu().numpy())
+
+
+class Siblings:
+    """An attempt's siblings are other grasps on its object that the `loaded` model rates well."""
+
+    def __init__(self, loaded: Model, replay: ReplayStore) -> None:
+        self._loaded, self._replay = loaded, replay
+        self._examples: dict[int, list[Any]] = {}
+
+    def swapped_in(self, batch: Sample, rng: np.random.Generator) -> list[Any]:
+        """The batch's examples, with a sibling in place of some of the real attempts."""
+        examples = list(batch.examples)
+        for place, number in enumerate(batch.ids.tolist()):
+            if (siblings := self._of(number)) and rng.random() < _SWAPPED_SHARE:
+                examples[place] = siblings[rng.integers(len(siblings))]
+        return examples
+
+    def _of(self, number: int) -> list[Any]:
+        if number not in self._examples and len(self._examples) < _MAX_ATTEMPTS:
+            attempt = self._replay.read([number]).get(number)
+            self._examples[number] = self._draw(attempt, number) if attempt and attempt.source == "real" else []
+        return self._examples.get(number, [])
+
+    def _draw(self, attempt: Attempt, seed: int) -> list[Any]:
+        height_map = attempt.capture.project(attempt.approach)
+        position, _ = height_map.from_world(attempt.position, attempt.yaw)
+        parts, openings = parts_of(height_map), [attempt.opening]
+        own_object = parts == parts[height_map.nearest_cells(position[:2])]
+        candidates = find_candidates(height_map, openings, ActionGrid().yaws(openings), focus=own_object)
+        if not len(candidates):
+            return []
+        noise = np.random.default_rng(seed).gumbel(size=len(candidates))
+        drawn = np.argsort(-(self._loaded.score(candidates) / _TEMPERATURE + noise))[:_SIBLINGS]
+        return list(self._loaded.examples(candidates.only(drawn)))
+
+
+def _lying_flat(solid: Solid, rng: np.random.Generator) -> np.ndarray:
+    """A pose on the table, with one of its principal axes upright."""
+    rotation = rotation_about(Z, rng.uniform(0, 2 * np.pi)) @ np.roll(np.eye(3), rng.integers(3), axis=0)
+    lowest = (all_vertices(solid.pieces) @ rotation[2]).min()
+    return np.array([*rng.uniform(-_SPREAD, _SPREAD, 2), -lowest, *to_quaternion(rotation)])
