@@ -178,7 +178,7 @@ def test_fingers_that_brush_each_other_side_by_side_still_close():
 
 
 def test_a_hinged_jaw_that_is_wide_open_comes_down_until_its_own_tip_has_a_hold(policy):
-    """Its tip is then well above the fixed one's."""
+    """When the hinged jaw is wide open, its tip is well above that of the fixed jaw."""
     hand = Gripper.load(f"generated_tune_{family_members('generated_fixed_jaw', 'tune')[0]}")
     cube = replace(BOX, size=(0.7 * hand.max_width,) * 3, degrees=0)
     (grasp,) = policy.predict([view([cube])], hand)

@@ -1,3 +1,5 @@
+"""Loading a gripper from its file: what is worked out, what a description overrides, and what is refused."""
+
 import json
 import tomllib
 from pathlib import Path

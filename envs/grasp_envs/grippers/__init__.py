@@ -1,1 +1,1 @@
-"""Grippers as data: read from URDF, inferred, generated, and shown to the network."""
+"""Grippers as data: read from a file or generated, analysed, and shown to the network. Start at `gripper`."""

@@ -1,4 +1,4 @@
-"""Several grippers at once."""
+"""Several grippers at once: the set that `--gripper_types` names, from which each episode draws its own."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,20 +10,8 @@ from grasp_envs.grippers.families import FAMILIES, Split, family_members
 from grasp_envs.grippers.gripper import Gripper, generated_gripper
 
 
-def with_distinct_names(grippers: Sequence[Gripper]) -> list[Gripper]:
-    """Vendors call their files model.urdf. A second gripper of one name becomes `name_2`."""
-    named: dict[str, Gripper] = {}
-    for gripper in grippers:
-        name, count = gripper.name, 1
-        while name in named:
-            count += 1
-            name = f"{gripper.name}_{count}"
-        named[name] = gripper if count == 1 else replace(gripper, name=name)
-    return list(named.values())
-
-
 class GripperSet:
-    """What `--gripper_types` names. A family stands for its members in one split, which are built when first used."""
+    """Grippers and families of them. A family stands for its members in one split, which are built when first used."""
 
     def __init__(self, sources: Sequence[str], split: Split) -> None:
         require(sources, "--gripper_types needs at least one gripper.")
@@ -36,7 +24,19 @@ class GripperSet:
         return len(self._entries)
 
     def pick(self, turn: int, rng: np.random.Generator) -> Gripper:
-        """The entries take turns, and a family sends a random member."""
+        """Return the gripper of the entry whose turn it is. If that entry is a family, draw one of its members."""
         members = self._entries[turn % len(self._entries)]
         member = members[int(rng.integers(len(members)))]
         return generated_gripper(self._split, member) if isinstance(member, int) else member
+
+
+def with_distinct_names(grippers: Sequence[Gripper]) -> list[Gripper]:
+    """Rename a second gripper of one name to `name_2`, and so on. Many vendors call their file model.urdf."""
+    named: dict[str, Gripper] = {}
+    for gripper in grippers:
+        name, count = gripper.name, 1
+        while name in named:
+            count += 1
+            name = f"{gripper.name}_{count}"
+        named[name] = gripper if count == 1 else replace(gripper, name=name)
+    return list(named.values())

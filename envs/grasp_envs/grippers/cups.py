@@ -1,7 +1,7 @@
-"""From a URDF with a suction cup on it to a tool with no fingers.
+"""Suction cups: from a URDF with a cup on it to a tool with no fingers. Start reading at `analyse_cup`.
 
 A cup's *lip* is the rim that meets the object, and its centre is the grasp point. Behind the lip come the *bellows*,
-which give way. The rest of the tool is rigid. A cup's one width is its diameter.
+which give way. The rest of the tool is rigid. A cup has only one width, which is its diameter.
 """
 
 import contextlib
@@ -16,34 +16,30 @@ from grasp_envs.geometry.convex import Convex, all_vertices
 from grasp_envs.geometry.transforms import apply, inverse, pose, unit
 from grasp_envs.geometry.urdf import Joint, Urdf
 from grasp_envs.grippers.description import Description, Suction, axis_text
-from grasp_envs.grippers.kinematics import Body, Kinematics, Mechanism, Stroke, read_mechanism
+from grasp_envs.grippers.kinematics import PIECES_PER_MESH, Body, Kinematics, Mechanism, Stroke, read_mechanism
 from grasp_envs.grippers.opening import NOTHING, Opening, observe_opening
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 
-BELLOWS_STROKE = 0.5
-"""How far the lip can be pressed back, as a share of the diameter. That is usual for one and a half folds."""
-_LIP_DEPTH = 0.002
-"""What lies this near to the far end of a cup is its lip [m]."""
-_LIP_TOLERANCE = 0.35
-"""A lip in the file may differ from the declared diameter by this share before we doubt that it is the lip."""
-_OUTWARD_WORTH = 0.3
-"""Between two ends that both look like the lip, the one that faces away from the base link wins."""
-_PIECES_PER_MESH = 6
-_ROUND_TOLERANCE = 0.004
-"""A tool is round if turning it lowers no part of its underside by more than this [m]."""
+BELLOWS_STROKE = 0.5  # [diameters] How far the lip can be pressed back. This is usual for one and a half folds.
+_LIP_DEPTH = 0.002  # [m] What lies this near to the far end of a cup is its lip.
+_LIP_TOLERANCE = 0.35  # The share by which a lip may miss the declared diameter before the user is warned.
+_OUTWARD_BONUS = 0.3  # Of two ends that both look like the lip, this favours the one that faces away from the base.
+_ROUND_TOLERANCE = 0.004  # [m] A tool is round if turning it lowers no part of its underside by more than this.
 
 
-class Cup(NamedTuple):
+class CupAnalysis(NamedTuple):
+    """What `analyse_cup` finds in a file."""
+
     tool: Kinematics
     soft_pieces: int
-    """So many of the palm's first pieces are the bellows."""
+    """How many of the palm's first pieces are the bellows."""
     force: float
-    """Pressure × area [N]."""
+    """The holding force: pressure × area [N]."""
     warnings: list[str]
 
 
-def infer_cup(urdf: Urdf, description: Description, suction: Suction) -> Cup:
-    """What the description gives is taken as it is. Any joints are held at rest."""
+def analyse_cup(urdf: Urdf, description: Description, suction: Suction) -> CupAnalysis:
+    """Find the lip and the bellows. What the description gives is taken as it is, and any joints are held at rest."""
     has_link = suction.link is None or suction.link in urdf.links
     require(has_link, f"{urdf.source} has no link '{suction.link}' for the cup. It has {', '.join(urdf.links)}.")
     base_link = description.base_link or _flange(urdf, suction.link)
@@ -83,21 +79,26 @@ def infer_cup(urdf: Urdf, description: Description, suction: Suction) -> Cup:
         T_hand_base=T_hand_base,
         stroke=stroke,
     )
-    return Cup(tool, len(soft), suction.pressure * math.pi * suction.diameter**2 / 4, warnings + doubts)
+    return CupAnalysis(tool, len(soft), suction.pressure * math.pi * suction.diameter**2 / 4, warnings + doubts)
 
 
 def observe_cup(tool: Kinematics, rigid: tuple[Convex, ...], force: float) -> Opening:
-    """What the policy sees of a cup with these rigid pieces."""
+    """Return what the policy sees of a cup: only its `rigid` pieces, since the bellows give way."""
     stiff = replace(tool, mechanism=Mechanism((replace(tool.mechanism.bodies[0], pieces=rigid),)))
     return replace(observe_opening(stiff, tool.max_width), force=force)
 
 
 def is_round(opening: Opening) -> bool:
-    """Whether it is a cup that is the same at every yaw: no lower anywhere than all around, a cell nearer the axis."""
+    """Tell whether this is a cup that looks the same at every yaw, so that a search need try only one.
+
+    The underside is divided into rings around the axis. The tool is not round if a cell hangs below the highest cell
+    of its own ring, and below those of the two rings inside it too, which allows for the coarseness of the grid.
+    """
     if not opening.is_cup:
         return False
-    underside, rings = opening.undersides[0], np.hypot(*np.meshgrid(*[opening.coordinates] * 2)) // CELL
-    rings = rings.astype(int)
+    underside = opening.undersides[0]
+    x, y = np.meshgrid(opening.coordinates, opening.coordinates)
+    rings = (np.hypot(x, y) // CELL).astype(int)
     highest = np.zeros(rings.max() + 1, int)
     np.maximum.at(highest, rings, underside)
     highest[len(underside) // 2 :] = NOTHING  # These rings leave the map.
@@ -106,7 +107,7 @@ def is_round(opening: Opening) -> bool:
 
 
 def _flange(urdf: Urdf, link: str | None) -> str:
-    """The link after the last hinge on the way to the cup. A slide is passed over: it is a sprung stem."""
+    """Find the link after the last hinge on the way to the cup. A slide is passed over, since it is a sprung stem."""
     above = urdf.joints_below(urdf.root)
     if link is not None:
         above = [j for j in above if link in (j.child, *(other.child for other in urdf.joints_below(j.child)))]
@@ -128,19 +129,19 @@ def _link_pose(urdf: Urdf, base_link: str, link: str, joints: dict[str, float]) 
 
 
 def _link_pieces(urdf: Urdf, link: str | None) -> list[Convex]:
-    """None for a link that only marks the tool's tip."""
-    return urdf.pieces(link, "collision", _PIECES_PER_MESH) if link else []
+    """Return the shapes of the cup's link. There are none if that link only marks the tool's tip."""
+    return urdf.pieces(link, "collision", PIECES_PER_MESH) if link else []
 
 
 def _hand_frame(
     cup: list[Convex], T_base_link: np.ndarray, description: Description, diameter: float
 ) -> tuple[np.ndarray, list[str]]:
-    """`T_hand_base`, at the centre of the lip and with the cup facing -z; and any doubt that this is the lip."""
+    """Return `T_hand_base`, at the centre of the lip and with the cup facing -z, and a warning if no lip fits."""
     vertices = all_vertices(cup)
 
     def merit(axis: np.ndarray) -> float:
         centre, misfit = _lip(vertices, axis, diameter)
-        return _OUTWARD_WORTH * float(unit(centre) @ axis) - misfit
+        return _OUTWARD_BONUS * float(unit(centre) @ axis) - misfit
 
     axis = description.approach_axis
     if axis is None:
@@ -158,14 +159,14 @@ def _hand_frame(
 
 
 def _facing(axis: np.ndarray) -> np.ndarray:
-    """A rotation whose z points against the axis."""
+    """Return a rotation whose z points against the axis."""
     other = np.eye(3)[np.abs(axis).argmin()]
     x = unit(other - axis * (other @ axis))
     return np.column_stack([x, np.cross(-axis, x), -axis])
 
 
 def _lip(vertices: np.ndarray, axis: np.ndarray, diameter: float) -> tuple[np.ndarray, float]:
-    """The centre of the end that lies furthest along the axis, and the share by which it misses the diameter."""
+    """Return the centre of the end that lies furthest along the axis, and the share by which it misses the diameter."""
     rotation = _facing(axis)
     points = vertices @ rotation
     end = points[points[:, 2] < points[:, 2].min() + _LIP_DEPTH]
@@ -177,15 +178,16 @@ def _lip(vertices: np.ndarray, axis: np.ndarray, diameter: float) -> tuple[np.nd
 def _bellows_and_rest(
     pieces: list[Convex], T_hand_base: np.ndarray, diameter: float
 ) -> tuple[list[Convex], list[Convex]]:
-    """Whatever is as narrow as the cup and within its stroke of the lip gives way."""
+    """Cut the tool in two. What is about as narrow as the cup, and within its stroke of the lip, is the bellows."""
     soft: list[Convex] = []
-    rigid, stroke = [], BELLOWS_STROKE * diameter
+    rigid: list[Convex] = []
+    stroke = BELLOWS_STROKE * diameter
     for piece in pieces:
         in_hand = piece.moved(T_hand_base)
         if in_hand.vertices[:, 2].min() >= stroke:
             rigid.append(piece)
             continue
-        front, back = (_beyond(in_hand, stroke, side) for side in (-1, 1))
+        front, back = (_corners_beyond(in_hand, stroke, side) for side in (-1, 1))
         if np.abs(front[:, :2]).max() > diameter:  # A bracket beside the cup.
             rigid.append(piece)
             continue
@@ -195,8 +197,8 @@ def _bellows_and_rest(
     return soft, rigid
 
 
-def _beyond(piece: Convex, level: float, side: int) -> np.ndarray:
-    """The corners of what lies above (1) or below (-1) this z."""
+def _corners_beyond(piece: Convex, level: float, side: int) -> np.ndarray:
+    """Return the corners of the part of a piece that lies above (`side` 1) or below (-1) the plane z = `level`."""
     start, end = piece.edges().transpose(1, 0, 2)
     crosses = (start[:, 2] - level) * (end[:, 2] - level) < 0
     start, end = start[crosses], end[crosses]

@@ -1,1 +1,1 @@
-"""How a hand works, from its geometry and joints alone. Names play no part. Start reading at `hand`."""
+"""Working out how a hand closes, from its geometry and joints alone. Names play no part. Start reading at `hand`."""

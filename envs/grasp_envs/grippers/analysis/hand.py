@@ -1,4 +1,7 @@
-"""From a URDF to a hand with one closing motion, step by step."""
+"""From a URDF to a hand with one closing motion. Start reading at `analyse_hand`.
+
+It finds the hand in the file, works out its motion step by step, and then looks for signs that the result is wrong.
+"""
 
 import math
 from dataclasses import replace
@@ -12,40 +15,124 @@ from grasp_envs.geometry.transforms import apply
 from grasp_envs.geometry.urdf import FREE_KINDS, Joint, Urdf
 from grasp_envs.grippers.analysis.drives import (
     close_loops,
+    find_hinge_rows,
     find_lone_jaw,
-    find_rows,
     pinch_together,
     straighten,
     would_fold,
     wrap_limits,
 )
-from grasp_envs.grippers.analysis.fingers import Hinge, untied
+from grasp_envs.grippers.analysis.fingers import Hinge
 from grasp_envs.grippers.analysis.joints import (
-    Unclear,
+    UnclearMotion,
     ask_user,
     check_limits,
     closing_motion,
+    doubt_warnings,
     given_motion,
     is_locked,
     mid_range,
-    offer,
     rest_state,
+    uncoupled_joints,
 )
 from grasp_envs.grippers.analysis.layout import find_approach, find_fingers, orient
 from grasp_envs.grippers.analysis.travel import WIDTH_TOLERANCE, Travel
 from grasp_envs.grippers.description import Description
 from grasp_envs.grippers.kinematics import Kinematics, Mechanism, Motion, read_mechanism
 
-# Finding the hand in a file that holds a whole arm. None of the arm's meshes is read.
+_MAX_GRASP_POINT_SHIFT = 0.1  # [m] A given grasp point further from the fingertips is in the wrong frame or unit.
+_MAX_FINGER_JOINTS = 3  # A chain that never forks may be a hand with one moving finger, but a longer one is an arm.
+_SAME_VOLUME = 0.001  # Two links count as copies of each other if their volumes differ by less than this share.
+_SAME_TRAVEL = 0.25  # Two joints move alike if their travels differ by less than this share.
+_FILL_IN = "fill in approach_axis with the way that the fingers point and [joints] with each joint's real values"
 
-_MAX_FINGER_JOINTS = 3
-"""A chain that never forks may be a hand with one moving finger, but not if it is longer than this."""
+
+def analyse_hand(urdf: Urdf, description: Description) -> tuple[Kinematics, list[str]]:
+    """Return the hand, and warnings about its file. What the description gives is taken as it is."""
+    base_link, about_arm = _find_base_link(urdf, description)
+    mechanism, about_file = read_mechanism(urdf, base_link)
+    given = given_motion(mechanism, description)
+    try:
+        hand, about_motion = _find_kinematics(mechanism, given, description)
+    except UnclearMotion as reason:
+        raise ask_user(str(reason), _draft(mechanism, given, description), _FILL_IN) from None
+    if description.grasp_point is not None:
+        hand = _with_grasp_point(hand, description.grasp_point)
+    return hand, about_arm + about_file + about_motion
 
 
-def find_base_link(urdf: Urdf, description: Description) -> tuple[str, list[str]]:
-    """The link that the hand hangs from, and a warning if an arm was left out to get there."""
+def _find_kinematics(mechanism: Mechanism, given: Motion, description: Description) -> tuple[Kinematics, list[str]]:
+    """Run the steps of the analysis in order. `given` is the part of the motion that the description states."""
+    if not mechanism.branches():
+        raise UnclearMotion("no link with geometry moves")
+    # Fill in what the file leaves unsaid about the drive.
+    mechanism, warnings = check_limits(mechanism, given)
+    mechanism = close_loops(mechanism, given)
+    rows = find_hinge_rows(mechanism, given)
+    straight = [row for row in rows if would_fold(row)]
+    mechanism, approach = find_lone_jaw(mechanism, given, description.approach_axis)
+    if straight:
+        approach = find_approach(mechanism, rest_state(mechanism, given)) if approach is None else approach
+        mechanism = straighten(mechanism, straight, approach)
+
+    # Find the fingers, the way that each joint closes them, and how much of that range is of use.
+    middle = mid_range(mechanism, given)
+    approach = find_approach(mechanism, middle) if approach is None else approach
+    fingers = find_fingers(mechanism, middle, approach)
+    motion = closing_motion(fingers, middle, given)
+    oriented, directions = orient(fingers, motion, approach, description.closing_axis)
+    travel = Travel(oriented, directions, motion)
+    if straight:
+        travel = pinch_together(travel, given)
+    travel = travel.useful_part(given, description.max_width)
+    stroke = travel.measure()
+    hand = Kinematics(
+        name=description.name,
+        mechanism=mechanism,
+        finger_bodies=tuple(map(tuple, travel.fingers.groups)),
+        motion=travel.motion,
+        T_hand_base=travel.fingers.T_hand_base,
+        stroke=stroke,
+        least_opening=_least_opening(description.min_width or 0.0, float(stroke.width[0])),
+        wrap_limits=wrap_limits(rows, fingers, travel.motion),
+    )
+    # If the result is in doubt, offer it to the user as a description to correct.
+    doubts = _find_doubts(hand, given, in_step=[row for row in rows if row not in straight])
+    wrapping = {hinge.joint.name for row in straight for hinge in row[1:]}  # Given values would make them rigid.
+    joints = {name: ends for name, ends in hand.motion.items() if name not in wrapping}
+    found = replace(description, base_link=mechanism.bodies[0].name, approach_axis=approach, joints=joints)
+    return hand, warnings + doubt_warnings(doubts, found)
+
+
+def _draft(mechanism: Mechanism, given: Motion, description: Description) -> Description:
+    """Return a description for the user to fill in, with the joints' limits as a start."""
+    joints = {joint.name: given.get(joint.name) or joint.limits or (0.0, 0.0) for joint in mechanism.drivers}
+    axis = np.array([0.0, 0.0, 1.0]) if description.approach_axis is None else description.approach_axis
+    return replace(description, base_link=mechanism.bodies[0].name, approach_axis=axis, joints=joints)
+
+
+def _least_opening(min_width: float, stroke: float) -> float:
+    """Check `min_width` against the stroke. If the two are about equal, the hand only opens fully."""
+    require(
+        min_width < stroke + WIDTH_TOLERANCE, f"min_width is {min_width} m, but the hand opens only {stroke:.4f} m."
+    )
+    return stroke if min_width > stroke - WIDTH_TOLERANCE else min_width
+
+
+def _with_grasp_point(hand: Kinematics, point_in_base: np.ndarray) -> Kinematics:
+    shift = apply(hand.T_hand_base, point_in_base) - hand.stroke.point[0]
+    distance = np.linalg.norm(shift)
+    require(distance < _MAX_GRASP_POINT_SHIFT, f"grasp_point is {distance:.3g} m from the fingertips.")
+    return replace(hand, stroke=replace(hand.stroke, point=hand.stroke.point + shift))
+
+
+# --- Finding the hand in a file that holds a whole arm. None of the arm's meshes is read. ---
+
+
+def _find_base_link(urdf: Urdf, description: Description) -> tuple[str, list[str]]:
+    """Return the link that the hand hangs from, and a warning if an arm was left out to get there."""
     top = description.base_link or urdf.root
-    hand, arm = _split(urdf, top)
+    hand, arm = _split_off_arm(urdf, top)
     if arm and description.base_link:  # Its axes and points are in that link's frame, so it cannot just be changed.
         reason = f"base_link '{top}' looks like part of an arm, with {len(arm)} joint(s) before the hand"
         raise ask_user(reason, replace(description, base_link=hand, joints={}), "check base_link")
@@ -62,16 +149,18 @@ def find_base_link(urdf: Urdf, description: Description) -> tuple[str, list[str]
     return hand, [warning] if arm else []
 
 
-def _split(urdf: Urdf, top: str) -> tuple[str, list[Joint]]:
-    """The hand's first link, and the moving joints above it. An arm is a chain that forks only at the hand."""
+def _split_off_arm(urdf: Urdf, top: str) -> tuple[str, list[Joint]]:
+    """Return the hand's first link, and the moving joints above it. An arm is a chain that forks only at the hand."""
 
     def moves(joint: Joint) -> bool:
         return any(other.kind != "fixed" for other in [joint, *urdf.joints_below(joint.child)])
 
-    link, chain = top, []
+    link = top
+    chain: list[Joint] = []
     while len(onward := [joint for joint in urdf.joints if joint.parent == link and moves(joint)]) == 1:
         link = onward[0].child
-        chain += onward if onward[0].kind != "fixed" else []
+        if onward[0].kind != "fixed":
+            chain.append(onward[0])
     if onward:
         return link if chain else top, chain
     # With no fork, the last joint moves a lone jaw, and the fixed one is somewhere on the body before it.
@@ -82,15 +171,11 @@ def _split(urdf: Urdf, top: str) -> tuple[str, list[Joint]]:
     return chain[above - 1].child if above else top, chain[:above]
 
 
-# Signs that the inferred motion may not be the real one.
-
-_SAME_VOLUME = 0.001
-_SAME_TRAVEL = 0.25
-"""Shares by which two links still count as copies of each other, and their joints as moving alike."""
+# --- Signs that the motion that was found may not be the real one ---
 
 
-def find_doubts(hand: Kinematics, given: Motion, in_step: list[list[Hinge]]) -> list[str]:
-    """`in_step` are the rows of hinges that close together only because their limits say so."""
+def _find_doubts(hand: Kinematics, given: Motion, in_step: list[list[Hinge]]) -> list[str]:
+    """Return a phrase for each doubt. `in_step` are the rows of hinges that close together only by their limits."""
     doubts = []
     if loose := _loose_hinges(hand, given):
         doubts.append(f"nothing ties {', '.join(loose)} to a finger, as if a linkage had been cut on export")
@@ -102,8 +187,9 @@ def find_doubts(hand: Kinematics, given: Motion, in_step: list[list[Hinge]]) -> 
 
 
 def _loose_hinges(hand: Kinematics, given: Motion) -> list[str]:
-    """Those of links that are on no finger's way from the palm to a tip, or that fork from it."""
-    bodies, free = hand.mechanism.bodies, untied(hand.mechanism) - set(given)
+    """Name the uncoupled hinges whose links are not on the way from the palm to any fingertip."""
+    bodies = hand.mechanism.bodies
+    free = uncoupled_joints(hand.mechanism) - set(given)
     on_the_way = set()
     for group in hand.finger_bodies:
         body = group[-1]
@@ -115,7 +201,7 @@ def _loose_hinges(hand: Kinematics, given: Motion) -> list[str]:
 
 
 def _unlike_twins(hand: Kinematics, given: Motion) -> tuple[str, ...]:
-    """Two joints that move equal links, equally far from the tips of two fingers, by different amounts."""
+    """Name two joints that move equal links, equally far from the tips of two fingers, by different amounts."""
     travels = {name: abs(closed - opened) for name, (opened, closed) in hand.motion.items() if name not in given}
     from_tips = [[hand.mechanism.bodies[i] for i in reversed(group)] for group in hand.finger_bodies]
     for one, other in (pair for fingers in combinations(from_tips, 2) for pair in zip(*fingers, strict=False)):
@@ -126,83 +212,3 @@ def _unlike_twins(hand: Kinematics, given: Motion) -> tuple[str, ...]:
             if math.isclose(volumes[0], volumes[1], rel_tol=_SAME_VOLUME):
                 return names
     return ()
-
-
-# The steps of inference, in order.
-
-_MAX_GRASP_POINT_SHIFT = 0.1
-"""A given grasp point that is further from the fingertips is in the wrong frame or unit [m]."""
-_FILL_IN = "fill in approach_axis with the way that the fingers point and [joints] with each joint's real values"
-
-
-def infer_kinematics(urdf: Urdf, description: Description) -> tuple[Kinematics, list[str]]:
-    """The hand, and warnings about its file. What the description gives is taken as it is."""
-    base_link, about_arm = find_base_link(urdf, description)
-    mechanism, about_file = read_mechanism(urdf, base_link)
-    given = given_motion(mechanism, description)
-    try:
-        hand, about_motion = _infer(mechanism, given, description)
-    except Unclear as reason:
-        raise ask_user(str(reason), _draft(mechanism, given, description), _FILL_IN) from None
-    if description.grasp_point is not None:
-        hand = _with_grasp_point(hand, description.grasp_point)
-    return hand, about_arm + about_file + about_motion
-
-
-def _infer(mechanism: Mechanism, given: Motion, description: Description) -> tuple[Kinematics, list[str]]:
-    if not mechanism.branches():
-        raise Unclear("no link with geometry moves")
-    # First, what the file leaves unsaid about the drive.
-    mechanism, warnings = check_limits(mechanism, given)
-    mechanism = close_loops(mechanism, given)
-    rows = find_rows(mechanism, given)
-    straight = [row for row in rows if would_fold(row)]
-    mechanism, approach = find_lone_jaw(mechanism, given, description.approach_axis)
-    if straight:
-        approach = find_approach(mechanism, rest_state(mechanism, given)) if approach is None else approach
-        mechanism = straighten(mechanism, straight, approach)
-
-    middle = mid_range(mechanism, given)
-    approach = find_approach(mechanism, middle) if approach is None else approach
-    fingers = find_fingers(mechanism, middle, approach)
-    motion = closing_motion(fingers, middle, given)
-    travel = Travel(*orient(fingers, motion, approach, description.closing_axis), motion)
-    travel = (pinch_together(travel, given) if straight else travel).useful_part(given, description.max_width)
-    stroke = travel.measure()
-    hand = Kinematics(
-        name=description.name,
-        mechanism=mechanism,
-        finger_bodies=tuple(map(tuple, travel.fingers.groups)),
-        motion=travel.motion,
-        T_hand_base=travel.fingers.T_hand_base,
-        stroke=stroke,
-        least_opening=_least_opening(description.min_width or 0.0, float(stroke.width[0])),
-        wrap_limits=wrap_limits(rows, fingers, travel.motion),
-    )
-    doubts = find_doubts(hand, given, in_step=[row for row in rows if row not in straight])
-    wrapping = {hinge.joint.name for row in straight for hinge in row[1:]}  # Given values would make them rigid.
-    joints = {name: ends for name, ends in hand.motion.items() if name not in wrapping}
-    inferred = replace(description, base_link=mechanism.bodies[0].name, approach_axis=approach, joints=joints)
-    return hand, warnings + offer(doubts, inferred)
-
-
-def _draft(mechanism: Mechanism, given: Motion, description: Description) -> Description:
-    """For the user to fill in."""
-    joints = {joint.name: given.get(joint.name) or joint.limits or (0.0, 0.0) for joint in mechanism.drivers}
-    axis = np.array([0.0, 0.0, 1.0]) if description.approach_axis is None else description.approach_axis
-    return replace(description, base_link=mechanism.bodies[0].name, approach_axis=axis, joints=joints)
-
-
-def _least_opening(min_width: float, stroke: float) -> float:
-    """A `min_width` that is about the stroke means that the hand only opens fully."""
-    require(
-        min_width < stroke + WIDTH_TOLERANCE, f"min_width is {min_width} m, but the hand opens only {stroke:.4f} m."
-    )
-    return stroke if min_width > stroke - WIDTH_TOLERANCE else min_width
-
-
-def _with_grasp_point(hand: Kinematics, point_in_base: np.ndarray) -> Kinematics:
-    shift = apply(hand.T_hand_base, point_in_base) - hand.stroke.point[0]
-    distance = np.linalg.norm(shift)
-    require(distance < _MAX_GRASP_POINT_SHIFT, f"grasp_point is {distance:.3g} m from the fingertips.")
-    return replace(hand, stroke=replace(hand.stroke, point=hand.stroke.point + shift))

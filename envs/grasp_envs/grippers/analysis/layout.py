@@ -1,4 +1,7 @@
-"""Which way a hand points, which of its parts are fingers, and the frame that follows from these."""
+"""Which way a hand points, which of its parts are fingers, and the hand frame that follows from these.
+
+The analysis calls `find_approach`, `find_fingers` and `orient`, in that order.
+"""
 
 import math
 
@@ -8,27 +11,21 @@ from grasp_envs.errors import require
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import apply, pose, unit
 from grasp_envs.grippers.analysis.fingers import TIP_LENGTH, Fingers, box_centre, tip_moves
-from grasp_envs.grippers.analysis.joints import Unclear
+from grasp_envs.grippers.analysis.joints import UnclearMotion
 from grasp_envs.grippers.kinematics import Mechanism, Motion, drivers_at
 
 _MAX_FINGERS = 5
-_LEAST_MERIT = 0.3
-"""Of an approach axis, as a cosine. Below it the fingers lie beside the palm more than in front of it."""
-_BASE_FRAME_BONUS = 0.02
-"""An axis of the base frame wins a near tie."""
-_PARALLEL = 0.9999
-"""The cosine from which two axes count as one."""
-_SHORTER_SHARE = 0.2
-"""A finger ends within this share of a finger's length from the longest one's tip."""
-_PAST_PALM = 0.002
-"""Fingers reach at least this far beyond the palm [m]."""
-_AROUND_HALF_CLOSED = (0.45, 0.55)
-_LEAST_MOVE = 1e-5
-"""Of a fingertip, sideways, between those two closures [m]."""
+_LEAST_MERIT = 0.3  # A cosine. Along an axis with less merit, the fingers lie beside the palm more than in front of it.
+_BASE_FRAME_BONUS = 0.02  # The merit by which another axis must beat the base frame's own, which so wins a near tie.
+_PARALLEL = 0.9999  # The cosine from which two axes count as one.
+_SHORTER_SHARE = 0.2  # A finger may end this share of a finger's length short of the longest one's tip.
+_PAST_PALM = 0.002  # [m] Fingers reach at least this far beyond the palm.
+_AROUND_HALF_CLOSED = (0.45, 0.55)  # The closures between which a finger's closing direction is measured.
+_LEAST_MOVE = 1e-5  # [m] A fingertip that moves less than this sideways between those closures does not close.
 
 
 def find_approach(mechanism: Mechanism, middle: dict[str, float]) -> np.ndarray:
-    """The frame axis that best points from the palm to the fingers, and that no finger slides along."""
+    """Return the frame axis that best points from the palm to the fingers, and that no finger slides along."""
     towards = _palm_to_fingers(mechanism, middle)
     roots = [joint for branch in mechanism.branches() if (joint := mechanism.bodies[branch[0]].joint)]
     slides = [joint.T_parent_child[:3, :3] @ joint.axis for joint in roots if joint.kind == "prismatic"]
@@ -43,21 +40,15 @@ def find_approach(mechanism: Mechanism, middle: dict[str, float]) -> np.ndarray:
     is_shared = all(np.abs(frame @ other).max() > _PARALLEL for frame in frames) and len(frames) > 1
     best = other if is_shared and merit(other) > merit(own) + _BASE_FRAME_BONUS else own
     if merit(best) < _LEAST_MERIT:
-        raise Unclear("it is not clear which way the fingers point")
+        raise UnclearMotion("it is not clear which way the fingers point")
     return best
 
 
-def _palm_to_fingers(mechanism: Mechanism, middle: dict[str, float]) -> np.ndarray:
-    pieces, palm = mechanism.pieces(mechanism.joint_values(middle), np.eye(4)), mechanism.bodies[0].pieces
-    branches = [[piece for piece, body in pieces if body in branch] for branch in mechanism.branches()]
-    centres = [box_centre(all_vertices(branch)) for branch in branches]
-    return unit(np.mean(centres, axis=0) - (box_centre(all_vertices(palm)) if palm else 0))
-
-
 def find_fingers(mechanism: Mechanism, middle: dict[str, float], approach: np.ndarray) -> Fingers:
-    """The branches that reach about as far as the longest. A lone one closes against a jaw on the palm."""
+    """Take as fingers the branches that reach about as far as the longest. A lone one closes against the palm's jaw."""
     any_other_axis = np.roll(np.eye(3)[abs(approach).argmax()], 1)
-    T_hand_base, branches = _hand_frame(approach, any_other_axis), mechanism.branches()
+    T_hand_base = _hand_frame(approach, any_other_axis)
+    branches = mechanism.branches()
     heights = [edges[..., 2] for edges in Fingers(mechanism, branches, T_hand_base).edges(middle)]
     lowest = min(z.min() for z in heights)
     slack = max(_SHORTER_SHARE * max(np.ptp(z) for z in heights), TIP_LENGTH / 2)
@@ -67,9 +58,9 @@ def find_fingers(mechanism: Mechanism, middle: dict[str, float], approach: np.nd
     if len(groups) == 1 and palm_lowest < lowest + slack:
         groups.append([0])
     elif palm_lowest < lowest + _PAST_PALM:
-        raise Unclear("its fingers do not reach past the palm")
+        raise UnclearMotion("its fingers do not reach past the palm")
     if not 2 <= len(groups) <= _MAX_FINGERS:
-        raise Unclear(f"it seems to have {len(groups)} finger(s), where 2 to {_MAX_FINGERS} are needed")
+        raise UnclearMotion(f"it seems to have {len(groups)} finger(s), where 2 to {_MAX_FINGERS} are needed")
     return Fingers(mechanism, groups, T_hand_base)
 
 
@@ -89,18 +80,26 @@ def orient(
     return Fingers(fingers.mechanism, [fingers.groups[i] for i in order], T_hand_base), directions
 
 
+def _palm_to_fingers(mechanism: Mechanism, middle: dict[str, float]) -> np.ndarray:
+    pieces = mechanism.pieces(mechanism.joint_values(middle), np.eye(4))
+    palm = mechanism.bodies[0].pieces
+    branches = [[piece for piece, body in pieces if body in branch] for branch in mechanism.branches()]
+    centres = [box_centre(all_vertices(branch)) for branch in branches]
+    return unit(np.mean(centres, axis=0) - (box_centre(all_vertices(palm)) if palm else 0))
+
+
 def _closing_directions(fingers: Fingers, motion: Motion) -> np.ndarray:
-    """(F, 3) in the base link's frame. Of two fingers each moves against the other, as one of them may be fixed."""
+    """Return (F, 3), in the base link's frame. Of two fingers, each is measured against the other: one may be fixed."""
     moves = tip_moves(*(fingers.edges(drivers_at(motion, closure)) for closure in _AROUND_HALF_CLOSED))[:, :2]
     if len(moves) == 2:
         moves = np.array([moves[0] - moves[1], moves[1] - moves[0]])
     if np.linalg.norm(moves, axis=1).min() < _LEAST_MOVE:
-        raise Unclear("a finger does not move sideways")
+        raise UnclearMotion("a finger does not move sideways")
     return np.array([[*unit(move), 0.0] for move in moves]) @ fingers.T_hand_base[:3, :3]
 
 
 def _hand_frame(approach: np.ndarray, closing: np.ndarray) -> np.ndarray:
-    """`T_hand_base`, with the fingers along -z and the first one closing along +x."""
+    """Return `T_hand_base`, with the fingers along -z and the first one closing along +x."""
     x = closing - approach * (closing @ approach)
     require(np.linalg.norm(x) > 0.1, "closing_axis must not be parallel to the approach axis.")
     return pose([unit(x), np.cross(-approach, unit(x)), -approach])

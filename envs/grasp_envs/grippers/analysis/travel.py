@@ -1,4 +1,7 @@
-"""How much of the joints' range is of use, and where the fingertips are along it."""
+"""How much of the joints' range is of use, and where the fingertips are along it.
+
+`Travel.useful_part` cuts the range down, and `Travel.measure` then turns it into a `Stroke`.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,18 +11,19 @@ import numpy as np
 
 from grasp_envs.errors import require
 from grasp_envs.grippers.analysis.fingers import TIP_LENGTH, Fingers, Tip, any_meet, centre_of
-from grasp_envs.grippers.analysis.joints import Unclear
+from grasp_envs.grippers.analysis.joints import UnclearMotion
 from grasp_envs.grippers.kinematics import Motion, Stroke, drivers_at
 
-_SAMPLES = 25
-_MIN_WIDTH = 0.004
-"""A hand opens at least this far, and closes by at least half as much [m]."""
-# A dexterous hand opens flat, which is no use from above. One that leans out past the first angle stops at the second.
-_FLAT_LEAN, _USEFUL_LEAN = math.radians(50), math.radians(10)
-# Hinges close together need more lean to open at all. Where the gap would be less than this [m], they get that lean.
-_NARROW_GAP, _NARROW_LEAN = 0.05, 0.6 * _FLAT_LEAN
-WIDTH_TOLERANCE = 0.003
-"""By this much a datasheet's stroke may differ from what the meshes show [m]."""
+WIDTH_TOLERANCE = 0.003  # [m] By this much a datasheet's stroke may differ from what the meshes show.
+_MIN_WIDTH = 0.004  # [m] A hand opens at least this far, and closes by at least half as much.
+_SAMPLES = 25  # How many closures a `Stroke` holds.
+_SCAN_POINTS = 13  # How many values `boundary` scans, so that it finds the first change and not a later one.
+_BISECTIONS = 9  # These narrow one step of the scan down to about 1/6000 of the range.
+
+_FLAT_LEAN = math.radians(50)  # Fingers that can lean out this far open flat, which is of no use from above.
+_USEFUL_LEAN = math.radians(10)  # Such fingers are opened only until they lean out by this much.
+_NARROW_GAP = 0.05  # [m] If that leaves less of a gap, the hinges are close together and the fingers must lean more.
+_NARROW_LEAN = 0.6 * _FLAT_LEAN  # How far those fingers are opened instead.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class Travel:
         if any(name not in given and opened != closed for name, (opened, closed) in self.motion.items()):
             start = self._usefully_open()
             if not self._is_apart(start):
-                raise Unclear("its fingertips do not come apart")
+                raise UnclearMotion("its fingertips do not come apart")
             end = boundary(self._is_apart, start, 1.0)
         if max_width is not None:
             start = self._no_wider_than(max_width, start, end)
@@ -45,6 +49,7 @@ class Travel:
         return replace(self, motion={name: (float(opened[name]), float(closed[name])) for name in self.motion})
 
     def measure(self) -> Stroke:
+        """Tabulate where the fingertips are at even steps of closure."""
         path = [self._tips(closure) for closure in np.linspace(0, 1, _SAMPLES)]
         pads = np.array([self._pads(tips) for tips in path])
         heights = np.array([[tip.z for tip in tips] for tips in path])
@@ -52,7 +57,7 @@ class Travel:
         widths = np.minimum.accumulate([self._width(tips, centre) for tips, centre in zip(path, centres, strict=True)])
         widths = np.floor(widths * 1e6 + 1e-3) / 1e6  # Whole micrometres.
         if widths[0] < _MIN_WIDTH or widths[0] - widths[-1] < _MIN_WIDTH / 2:
-            raise Unclear("its fingertips do not move towards each other")
+            raise UnclearMotion("its fingertips do not move towards each other")
         half_closed = zip(path[_SAMPLES // 2], self.directions, strict=True)
         return Stroke(
             width=widths,
@@ -63,7 +68,7 @@ class Travel:
         )
 
     def _usefully_open(self) -> float:
-        """The least closure at which the fingers still point down."""
+        """Return the least closure at which the fingers still point down."""
 
         def open_until(lean: float, start: float) -> float:
             return boundary(lambda closure: self._lean(closure) < lean, start, 0.0)
@@ -75,7 +80,7 @@ class Travel:
         return open_until(_NARROW_LEAN, upright) if self._gap(self._tips(closure)) < _NARROW_GAP else closure
 
     def _no_wider_than(self, max_width: float, start: float, end: float) -> float:
-        """The least closure from `start` to `end` that keeps to this width."""
+        """Return the least closure from `start` to `end` that keeps to this width."""
         centre = centre_of(self._pads(self._tips(start)))
         widest = self._width(self._tips(start), centre)
         is_reached = max_width < widest + WIDTH_TOLERANCE
@@ -83,8 +88,9 @@ class Travel:
         return boundary(lambda closure: self._width(self._tips(closure), centre) <= max_width, end, start)
 
     def _lean(self, closure: float) -> float:
-        """The largest angle by which a hinged finger, from its first moving joint to its tip, leans outwards."""
-        fingers, drivers = self.fingers, drivers_at(self.motion, closure)
+        """Return the largest angle by which a hinged finger, from its first moving joint to its tip, leans outwards."""
+        fingers = self.fingers
+        drivers = drivers_at(self.motion, closure)
         poses = fingers.mechanism.poses(fingers.mechanism.joint_values(drivers))
         angles = [-math.inf]
         for group, edges, direction in zip(fingers.groups, fingers.edges(drivers), self.directions, strict=True):
@@ -107,7 +113,7 @@ class Travel:
         return np.array([tip.pad(direction)[0] for tip, direction in zip(tips, self.directions, strict=True)])
 
     def _gap(self, tips: list[Tip]) -> float:
-        """How far the pads are from meeting; negative once they have passed each other."""
+        """Return how far the pads are from meeting. It is negative once they have passed each other."""
         pads = self._pads(tips)
         if len(tips) == 2:
             return float(pads[1, 0] - pads[0, 0])
@@ -116,8 +122,23 @@ class Travel:
         return 2 * float(np.linalg.lstsq(system, (pads * self.directions).sum(axis=1), rcond=1e-3)[0][2])
 
     def _width(self, tips: list[Tip], centre: np.ndarray) -> float:
-        """Between two fingers the gap, and among more the widest circle around `centre`."""
+        """Return the gap between two fingers, or the diameter of the widest circle around `centre` among more."""
         return max(self._gap(tips) if len(tips) == 2 else 2 * min(tip.distance(centre) for tip in tips), 0.0)
+
+
+def boundary(holds: Callable[[float], bool], start: float, end: float) -> float:
+    """Return the last value from `start` towards `end` up to which `holds` stays true. It scans, and then bisects."""
+    good = start
+    for bad in np.linspace(start, end, _SCAN_POINTS)[1:]:
+        if not holds(bad):
+            break
+        good = bad
+    else:
+        return end
+    for _ in range(_BISECTIONS):
+        trial = (good + bad) / 2
+        good, bad = (trial, bad) if holds(trial) else (good, trial)
+    return float(good)
 
 
 def _lean_from(hinge: np.ndarray, edges: np.ndarray, direction: np.ndarray) -> float:
@@ -125,18 +146,3 @@ def _lean_from(hinge: np.ndarray, edges: np.ndarray, direction: np.ndarray) -> f
     lengths = np.linalg.norm(rays, axis=1)
     to_tip = rays[lengths > lengths.max() - TIP_LENGTH].mean(axis=0)
     return math.atan2(-to_tip[:2] @ direction, -to_tip[2])
-
-
-def boundary(holds: Callable[[float], bool], start: float, end: float) -> float:
-    """The last closure from `start` towards `end` up to which `holds` stays true: a coarse scan, then bisection."""
-    good = start
-    for bad in np.linspace(start, end, 13)[1:]:
-        if not holds(bad):
-            break
-        good = bad
-    else:
-        return end
-    for _ in range(9):
-        trial = (good + bad) / 2
-        good, bad = (trial, bad) if holds(trial) else (good, trial)
-    return float(good)
