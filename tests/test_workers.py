@@ -1,4 +1,4 @@
-"""Which workers count as stuck, and how many cores there are."""
+"""Which workers count as stuck, and how many may be busy at once."""
 
 import math
 import os

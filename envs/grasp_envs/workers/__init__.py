@@ -1,1 +1,1 @@
-"""Running jobs in other processes, over pipes or Ray."""
+"""Running jobs in other processes, over pipes or Ray. Start reading at `pool`."""

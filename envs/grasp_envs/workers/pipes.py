@@ -1,4 +1,4 @@
-"""A spawned worker process at the end of a pipe."""
+"""A spawned worker process at the end of a pipe. `PipeLink` is the pool's end, and `_serve` is the worker's."""
 
 import contextlib
 import multiprocessing
@@ -17,21 +17,17 @@ import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Task, WorkerError, answers_in_time, usage_of
+from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Work, WorkerError, answers_in_time, usage_of
 
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_LOOK_SECONDS = 0.25
-_starting = threading.Lock()
-
-
-def check_display() -> None:
-    require(
-        not sys.platform.startswith("linux") or os.environ.get("DISPLAY"),
-        "--gui needs a display, but DISPLAY is not set. Use a desktop, `ssh -X` or xvfb-run, or drop --gui.",
-    )
+# Workers already fill the cores, so the numerical libraries in each get one thread.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_LOOK_SECONDS = 0.25  # [s] How often a worker that has not answered is looked at.
+_starting = threading.Lock()  # Starting a worker changes this process's environment, so only one starts at a time.
 
 
 class PipeLink:
+    """A `Link` to a new process on this machine."""
+
     def __init__(self, niceness: int = 0, gui: bool = False) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
@@ -47,7 +43,7 @@ class PipeLink:
                 display = os.environ.get("DISPLAY")
                 raise InputError(f"--gui cannot open an OpenGL window on display {display}: {error}") from error
 
-    def run(self, job: Task[Reply], deadline: Deadline) -> Reply:
+    def run(self, job: Work[Reply], deadline: Deadline) -> Reply:
         if not self._is_ready:
             self._exchange(None, Deadline(START_SECONDS))
         reply = self._exchange(job, deadline)
@@ -55,7 +51,7 @@ class PipeLink:
             raise WorkerError(f"process {self._process.pid} raised {reply}")
         return reply
 
-    def _exchange(self, job: Task[Any] | None, deadline: Deadline) -> Any:
+    def _exchange(self, job: Work[Any] | None, deadline: Deadline) -> Any:
         """Send a job, or with None only await the handshake. Sending can block too, so a thread keeps watch."""
         answered, frozen = threading.Event(), threading.Event()
 
@@ -83,32 +79,15 @@ class PipeLink:
         self._process.join(5)
 
 
-def _ending(code: int | None) -> str:
-    return f"was killed by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"
-
-
-@contextlib.contextmanager
-def _worker_environment() -> Iterator[None]:
-    """What a new worker inherits: one thread for arithmetic, and deafness to the Ctrl-C that its whole group gets."""
-    with _starting:
-        saved = {name: os.environ.get(name) for name in ONE_THREAD}
-        os.environ.update(ONE_THREAD)
-        if os.name == "posix":
-            resource_tracker.ensure_running()  # Starting it later would unblock the signal.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            yield
-        finally:
-            if os.name == "posix":
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            for name, value in saved.items():
-                if value is None:
-                    del os.environ[name]
-                else:
-                    os.environ[name] = value
+def check_display() -> None:
+    require(
+        not sys.platform.startswith("linux") or os.environ.get("DISPLAY"),
+        "--gui needs a display, but DISPLAY is not set. Use a desktop, `ssh -X` or xvfb-run, or drop --gui.",
+    )
 
 
 def _serve(pipe: Connection, niceness: int, gui: bool) -> None:
+    """Run jobs until the pipe closes. This is the worker's main function."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         os.nice(niceness)
@@ -126,3 +105,28 @@ def _serve(pipe: Connection, niceness: int, gui: bool) -> None:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 reply = f"{type(error).__name__}: {error} (in {place.name}, line {place.lineno})"
             pipe.send(reply)
+
+
+@contextlib.contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Set what a new worker inherits: one thread for arithmetic, and no Ctrl-C, which its whole group would get."""
+    with _starting:
+        saved = {name: os.environ.get(name) for name in _ONE_THREAD}
+        os.environ.update(_ONE_THREAD)
+        if os.name == "posix":
+            resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            yield
+        finally:
+            if os.name == "posix":
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for name, value in saved.items():
+                if value is None:
+                    del os.environ[name]
+                else:
+                    os.environ[name] = value
+
+
+def _ending(code: int | None) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code and code < 0 else f"exited with status {code}"

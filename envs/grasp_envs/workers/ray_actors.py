@@ -1,4 +1,7 @@
-"""The same workers as Ray actors. Jobs carry their grippers and objects, so nodes need no shared disk."""
+"""The same workers as Ray actors. `RayLink` is the pool's end, and `Simulator` is the actor.
+
+Jobs carry their grippers and objects, so nodes need no shared disk. Ray is an extra, and is imported only when used.
+"""
 
 import contextlib
 import importlib.util
@@ -15,10 +18,79 @@ import cv2
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Task, Usage, WorkerError, answers_in_time, usage_of
+from grasp_envs.workers.link import START_SECONDS, Deadline, Reply, Usage, Work, WorkerError, answers_in_time, usage_of
 
+# [s] How often an actor that has not answered is looked at. A look starts a remote function on the actor's node, so
+# most jobs should be done before the first one.
 _LOOK_SECONDS = 5.0
-"""Looking at an actor takes a task on its node, so most jobs should be done before the first look."""
+
+
+class RayLink:
+    """A `Link` to a new actor on the cluster's emptiest node."""
+
+    def __init__(self, placed: Counter[str]) -> None:
+        """`placed` counts the actors on each node, and is shared by a pool's links."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self._placed = placed
+        self._node = emptiest_node(ray.nodes(), placed)
+        placed[self._node] += 1
+        strategy = NodeAffinitySchedulingStrategy(self._node, soft=False)  # Soft affinity is ignored without CPUs.
+        # No CPU is reserved, so that the nodes that remain can take over the workers of one that is lost.
+        options = {"num_cpus": 0, "scheduling_strategy": strategy}
+        self._actor = ray.remote(Simulator).options(**options).remote()
+        self._usage_of = ray.remote(usage_of).options(**options)
+        self._pid: int | None = None
+
+    def run(self, job: Work[Reply], deadline: Deadline) -> Reply:
+        import ray
+
+        def wait(seconds: float) -> bool:
+            return bool(ray.wait([answer], timeout=seconds)[0])
+
+        try:
+            self._pid = self._pid or ray.get(self._actor.pid.remote(), timeout=START_SECONDS)
+            answer = self._actor.run.remote(job)
+            if not answers_in_time(deadline, wait, self._look, _LOOK_SECONDS):
+                raise WorkerError(f"a Ray actor froze for {deadline.seconds:.0f} s")
+            return ray.get(answer)
+        except ray.exceptions.GetTimeoutError as error:
+            raise WorkerError(f"a Ray actor or its node gave no answer for {START_SECONDS} s") from error
+        except ray.exceptions.RayError as error:
+            raise WorkerError(f"a Ray actor failed: {str(error).strip().splitlines()[-1]}") from error
+
+    def _look(self) -> Usage:
+        """Ask another process on the actor's node for its usage, since a stuck actor cannot speak for itself."""
+        import ray
+
+        return ray.get(self._usage_of.remote(self._pid), timeout=START_SECONDS)
+
+    def kill(self) -> None:
+        import ray
+
+        self._placed[self._node] -= 1
+        ray.kill(self._actor)
+
+
+class Simulator:
+    """The actor, which owns one PyBullet client."""
+
+    def __init__(self) -> None:
+        cv2.setNumThreads(1)
+        self._bullet = Bullet()
+
+    def pid(self) -> int:
+        return os.getpid()
+
+    def run(self, job: Work[Reply]) -> Reply:
+        return job.run(self._bullet)
+
+
+def emptiest_node(nodes: list[dict[str, Any]], placed: Counter[str]) -> str:
+    """Return the live node with the most CPUs per worker. Ray's SPREAD may put all CPU-less actors on one node."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
+    return max(cpus, key=lambda node: (cpus[node] / (placed[node] + 1), -placed[node]))
 
 
 def check_cluster(address: str) -> None:
@@ -53,8 +125,8 @@ def disconnect() -> None:
 
 @contextlib.contextmanager
 def _keeping_signal_handlers() -> Iterator[None]:
-    """Ray takes SIGTERM over, and would end a run without a save. Only the main thread can set handlers."""
-    is_main = threading.current_thread() is threading.main_thread()
+    """Put our signal handlers back afterwards. Ray takes SIGTERM over, and would end a run without a save."""
+    is_main = threading.current_thread() is threading.main_thread()  # No other thread may set handlers.
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
     try:
         yield
@@ -62,66 +134,3 @@ def _keeping_signal_handlers() -> Iterator[None]:
         for number, handler in handlers.items():
             if handler is not None:
                 signal.signal(number, handler)
-
-
-class Simulator:
-    def __init__(self) -> None:
-        cv2.setNumThreads(1)
-        self._bullet = Bullet()
-
-    def pid(self) -> int:
-        return os.getpid()
-
-    def run(self, job: Task[Reply]) -> Reply:
-        return job.run(self._bullet)
-
-
-def emptiest_node(nodes: list[dict[str, Any]], placed: Counter[str]) -> str:
-    """The live node with the most CPUs for each worker. Ray's own SPREAD may put all CPU-less actors on one node."""
-    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
-    return max(cpus, key=lambda node: (cpus[node] / (placed[node] + 1), -placed[node]))
-
-
-class RayLink:
-    def __init__(self, placed: Counter[str]) -> None:
-        """`placed` counts the actors on each node, and is shared by a pool's links."""
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        self._placed, self._node = placed, emptiest_node(ray.nodes(), placed)
-        placed[self._node] += 1
-        strategy = NodeAffinitySchedulingStrategy(self._node, soft=False)  # Soft affinity is ignored without CPUs.
-        # No CPU is reserved, so that the nodes that remain can take over the workers of one that is lost.
-        options = {"num_cpus": 0, "scheduling_strategy": strategy}
-        self._actor = ray.remote(Simulator).options(**options).remote()
-        self._usage_of = ray.remote(usage_of).options(**options)
-        self._pid: int | None = None
-
-    def run(self, job: Task[Reply], deadline: Deadline) -> Reply:
-        import ray
-
-        def wait(seconds: float) -> bool:
-            return bool(ray.wait([answer], timeout=seconds)[0])
-
-        try:
-            self._pid = self._pid or ray.get(self._actor.pid.remote(), timeout=START_SECONDS)
-            answer = self._actor.run.remote(job)
-            if not answers_in_time(deadline, wait, self._look, _LOOK_SECONDS):
-                raise WorkerError(f"a Ray actor froze for {deadline.seconds:.0f} s")
-            return ray.get(answer)
-        except ray.exceptions.GetTimeoutError as error:
-            raise WorkerError(f"a Ray actor or its node gave no answer for {START_SECONDS} s") from error
-        except ray.exceptions.RayError as error:
-            raise WorkerError(f"a Ray actor failed: {str(error).strip().splitlines()[-1]}") from error
-
-    def _look(self) -> Usage:
-        """From another process on the actor's node, since a stuck actor cannot speak for itself."""
-        import ray
-
-        return ray.get(self._usage_of.remote(self._pid), timeout=START_SECONDS)
-
-    def kill(self) -> None:
-        import ray
-
-        self._placed[self._node] -= 1
-        ray.kill(self._actor)
