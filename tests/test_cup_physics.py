@@ -18,8 +18,7 @@ from grasp_envs.sim.world import World
 from grasping import Gripper
 
 G = 9.81
-FORCE = 60_000 * math.pi * 0.015**2
-"""Of the 30 mm cup: 42.4 N."""
+FORCE = 60_000 * math.pi * 0.015**2  # [N] What the 30 mm cup holds with: 42.4.
 
 
 def block(size, at=(0, 0, 0), rotation=None):

@@ -1,3 +1,5 @@
+"""How grasps with fingers end in the simulator, on cubes whose outcome is known beforehand."""
+
 from dataclasses import replace
 from itertools import product
 

@@ -1,4 +1,7 @@
-"""The record of one action that was tried: by the simulator, by a real robot, or in another project."""
+"""The record of one action that was tried: by the simulator, by a real robot, or in another project.
+
+`Attempt` is what replay buffers store and what training learns from.
+"""
 
 import hashlib
 import secrets
@@ -15,53 +18,28 @@ from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import HEIGHT_UNIT
 
-# The object that a hand closed on, as only a simulator knows it.
-
-_LABEL = "load"
-
-
-class GraspedObject(NamedTuple):
-    centre: np.ndarray
-    """Of mass, in the world frame, before the attempt [m]."""
-    mass: float
-    raised: float
-    turned: float
-    """How far it rose [m] and turned [rad] for as long as the hand touched it."""
-
-    def to_labels(self) -> dict[str, np.ndarray]:
-        """For `Attempt.labels`."""
-        return {_LABEL: np.array([*self.centre, self.mass, self.raised, self.turned], np.float32)}
-
-    @staticmethod
-    def from_labels(labels: Mapping[str, np.ndarray]) -> "GraspedObject":
-        """All NaN if they hold none."""
-        values = labels.get(_LABEL, np.full(6, np.nan))
-        return GraspedObject(values[:3], *values[3:].tolist())
-
-
-# The record of one action that was tried: by the simulator, by a real robot, or in another project.
-
 Source = Literal["simulation", "real", "imported"]
+_GRASPED_OBJECT_KEY = "load"  # The key of a `GraspedObject` in `Attempt.labels`. Replay buffers store it by this name.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Attempt:
-    """Metres and radians, in the world frame. docs/replay.md lists the attributes that are public."""
+    """One action and its outcome, in metres and radians, in the world frame. docs/replay.md lists what is public."""
 
     capture: Capture
-    """The scene before."""
+    """The scene before the action."""
     opening: Opening
     """The tool, as the policy saw it."""
     position: np.ndarray
     yaw: float
     approach: np.ndarray = field(default_factory=DOWN.copy)
-    """With `position` and `yaw`, the pose that was run, as in `Grasp`."""
+    """This, `position` and `yaw` are the pose that was run, as in `Grasp`."""
     displacement: np.ndarray | None = None
     """How far a push slid. None for a grasp."""
     outcome: Outcome
     source: Source
     episode: int
-    """Shared by all attempts on one set of objects, so that a split can keep them together."""
+    """A number that all attempts on one set of objects share, so that a split can keep them together."""
     step: int = 0
     """How many actions had changed the episode's scene before this one."""
     score: float = float("nan")
@@ -70,19 +48,19 @@ class Attempt:
     moved: np.ndarray | None = None
     """How far each other object ended from where it had been, if that is known."""
     next_capture: Capture | None = None
-    """The scene after, if the episode went on from this attempt and was looked at again."""
+    """The scene after the action, if the episode went on from it and was looked at again."""
     labels: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """What only a simulator knows, which may be a training target and never an input; and the policy's `Choices`."""
+    """What only a simulator knows, which is for training targets and never an input; and the policy's `Choices`."""
     id: int = field(default_factory=lambda: secrets.randbits(64))
-    """Stays with the attempt through merges and splits, so that none is ever loaded twice."""
+    """This stays with the attempt through merges and splits, so that none is ever loaded twice."""
     geometry: str = ""
-    """Content hash of the gripper's `document`; empty if that is not known."""
+    """The content hash of the gripper's `document`. It is empty if that is not known."""
     document: bytes | None = field(default=None, repr=False)
-    """Only on the way to disk."""
+    """The gripper's `document`, which an attempt carries only on its way to disk."""
 
     @staticmethod
     def of(capture: Capture, gripper: Gripper, action: Action, **fields: Any) -> "Attempt":
-        """With all that the gripper and the action say filled in."""
+        """Make an attempt with all that the gripper and the action say filled in."""
         gripper = planned_with(gripper, capture, action.approach)
         return Attempt(
             capture=capture,
@@ -119,8 +97,30 @@ class Attempt:
         return self.capture.top.height * np.float32(HEIGHT_UNIT)
 
 
+class GraspedObject(NamedTuple):
+    """The object that a hand closed on, as only a simulator knows it."""
+
+    centre: np.ndarray
+    """Its centre of mass before the attempt, in the world frame [m]."""
+    mass: float
+    raised: float
+    """How far it rose while the hand touched it [m]."""
+    turned: float
+    """How far it turned while the hand touched it [rad]."""
+
+    def to_labels(self) -> dict[str, np.ndarray]:
+        """Return it as an entry for `Attempt.labels`."""
+        return {_GRASPED_OBJECT_KEY: np.array([*self.centre, self.mass, self.raised, self.turned], np.float32)}
+
+    @staticmethod
+    def from_labels(labels: Mapping[str, np.ndarray]) -> "GraspedObject":
+        """Read it from `Attempt.labels`. Every value is NaN if they hold no such object."""
+        values = labels.get(_GRASPED_OBJECT_KEY, np.full(6, np.nan))
+        return GraspedObject(values[:3], *values[3:].tolist())
+
+
 def planned_with(gripper: Gripper, capture: Capture, approach: np.ndarray) -> Gripper:
-    """The arm's wrist counts among fixtures and on a slant."""
+    """Return the gripper as planning sees it: with the arm's wrist among fixtures, or for a tilted approach."""
     return gripper.with_wrist() if capture.fixtures or capture.is_tilted(approach) else gripper
 
 
@@ -129,5 +129,5 @@ def content_hash(data: bytes) -> str:
 
 
 def episode_of(capture: Capture) -> int:
-    """For a scene that comes with no record of what it belongs with."""
+    """Make up an episode number from a scene's content, for a scene that comes without one."""
     return int(content_hash(capture.seen.maps.tobytes()), 16)

@@ -1,4 +1,4 @@
-"""The two kinds of action, and the ways they can end."""
+"""The two kinds of action, `Grasp` and `Push`, and the `Outcome` in which one ends."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,12 +8,11 @@ import numpy as np
 
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, to_quaternion
 
-STANDOFF = 0.1
-"""How far back a grasp's straight move starts, unless its scene says otherwise [m]."""
+STANDOFF = 0.1  # [m] How far back a grasp's straight move starts, unless its scene says otherwise.
 
 
 class _Posed:
-    """What follows from the fields that grasps and pushes share."""
+    """The poses that follow from the fields that grasps and pushes share."""
 
     position: np.ndarray
     yaw: float
@@ -24,7 +23,7 @@ class _Posed:
 
     @property
     def T_world_grasp(self) -> np.ndarray:
-        """At `position`, with x the way that the first finger closes and z against `approach`."""
+        """The frame at `position`, with x the way that the first finger closes and z against `approach`."""
         return pose(approach_rotation(self.approach, self.yaw), self.position)
 
     @property
@@ -38,7 +37,7 @@ class _Posed:
         return to_quaternion(self.T_world_base[:3, :3])
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain Python values, ready for JSON."""
+        """Return the fields as plain Python values, ready for JSON."""
         values = vars(self) | {"T_world_pregrasp": self.T_world_pregrasp, "quaternion": self.quaternion}
         values["warnings"] = list(self.warnings)
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
@@ -55,26 +54,26 @@ class Grasp(_Posed):
     width: float
     """The gap between the pads before closing, or a cup's diameter."""
     score: float
-    """Probability of success."""
+    """The probability of success."""
     gripper: str
     joints: dict[str, float]
-    """Joint values for this opening."""
+    """The joint values for this opening."""
     joints_closed: dict[str, float]
-    """Joint values to close towards."""
+    """The joint values to close towards."""
     T_world_base: np.ndarray
-    """4 × 4 pose of the base link of the gripper's URDF."""
+    """The 4 × 4 pose of the base link of the gripper's URDF."""
     approach: np.ndarray = field(default_factory=DOWN.copy)
     """The unit vector that the hand moves along."""
     standoff: float = STANDOFF
     """The length of that straight move."""
     warnings: tuple[str, ...] = ()
-    """Where that move leaves the space that was seen to be free or was declared."""
+    """Warnings about where that move leaves the space that was seen or declared to be free."""
     uncertainty: float | None = None
     """The standard deviation of `score` among the network's heads. None if it has only one."""
     outcomes: dict[str, float] = field(default_factory=dict)
     """The probabilities of "held", "slipped", "collided" and "disturbed" (a neighbour), if the policy knows them."""
     clears_way: bool = False
-    """While digging: this takes away something that is not the target."""
+    """Whether this grasp, while digging for a target, takes away something else."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,7 +84,7 @@ class Push(_Posed):
     """The point between the fingertips, where the slide starts."""
     yaw: float
     displacement: np.ndarray
-    """A vector in the world frame."""
+    """The slide, as a vector in the world frame."""
     width: float
     gripper: str
     joints: dict[str, float]
@@ -94,27 +93,26 @@ class Push(_Posed):
     standoff: float = STANDOFF
     warnings: tuple[str, ...] = ()
     score: float = 0.0
-    """A push lifts nothing."""
+    """A push lifts nothing, so this is 0."""
 
 
 Action = Grasp | Push
 
 
 class Outcome(StrEnum):
+    """How an action ended. docs/evaluation.md defines the outcomes that the simulator gives."""
+
     SUCCESS = "success"
     EMPTY = "empty"
     SLIPPED = "slipped"
     COLLISION = "collision"
     SEVERAL = "several objects"
     OBSTACLE = "obstacle"
-    PUSHED = "pushed"
-    """A push that ran to its end."""
-    DECLINED = "declined"
-    """The policy offered no grasp while targets remained."""
-    FAILED = "failed"
-    """A real or imported failure, whose reason was not recorded."""
+    PUSHED = "pushed"  # A push ran to its end.
+    DECLINED = "declined"  # The policy offered no grasp while targets remained.
+    FAILED = "failed"  # A real or imported attempt failed, for a reason that was not recorded.
 
     @property
     def is_as_planned(self) -> bool:
-        """What a robot would report as a success."""
+        """Whether a robot would report this as a success."""
         return self in (Outcome.SUCCESS, Outcome.PUSHED)

@@ -7,27 +7,27 @@ import numpy as np
 from grasp_envs.geometry.transforms import Z, from_quaternion, pose, to_rpy
 from grasp_envs.grasp import Action
 from grasp_envs.grippers.gripper import Gripper
-from grasp_envs.sim.bullet import SURFACE, Bullet, Part
+from grasp_envs.sim.bullet import SURFACE_FRICTION, Bullet, Part
 from grasp_envs.sim.scene import is_tilted
 
-_ARM_FORCE = 5000.0
-_PALM_MASS = 10.0
+_ARM_FORCE = 5000.0  # [N] Far more than any contact that an attempt allows, so that the arm never gives way.
+_PALM_MASS = 10.0  # [kg] Every palm has this mass, whatever its file says, since it moves as part of the arm.
+_PARKED = (0.0, 0.0, 10.0)  # [m] Where the arm waits, clear of everything.
+# The directions of the two sideways slides, in the hand frame. A shake pulls both along the pads and against them.
 _SWAY_DIRECTION = np.array([1.0, 1.0, 0.0]) / np.sqrt(2)
-"""In the hand frame: a shake pulls both along the pads and against them."""
 _ACROSS_DIRECTION = np.cross(Z, _SWAY_DIRECTION)
-_PARKED = (0.0, 0.0, 10.0)
 
 
 class Arm:
     """The slides and the tool's palm. A tool extends it, and calls `load` with the parts that move on the palm."""
 
     id: int
-    """Of the one simulated body that the arm and its tool make."""
+    """The id of the one simulated body that the arm and its tool make."""
 
     def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        """Only with `tilts` has it the third slide, which a tilted tool needs to go up, and a push to go any way."""
+        """`tilts` adds a third slide, which a tilted tool needs to go straight up, and a push to go any way."""
         self.bullet, self.gripper = bullet, gripper
-        self._slides = np.array([_SWAY_DIRECTION, *[_ACROSS_DIRECTION] * tilts, Z])  # In the hand frame.
+        self._slides = np.array([_SWAY_DIRECTION, _ACROSS_DIRECTION, Z] if tilts else [_SWAY_DIRECTION, Z])
         self._R_hand_world = np.eye(3)
         self._up = Z
         self.palm = len(self._slides) - 1
@@ -38,11 +38,11 @@ class Arm:
         bullet = self.bullet
         self.id = bullet.load([*self._slides_and_palm(), *moving], fixed=True)
         for link in range(self.palm, self.palm + 1 + len(moving)):
-            bullet.changeDynamics(self.id, link, lateralFriction=SURFACE)
+            bullet.changeDynamics(self.id, link, lateralFriction=SURFACE_FRICTION)
             if bullet.gui:
                 shade = (0.25, 0.3, 0.4, 1) if link == self.palm else (0.65, 0.68, 0.72, 1)
                 bullet.changeVisualShape(self.id, link, rgbaColor=shade)
-        self.park()
+        bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
 
     def _slides_and_palm(self) -> list[Part]:
         R_base_hand = self.gripper.T_hand_base[:3, :3].T
@@ -51,9 +51,6 @@ class Arm:
             parts.append(Part((), 1.0, np.ones(3), parent=parent, kind="prismatic", axis=R_base_hand @ slide))
         pieces = self.gripper.rigid_palm
         return [*parts, Part(pieces, _PALM_MASS, np.ones(3), parent=self.palm, kind="prismatic", axis=R_base_hand @ Z)]
-
-    def park(self) -> None:
-        self.bullet.resetBasePositionAndOrientation(self.id, _PARKED, (0, 0, 0, 1))
 
     def place(self, grasp: Action, back: float) -> None:
         """Hold the tool `back` metres before the grasp on its line of approach."""
@@ -72,7 +69,7 @@ class Arm:
         self._drive(targets)
 
     def shift(self, offset: np.ndarray) -> None:
-        """After the next step, be this vector of the world away from the action's pose."""
+        """After the next step, be `offset` away from the action's pose, in the world frame."""
         self._drive(self._slides @ self._R_hand_world @ offset)
 
     def _drive(self, targets: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""A thin, quiet layer over one PyBullet client."""
+"""A thin, quiet layer over one PyBullet client. Start reading at `Bullet`."""
 
 import contextlib
 import ctypes
@@ -18,11 +18,16 @@ import numpy as np
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import to_rpy
 
-STEP = 1 / 240
-FRICTION = 0.6
-SURFACE = math.sqrt(FRICTION)
-"""Bullet multiplies the coefficients of two surfaces, so each gets the root."""
-_GUI_SLOWDOWN = 3
+STEP = 1 / 240  # [s] One step of the physics, as is PyBullet's default.
+FRICTION = 0.6  # The coefficient between any two surfaces, unless a scene varies it.
+SURFACE_FRICTION = math.sqrt(FRICTION)  # Bullet multiplies the coefficients of two surfaces, so each gets the root.
+_GUI_SLOWDOWN = 3  # A window plays this many times slower than real time, so that the eye can follow.
+
+# The fields of a contact, as `getContactPoints` and `getClosestPoints` return it.
+CONTACT_OTHER_BODY = 2  # The id of the body that is touched.
+CONTACT_LINK = 3  # The link that touches it.
+CONTACT_DISTANCE = 8  # The gap, which is negative for an overlap [m].
+CONTACT_FORCE = 9  # The normal force [N].
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,35 +44,12 @@ class Part:
     axis: np.ndarray = field(default_factory=lambda: np.ones(3))
 
 
-@contextlib.contextmanager
-def _captured() -> Iterator[IO[bytes]]:
-    """Send what C code prints on either descriptor to a file."""
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with tempfile.TemporaryFile() as file:
-        try:
-            for descriptor in saved:
-                os.dup2(file.fileno(), descriptor)
-            yield file
-        finally:
-            _flush_c_streams()
-            for descriptor, original in saved.items():
-                os.dup2(original, descriptor)
-                os.close(original)
-
-
-def _flush_c_streams() -> None:
-    if os.name == "posix":
-        ctypes.CDLL(None).fflush(None)
-
-
 class Bullet:
     """PyBullet's functions and constants as attributes, bound to this client."""
 
     def __init__(self, gui: bool = False) -> None:
         self.gui = gui
-        with _captured():
+        with _captured_output():
             import pybullet
 
             self._api = pybullet
@@ -85,7 +67,7 @@ class Bullet:
         return value
 
     def reset(self) -> int:
-        """An empty world with a table, whose id is returned. Only a full reset gives repeatable results and no leak."""
+        """Make an empty world, and return its table's id. Only a full reset gives repeatable results and no leak."""
         self.resetSimulation()
         self.setGravity(0, 0, -9.81)
         self.setPhysicsEngineParameter(
@@ -99,7 +81,7 @@ class Bullet:
             self.removeAllUserDebugItems()
             top = self.createVisualShape(self.GEOM_BOX, halfExtents=(0.3, 0.3, 1e-4), rgbaColor=(0.85, 0.8, 0.7, 1))
         table = self.createMultiBody(0, self.createCollisionShape(self.GEOM_PLANE), top, useMaximalCoordinates=True)
-        self.changeDynamics(table, -1, lateralFriction=SURFACE)
+        self.changeDynamics(table, -1, lateralFriction=SURFACE_FRICTION)
         return int(table)
 
     def step(self, count: int = 1) -> None:
@@ -109,20 +91,21 @@ class Bullet:
                 time.sleep(STEP * _GUI_SLOWDOWN)
 
     def load(self, parts: Sequence[Part], fixed: bool) -> int:
-        """Parts must be in depth-first order; part i becomes link i - 1."""
+        """Load a body, and return its id. Its parts must be in depth-first order, and part i becomes link i - 1."""
         # PyBullet takes a shape of several convex pieces only from a file.
-        with tempfile.TemporaryDirectory(prefix="grasping-") as folder, _captured() as chatter:
+        with tempfile.TemporaryDirectory(prefix="grasping-") as folder, _captured_output() as chatter:
             for number, part in enumerate(parts):
                 if part.pieces:
                     Path(folder, f"{number}.obj").write_text(_obj(part.pieces))
             path = Path(folder, "body.urdf")
             path.write_text(_urdf(parts))
             try:
+                may_sleep = 0 if fixed else self.URDF_ENABLE_SLEEPING
                 body = self.loadURDF(
                     str(path),
                     useFixedBase=fixed,
                     useMaximalCoordinates=len(parts) == 1,
-                    flags=self.URDF_USE_INERTIA_FROM_FILE | self.URDF_ENABLE_SLEEPING * (not fixed),
+                    flags=self.URDF_USE_INERTIA_FROM_FILE | may_sleep,
                 )
             except self._api.error as error:
                 _flush_c_streams()
@@ -131,12 +114,14 @@ class Bullet:
         return int(body)
 
     def close(self) -> None:
-        with _captured():
+        with _captured_output():
             self.disconnect()
 
 
 def _obj(pieces: Sequence[Convex]) -> str:
-    text, first = "", 1
+    """Write the pieces as the objects of one OBJ file. One `%` formats all of a piece's rows at once."""
+    text = ""
+    first = 1  # The number of the piece's first vertex.
     for piece in pieces:
         text += "o piece\n" + "v %.6f %.6f %.6f\n" * len(piece.core) % tuple(piece.core.ravel().tolist())
         text += "f %d %d %d\n" * len(piece.triangles) % tuple((piece.triangles + first).ravel().tolist())
@@ -164,3 +149,26 @@ def _urdf(parts: Sequence[Part]) -> str:
                 '<limit lower="1" upper="-1" effort="0" velocity="0"/></joint>'  # No limits: the motors keep them.
             )
     return text + "</robot>"
+
+
+@contextlib.contextmanager
+def _captured_output() -> Iterator[IO[bytes]]:
+    """Send what C code prints on either descriptor to a file."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with tempfile.TemporaryFile() as file:
+        try:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+            yield file
+        finally:
+            _flush_c_streams()
+            for descriptor, original in saved.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+
+
+def _flush_c_streams() -> None:
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)

@@ -1,4 +1,7 @@
-"""Simulated depth cameras, and the faults of real ones."""
+"""Simulated depth cameras: where they stand, what they see, and the faults that real ones have.
+
+`photograph` takes one view, and `corrupt` adds the sensor's noise to it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,35 +15,44 @@ from grasp_envs.geometry.transforms import Z, from_rpy, look_at, pose, rotation_
 from grasp_envs.io.views import DepthView
 
 MAX_CAMERAS = 4
-SHAPE = (384, 512)
+SHAPE = (384, 512)  # [pixels] The rows and columns of an image.
+# [pixels] These give a view of 65° × 51°, like that of a common RGB-D camera.
 INTRINSICS = np.array([[400.0, 0.0, 255.5], [0.0, 400.0, 191.5], [0.0, 0.0, 1.0]])
-"""65° × 51°, like a common RGB-D camera."""
 
-# Cameras over a bin: the least and most height above its floor [m], and tilt from the vertical [°].
-_BIN_HEIGHTS, _BIN_TILTS = (0.7, 0.7), (0, 10)
-_VARIED_HEIGHTS, _VARIED_TILTS = (0.55, 0.9), (0, 20)
-_SIDE_TILTS = (15, 30)
-_ABOVE_RIM = 0.3
-"""A depth camera sees nothing nearer [m]."""
+# Where cameras stand. Each pair is the range of a uniform draw, and tilts are from the vertical.
+_TABLE_DISTANCES = (0.5, 0.7)  # [m] From the middle of an open table.
+_LONE_TILTS = (0, 30)  # [°] The only camera over a table.
+_SPREAD_TILTS = (15, 45)  # [°] Each of several cameras over a table.
+_BIN_HEIGHTS = (0.7, 0.7)  # [m] Above a bin's floor. Evaluation fixes it.
+_BIN_TILTS = (0, 10)  # [°] The first camera over a bin, in evaluation.
+_VARIED_HEIGHTS = (0.55, 0.9)  # [m] Above a bin's floor, in training.
+_VARIED_TILTS = (0, 20)  # [°] The first camera over a bin, in training.
+_SIDE_TILTS = (15, 30)  # [°] Any further camera over a bin.
+_ABOVE_RIM = 0.3  # [m] The least height above a bin's rim, since a depth camera sees nothing nearer.
 
-# The sensor model at a noise level of 1.
-_DEPTH_SIGMA, _AT_RANGE = 0.0015, 0.6
-_EDGE_STEP, _EDGE_SHARE = 0.01, 0.5
-_PATCH_SHARE, _PATCH_RADII = 0.02, (2, 7)
-_POSITION_SIGMA, _ANGLE_SIGMA = 0.002, math.radians(0.3)
+# The sensor model at a noise level of 1, as docs/evaluation.md states it.
+_DEPTH_SIGMA = 0.0015  # [m] The standard deviation of depth at `_AT_RANGE`. It grows with the square of the range.
+_AT_RANGE = 0.6  # [m]
+_EDGE_STEP = 0.01  # [m] A pixel is on an edge if the depths around it differ by more than this.
+_EDGE_SHARE = 0.5  # The share of edge pixels that have no depth.
+_PATCH_SHARE = 0.02  # The share of the image that lies in round patches with no depth.
+_PATCH_RADII = (2, 7)  # [pixels] The range of those patches' radii, without its upper end.
+_POSITION_SIGMA = 0.002  # [m] The standard deviation of a calibration's error along each axis.
+_ANGLE_SIGMA = math.radians(0.3)  # The same, about each axis.
 
 
 def place_cameras(count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """`T_world_camera` for one camera near the vertical, or for several spread around."""
+    """Draw `T_world_camera` for one camera near the vertical, or for several spread around an open table."""
     first = rng.uniform(0, 2 * math.pi)
-    tilts = np.radians(rng.uniform(0, 30, 1) if count == 1 else rng.uniform(15, 45, count))
+    tilts = np.radians(rng.uniform(*(_LONE_TILTS if count == 1 else _SPREAD_TILTS), count))
     azimuths = first + 2 * math.pi * (np.arange(count) + rng.uniform(-0.1, 0.1, count)) / count
-    return [look_at((0, 0, 0), rng.uniform(0.5, 0.7), *angles) for angles in zip(tilts, azimuths, strict=True)]
+    return [look_at((0, 0, 0), rng.uniform(*_TABLE_DISTANCES), *angles) for angles in zip(tilts, azimuths, strict=True)]
 
 
 def place_bin_cameras(count: int, size: Sequence[float], vary: bool, rng: np.random.Generator) -> list[np.ndarray]:
-    """One camera near the vertical, and any others spread around it. Their images lie along the bin."""
-    first, along = rng.uniform(0, 2 * math.pi), 0.0 if size[0] >= size[1] else math.pi / 2
+    """Draw one camera near the vertical, and any others spread around it. Their images lie along the bin."""
+    first = rng.uniform(0, 2 * math.pi)
+    along = 0.0 if size[0] >= size[1] else math.pi / 2
     heights, tilts = (_VARIED_HEIGHTS, _VARIED_TILTS) if vary else (_BIN_HEIGHTS, _BIN_TILTS)
     cameras = []
     for number in range(count):
@@ -53,7 +65,7 @@ def place_bin_cameras(count: int, size: Sequence[float], vary: bool, rng: np.ran
 
 
 def miscalibrated(T_world_camera: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
-    """The pose that a calibration would report: off along and about each axis."""
+    """Return the pose that a calibration would report, which is a little off along and about each axis."""
     error = pose(from_rpy(*rng.normal(0, noise * _ANGLE_SIGMA, 3)), rng.normal(0, noise * _POSITION_SIGMA, 3))
     return T_world_camera @ error
 
@@ -67,7 +79,7 @@ def photograph(
     rng: np.random.Generator,
     target: int | None = None,
 ) -> DepthView:
-    """`obstacles` and `target` are the labels to put in the masks. `noise` is 0 for a perfect camera."""
+    """Render one view. `obstacles` and `target` are the labels to put in its masks, and `noise` may be 0."""
     depth, label = cast(pieces, INTRINSICS, T_world_camera, SHAPE)
     return DepthView(
         corrupt(depth, noise, rng) if noise else depth,
@@ -79,6 +91,7 @@ def photograph(
 
 
 def corrupt(depth: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
+    """Add Gaussian noise to a depth image, and leave depth out along edges and in patches. 0 means no depth."""
     sigma = np.float32(noise * _DEPTH_SIGMA / _AT_RANGE**2) * depth**2
     noisy = depth + sigma * rng.standard_normal(depth.shape, np.float32)
     edges = np.flatnonzero(cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > _EDGE_STEP)

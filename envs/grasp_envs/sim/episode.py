@@ -5,6 +5,7 @@
         episode.record(run(episode.try_actions(gripper, pick(episode.capture))))
 
 The caller runs the jobs, here or on a worker, so that many episodes can be under way at once.
+`EpisodeSampler` draws episodes at random.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.sim.scene import Poses, Scene, SceneSettings, draw_scene
 from grasp_envs.sim.trial import Trial
 
+_RIVALS = 4  # How many members of a lone family compete when the policy selects the gripper.
+
 
 @dataclass(eq=False)
 class Step:
@@ -31,7 +34,7 @@ class Step:
     capture: Capture
     gripper: Gripper
     actions: tuple[Action, ...]
-    """Empty if the policy declined."""
+    """There are none if the policy declined."""
     explored: Sequence[bool]
     trial: Trial
     """How the first action went."""
@@ -43,22 +46,24 @@ class Step:
 
 @dataclass(eq=False)
 class Episode:
+    """The state of one scene, and the steps that led to it. It runs no physics itself."""
+
     scene: Scene
     grippers: list[Gripper]
-    """Those that the policy may choose from."""
+    """The grippers that the policy may choose from."""
     most_steps: int
     rng: np.random.Generator
-    """For the policy's own random choices."""
+    """The source of the policy's own random choices."""
     number: int = 0
     film: bool = False
-    """Keep the frames of each attempt, to draw them."""
+    """Whether to keep the frames of each attempt, to draw them."""
     steps: list[Step] = field(default_factory=list, init=False)
     steps_taken: int = field(default=0, init=False)
     poses: Poses = field(default_factory=dict, init=False)
     capture: Capture | None = field(default=None, init=False)
     """What the cameras see now. None once no target is left."""
     lost: list[int] = field(default_factory=list, init=False)
-    """Objects that left the workspace."""
+    """The numbers of the objects that left the workspace."""
     wanted: int | None = field(default=None, init=False)
     """The object that the caller is digging for, if any."""
 
@@ -71,11 +76,11 @@ class Episode:
         return not self.targets_left or self.steps_taken >= self.most_steps
 
     def first_job(self) -> Job:
-        """Drop the objects, and look."""
+        """Return the job that drops the objects in and looks at them."""
         return Job(self.scene)
 
     def try_actions(self, gripper: Gripper, actions: Sequence[Action], explored: Sequence[bool] = ()) -> Job:
-        """The next step's job. With no action the step is spent all the same."""
+        """Return the next step's job. With no action, the step is spent all the same."""
         assert self.capture is not None
         declined = Trial(Outcome.DECLINED, next(iter(self.scene.targets(self.poses)), None))
         explored = explored or [False] * len(actions)
@@ -110,24 +115,21 @@ class Episode:
         ]
 
     def forget_steps(self) -> None:
-        """For a caller that has no use for them, and sends the episode between processes."""
+        """Drop the steps so far, so that the episode is small when it is sent between processes."""
         self.steps.clear()
 
     def _labels(self, step: Step, trial: Trial) -> dict[str, np.ndarray]:
         if trial.gripped is None:
             return {}
-        centre, mass = step.poses[trial.gripped][:3], self.scene.solids[trial.gripped].mass
+        centre = step.poses[trial.gripped][:3]
+        mass = self.scene.solids[trial.gripped].mass
         return GraspedObject(centre, mass, trial.raised, trial.turned).to_labels()
-
-
-# The grippers, objects and settings that episodes are drawn from.
-
-_RIVALS = 4
-"""How many grippers of one family compete when the policy selects the gripper."""
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeSampler:
+    """The grippers, objects and settings that episodes are drawn from."""
+
     grippers: GripperSet
     objects: ObjectSet
     settings: SceneSettings
@@ -139,7 +141,7 @@ class EpisodeSampler:
         return draw_scene(solids, self.settings, rng, self.objects.wide)
 
     def episode(self, seed: int, number: int, select_gripper: bool = False, film: bool = False) -> Episode:
-        """It depends on the seed and its number alone. The scene does not depend on the grippers or the policy."""
+        """Draw an episode from the seed and its number alone. Its scene is the same for any grippers and policy."""
         scene_rng, gripper_rng, policy_rng = np.random.default_rng([seed, 2, number]).spawn(3)
         rivals = len(self.grippers) if len(self.grippers) > 1 else _RIVALS
         turns = range(rivals) if select_gripper else [number]

@@ -1,5 +1,9 @@
-"""Fingers in the simulator, and the motors that drive them."""
+"""Fingers in the simulator, and the motors that drive them. Start reading at `Hand`.
 
+Each motor drives one joint, and gears make the others follow it. In the simulator, every joint is at 0 when open.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,37 +14,164 @@ from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Action
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.arm import Arm
-from grasp_envs.sim.bullet import STEP, Bullet, Part
+from grasp_envs.sim.bullet import CONTACT_FORCE, CONTACT_LINK, STEP, Bullet, Part
 
-# The outer joints of underactuated fingers, which bend on once a link before them is stopped.
+_FINGER_SPEED = 0.15  # [m/s] The speed of a pad. Datasheets give 0.05 to 0.2.
+_DRIVE_MASS = 0.2  # [kg] This is added to each link, since a geared motor makes a finger feel far heavier than it is.
+_DRIVE_RADIUS = 0.04  # [m] Each link's radius of gyration, for the same reason.
+_HOLDING_EFFORT = 1e3  # [N or N m] Enough to keep any joint of a hand where it is.
+_GEAR_EFFORT = 1e4  # [N or N m] Enough that no gear between two joints ever slips.
+_LEAST_SPEED_SHARE = 0.2  # A pad counts as moving at this share of its top speed or more, so no limit is infinite.
 
-HOLDING_EFFORT = 1e3
-"""Enough to keep any joint of a hand where it is [N or N m]."""
-GEAR_EFFORT = 1e4
-"""Enough that no gear between two joints ever slips."""
-_FREE_SPEED = 100.0
-"""As good as no limit [rad/s]."""
-_STOPPED = 2.0
-"""A link that presses this hard overcomes the springs that keep its finger straight [N]."""
-_FORCE_SHARE = 0.5
-"""Of the finger's force, at the tip. The rest of the motor's torque keeps the inner link pressed on."""
+
+@dataclass(frozen=True, eq=False)
+class _Motor:
+    link: int
+    range: float
+    """The joint's travel from open to closed [m or rad]."""
+    efforts: list[float]
+    """At each of the stroke's steps, the joint's effort that gives the gripper's force [N or N m]."""
+    speeds: list[float]
+    """At each of the stroke's steps, the joint's speed limit [m/s or rad/s]."""
+    travel: float
+    """How far the pads move from open to closed [m]."""
+    seconds: float
+    """How long closing takes with nothing in the way."""
+
+
+class Hand(Arm):
+    """A hand on the arm. Two fingers share one motor. With more, each has its own, unless mimic tags tie them."""
+
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
+        super().__init__(bullet, gripper, tilts)
+        self._opened = gripper.joints_at(0.0)
+        closed = gripper.joints_at(1.0)
+        bodies = gripper.mechanism.bodies
+        self._joints = {i + self.palm: body.joint for i, body in enumerate(bodies) if body.joint}
+        ranges = {link: closed[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
+        self._ranges = {link: value for link, value in ranges.items() if abs(value) > 1e-9}
+        knuckles = find_knuckles(gripper, self.palm)
+        self.load(self._parts(moving={*self._ranges, *(knuckle.link for knuckle in knuckles)}))
+        self._gears: dict[int, int] = {}
+        self._motors = [self._add_motor(links, fingers) for links, fingers in self._motor_groups()]
+        self._wrapping = Wrapping(bullet, self.id, knuckles, self._gears, gripper.force, _FINGER_SPEED)
+
+    def _parts(self, moving: set[int]) -> list[Part]:
+        parts = []
+        for link, body in enumerate(self.gripper.mechanism.bodies, self.palm):
+            if body.joint is None:
+                continue  # The palm is the arm's last link.
+            kind = body.joint.kind if link in moving else "fixed"
+            mass = _DRIVE_MASS + min(body.mass, _DRIVE_MASS / 2)
+            centre = mass_properties(body.pieces)[1] if body.pieces else np.zeros(3)
+            T_parent_part = body.joint.at(self._opened[body.joint.name])
+            inertia = np.full(3, mass * _DRIVE_RADIUS**2)
+            parent = body.parent + self.palm + 1
+            parts.append(Part(body.pieces, mass, inertia, centre, parent, kind, T_parent_part, body.joint.axis))
+        return parts
+
+    def _motor_groups(self) -> list[tuple[list[int], list[int]]]:
+        """Return, for each motor, the links that it moves and the numbers of the fingers among them."""
+        fingers = [{i + self.palm for i in bodies} & set(self._ranges) for bodies in self.gripper.finger_bodies]
+        links = {joint.name: link for link, joint in self._joints.items()}
+        ties = [{link, links[joint.mimic[0]] if joint.mimic else link} for link, joint in self._joints.items()]
+        groups: list[set[int]] = []
+        for tie in [set(self._ranges)] if len(fingers) == 2 else fingers + ties:
+            joined = tie.union(*(group for group in groups if group & tie)) & set(self._ranges)
+            groups = [group for group in groups if not group & tie] + ([joined] if joined else [])
+        return [(sorted(group), [f for f, finger in enumerate(fingers) if finger & group]) for group in groups]
+
+    def _add_motor(self, links: list[int], fingers: list[int]) -> _Motor:
+        """Gear these links to the first of them, and work out how its motor must drive."""
+        bullet = self.bullet
+        leader = links[0]
+        zero = (0, 0, 0)
+        for link in links[1:]:
+            bullet.setJointMotorControl2(self.id, link, bullet.VELOCITY_CONTROL, force=0)
+            gear = bullet.createConstraint(self.id, leader, self.id, link, bullet.JOINT_GEAR, (1, 0, 0), zero, zero)
+            ratio = -self._ranges[leader] / self._ranges[link]
+            bullet.changeConstraint(gear, gearRatio=ratio, erp=0.5, maxForce=_GEAR_EFFORT)
+            self._gears[link] = gear
+        stroke = self.gripper.stroke
+        travel = (stroke.pads[..., :2] * stroke.directions).sum(axis=2)[:, fingers or slice(None)]
+        speeds = np.abs(np.gradient(travel, stroke.closures, axis=0))  # Metres per unit of closure.
+        speeds = np.maximum(speeds, _LEAST_SPEED_SHARE * speeds.max())
+        span = self._ranges[leader]
+        efforts = self.gripper.force * speeds.sum(axis=1) / abs(span)  # By virtual work.
+        limits = _FINGER_SPEED * abs(span) / speeds.max(axis=1)
+        seconds = speeds.max(axis=1).mean() / _FINGER_SPEED
+        return _Motor(leader, span, efforts.tolist(), limits.tolist(), float(speeds.mean()), float(seconds))
+
+    def place(self, grasp: Action, back: float) -> None:
+        """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
+        super().place(grasp, back)
+        bullet = self.bullet
+        values = {link: grasp.joints[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
+        for link in self._ranges:
+            bullet.resetJointState(self.id, link, values[link], 0.0)
+        for motor in self._motors:
+            bullet.setJointMotorControl2(
+                self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=_HOLDING_EFFORT
+            )
+        self._wrapping.straighten()
+
+    def squeeze(self) -> np.ndarray:
+        """Drive the fingers on, each pressing with the gripper's force. Returns how far each motor has to go [m]."""
+        bullet = self.bullet
+        remaining = []
+        for motor in self._motors:
+            closure = min(max(bullet.getJointState(self.id, motor.link)[0] / motor.range, 0), 1)
+            step = round(closure * (len(motor.efforts) - 1))
+            bullet.setJointMotorControl2(
+                self.id,
+                motor.link,
+                bullet.POSITION_CONTROL,
+                motor.range,
+                positionGain=0.5,
+                force=motor.efforts[step],
+                maxVelocity=motor.speeds[step],
+            )
+            remaining.append((1 - closure) * motor.travel)
+        return np.array(remaining + self._wrapping.bend())
+
+    @property
+    def closing_steps(self) -> int:
+        """How many steps it takes to close with nothing in the way, and then to wrap."""
+        return int((max(motor.seconds for motor in self._motors) + self._wrapping.seconds) / STEP)
+
+    def joints(self) -> dict[str, float]:
+        """Return the joints' present values, as the gripper's URDF counts them."""
+        states = self.bullet.getJointStates(self.id, list(self._joints))
+        pairs = zip(self._joints.values(), states, strict=True)
+        return {joint.name: self._opened[joint.name] + state[0] for joint, state in pairs}
+
+
+# --- The outer joints of underactuated fingers, which bend on once a link before them is stopped ---
+
+_FREE_SPEED = 100.0  # [rad/s] As good as no limit.
+_STOPPING_FORCE = 2.0  # [N] A link that presses this hard overcomes the springs that keep its finger straight.
+_FORCE_SHARE = 0.5  # The share of the finger's force that goes to its tip. The rest keeps the inner link pressed on.
 
 
 @dataclass(frozen=True, eq=False)
 class Knuckle:
+    """An outer joint of an underactuated finger."""
+
     link: int
     before: frozenset[int]
     """The finger's links between the palm and this one."""
     range: float
     """How far it can bend from open [rad]."""
     reach: float
-    """From its axis to the fingertip [m]."""
+    """The distance from its axis to the fingertip [m]."""
 
 
 def find_knuckles(gripper: Gripper, palm: int) -> list[Knuckle]:
-    """`palm` is the link number of the mechanism's body 0."""
-    bodies, opened = gripper.mechanism.bodies, gripper.joints_at(0.0)
-    poses, knuckles = gripper.mechanism.poses(opened), []
+    """Return the knuckles of all fingers. `palm` is the link number of the mechanism's body 0."""
+    bodies = gripper.mechanism.bodies
+    opened = gripper.joints_at(0.0)
+    poses = gripper.mechanism.poses(opened)
+    knuckles = []
     for finger, group in enumerate(gripper.finger_bodies):
         for place, body in enumerate(group):
             if (joint := bodies[body].joint) and joint.name in gripper.wrap_limits:
@@ -73,20 +204,21 @@ class Wrapping:
         self._released.clear()
         for link in (knuckle.link for knuckle in self._knuckles):
             if link in self._gears:
-                bullet.changeConstraint(self._gears[link], maxForce=GEAR_EFFORT)
+                bullet.changeConstraint(self._gears[link], maxForce=_GEAR_EFFORT)
                 bullet.setJointMotorControl2(self._body, link, bullet.VELOCITY_CONTROL, force=0)
             else:
                 bullet.resetJointState(self._body, link, 0.0, 0.0)
-                self._drive(link, 0.0, HOLDING_EFFORT, _FREE_SPEED)
+                self._drive(link, 0.0, _HOLDING_EFFORT, _FREE_SPEED)
 
     def bend(self) -> list[float]:
         """Release the knuckles behind stopped links. Returns how far each knuckle could still move its tip [m]."""
         if not self._knuckles:
             return []
-        bullet, pressure = self._bullet, dict[int, float]()
+        bullet = self._bullet
+        forces: defaultdict[int, float] = defaultdict(float)
         for contact in bullet.getContactPoints(self._body):
-            pressure[contact[3]] = pressure.get(contact[3], 0.0) + contact[9]
-        stopped = {link for link, force in pressure.items() if force > _STOPPED}
+            forces[contact[CONTACT_LINK]] += contact[CONTACT_FORCE]
+        stopped = {link for link, force in forces.items() if force > _STOPPING_FORCE}
         for knuckle in self._knuckles:
             if knuckle.before & stopped and knuckle not in self._released:
                 self._release(knuckle)
@@ -107,125 +239,3 @@ class Wrapping:
         bullet.setJointMotorControl2(
             self._body, link, bullet.POSITION_CONTROL, target, positionGain=0.5, force=effort, maxVelocity=speed
         )
-
-
-# Fingers in the simulator, and the motors that drive them.
-
-FINGER_SPEED = 0.15
-"""m/s at the pad. Datasheets give 0.05 to 0.2."""
-# A geared motor makes a finger feel far heavier than it is.
-_DRIVE_MASS, _DRIVE_RADIUS = 0.2, 0.04
-
-
-@dataclass(frozen=True, eq=False)
-class _Motor:
-    link: int
-    range: float
-    """The joint's travel from open to closed. In the simulator every joint is 0 when open."""
-    efforts: list[float]
-    speeds: list[float]
-    """At each of the stroke's steps: the joint's effort that gives the gripper's force, and its speed limit."""
-    travel: float
-    """Of the pads, from open to closed [m]."""
-    seconds: float
-    """That closing takes."""
-
-
-class Hand(Arm):
-    """Two fingers move as one mechanism. With more, each has a motor, unless mimic tags tie them together."""
-
-    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        super().__init__(bullet, gripper, tilts)
-        self._opened, closed = gripper.joints_at(0.0), gripper.joints_at(1.0)
-        bodies = gripper.mechanism.bodies
-        self._joints = {i + self.palm: body.joint for i, body in enumerate(bodies) if body.joint}
-        ranges = {link: closed[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
-        self._ranges = {link: value for link, value in ranges.items() if abs(value) > 1e-9}
-        knuckles = find_knuckles(gripper, self.palm)
-        self.load(self._parts(moving={*self._ranges, *(knuckle.link for knuckle in knuckles)}))
-        self._gears: dict[int, int] = {}
-        self._motors = [self._couple(links, fingers) for links, fingers in self._groups()]
-        self._wrapping = Wrapping(bullet, self.id, knuckles, self._gears, gripper.force, FINGER_SPEED)
-
-    def _parts(self, moving: set[int]) -> list[Part]:
-        parts = []
-        for link, body in enumerate(self.gripper.mechanism.bodies, self.palm):
-            if body.joint is None:
-                continue  # The palm is the arm's last link.
-            kind = body.joint.kind if link in moving else "fixed"
-            mass = _DRIVE_MASS + min(body.mass, _DRIVE_MASS / 2)
-            centre = mass_properties(body.pieces)[1] if body.pieces else np.zeros(3)
-            T_parent_part = body.joint.at(self._opened[body.joint.name])
-            inertia = np.full(3, mass * _DRIVE_RADIUS**2)
-            parent = body.parent + self.palm + 1
-            parts.append(Part(body.pieces, mass, inertia, centre, parent, kind, T_parent_part, body.joint.axis))
-        return parts
-
-    def _groups(self) -> list[tuple[list[int], list[int]]]:
-        """The links that each motor moves, and the fingers among them."""
-        fingers = [{i + self.palm for i in bodies} & set(self._ranges) for bodies in self.gripper.finger_bodies]
-        links = {joint.name: link for link, joint in self._joints.items()}
-        ties = [{link, links[joint.mimic[0]] if joint.mimic else link} for link, joint in self._joints.items()]
-        groups: list[set[int]] = []
-        for tie in [set(self._ranges)] if len(fingers) == 2 else fingers + ties:
-            joined = tie.union(*(group for group in groups if group & tie)) & set(self._ranges)
-            groups = [group for group in groups if not group & tie] + ([joined] if joined else [])
-        return [(sorted(group), [f for f, finger in enumerate(fingers) if finger & group]) for group in groups]
-
-    def _couple(self, links: list[int], fingers: list[int]) -> _Motor:
-        bullet, leader, zero = self.bullet, links[0], (0, 0, 0)
-        for link in links[1:]:
-            bullet.setJointMotorControl2(self.id, link, bullet.VELOCITY_CONTROL, force=0)
-            gear = bullet.createConstraint(self.id, leader, self.id, link, bullet.JOINT_GEAR, (1, 0, 0), zero, zero)
-            ratio = -self._ranges[leader] / self._ranges[link]
-            bullet.changeConstraint(gear, gearRatio=ratio, erp=0.5, maxForce=GEAR_EFFORT)
-            self._gears[link] = gear
-        stroke = self.gripper.stroke
-        travel = (stroke.pads[..., :2] * stroke.directions).sum(axis=2)[:, fingers or slice(None)]
-        speeds = np.abs(np.gradient(travel, stroke.closures, axis=0))
-        speeds, span = np.maximum(speeds, 0.2 * speeds.max()), self._ranges[leader]  # Metres per unit of closure.
-        efforts = self.gripper.force * speeds.sum(axis=1) / abs(span)  # By virtual work.
-        limits, seconds = FINGER_SPEED * abs(span) / speeds.max(axis=1), speeds.max(axis=1).mean() / FINGER_SPEED
-        return _Motor(leader, span, efforts.tolist(), limits.tolist(), float(speeds.mean()), float(seconds))
-
-    def place(self, grasp: Action, back: float) -> None:
-        """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
-        super().place(grasp, back)
-        bullet = self.bullet
-        values = {link: grasp.joints[joint.name] - self._opened[joint.name] for link, joint in self._joints.items()}
-        for link in self._ranges:
-            bullet.resetJointState(self.id, link, values[link], 0.0)
-        for motor in self._motors:
-            bullet.setJointMotorControl2(
-                self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=HOLDING_EFFORT
-            )
-        self._wrapping.straighten()
-
-    def squeeze(self) -> np.ndarray:
-        """Drive the fingers on, each pressing with the gripper's force. Returns how far each motor has to go [m]."""
-        bullet, remaining = self.bullet, []
-        for motor in self._motors:
-            closure = min(max(bullet.getJointState(self.id, motor.link)[0] / motor.range, 0), 1)
-            step = round(closure * (len(motor.efforts) - 1))
-            bullet.setJointMotorControl2(
-                self.id,
-                motor.link,
-                bullet.POSITION_CONTROL,
-                motor.range,
-                positionGain=0.5,
-                force=motor.efforts[step],
-                maxVelocity=motor.speeds[step],
-            )
-            remaining.append((1 - closure) * motor.travel)
-        return np.array(remaining + self._wrapping.bend())
-
-    @property
-    def closing_steps(self) -> int:
-        """How long closing takes with nothing in the way, and then wrapping."""
-        return int((max(motor.seconds for motor in self._motors) + self._wrapping.seconds) / STEP)
-
-    def joints(self) -> dict[str, float]:
-        """The joint values now, as the gripper's URDF counts them."""
-        states = self.bullet.getJointStates(self.id, list(self._joints))
-        pairs = zip(self._joints.values(), states, strict=True)
-        return {joint.name: self._opened[joint.name] + state[0] for joint, state in pairs}

@@ -1,4 +1,7 @@
-"""The unit of work for a simulator. A job carries all that it needs, so its result is the same on any worker."""
+"""The unit of work for a simulator. Start reading at `run_job`.
+
+A job carries all that it needs, so its result is the same on any worker.
+"""
 
 from dataclasses import dataclass
 
@@ -12,16 +15,6 @@ from grasp_envs.sim.scene import Poses, Scene, is_tilted
 from grasp_envs.sim.trial import Lifting, Pushing, Trial
 from grasp_envs.sim.world import World
 
-# Putting a gripper of any kind on the simulator's arm.
-
-
-def mount(bullet: Bullet, gripper: Gripper, tilts: bool = False) -> Hand | Cup:
-    """`tilts` says whether any of its grasps will be tilted."""
-    return (Cup if gripper.is_cup else Hand)(bullet, gripper, tilts)
-
-
-# The unit of work for a simulator. A job carries all that it needs, so its result is the same on any worker.
-
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -29,7 +22,7 @@ class Job:
 
     scene: Scene
     poses: Poses | None = None
-    """None drops the objects in."""
+    """Where the objects lie. With None they are dropped in."""
     step: int = 0
     """How many steps the scene will have had after this job."""
     gripper: Gripper | None = None
@@ -47,17 +40,14 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """One trial for each of a job's actions, and the scene as the first of them left it."""
+
     trials: list[Trial]
     poses: Poses
     lost: list[int]
-    """Objects that left the workspace in this job."""
+    """The numbers of the objects that left the workspace in this job."""
     capture: Capture | None
-    """None if none was asked for, or no target is left."""
-
-
-def effort_of(scene: Scene, grasps: int, drops: bool) -> float:
-    """1 is a grasp among one object. Dropping two objects in costs about as much as a grasp."""
-    return len(scene.solids) * (grasps + drops * len(scene.solids) / 2)
+    """What the cameras see afterwards. It is None if the job did not ask for it, or no target is left."""
 
 
 def run_job(bullet: Bullet, job: Job) -> Result:
@@ -65,7 +55,9 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     trials: list[Trial] = []
     if job.gripper and job.actions:
         goes_sideways = any(isinstance(each, Push) or is_tilted(each) for each in job.actions)
-        start, tool = world.poses(), mount(bullet, job.gripper, tilts=goes_sideways)
+        start = world.poses()
+        tool_type = Cup if job.gripper.is_cup else Hand
+        tool = tool_type(bullet, job.gripper, tilts=goes_sideways)
         for action in reversed(job.actions):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
             if isinstance(action, Push):
@@ -80,3 +72,9 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     poses = {number: state for number, state in world.poses().items() if number not in lost}
     is_wanted = job.observe and job.scene.targets(poses)
     return Result(trials, poses, lost, job.scene.look(poses, job.step) if is_wanted else None)
+
+
+def effort_of(scene: Scene, grasps: int, drops: bool) -> float:
+    """Estimate a job's cost, where 1 is a grasp with one object. Dropping two objects in costs about a grasp."""
+    objects = len(scene.solids)
+    return objects * (grasps + (objects / 2 if drops else 0.0))

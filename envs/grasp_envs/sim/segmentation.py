@@ -10,24 +10,25 @@ from grasp_envs.geometry.transforms import pose
 from grasp_envs.perception.height_map import CELL, HeightMap, Kind
 from grasp_envs.sim.scene import Poses, Scene
 
-_CAMERA_HEIGHT = 20.0
-"""From so far up, rays are as good as parallel [m]."""
+_CAMERA_HEIGHT = 20.0  # [m] From so far up, rays are as good as parallel.
 
 
 def owners(scene: Scene, poses: Poses, seen: HeightMap) -> np.ndarray:
-    """For a view from straight above: the number of the object in each target cell, and `TABLE` elsewhere."""
+    """Return the number of the object in each target cell of a map from straight above, and `TABLE` elsewhere."""
     return np.where(seen.kind == Kind.TARGET, _from_above(scene.pieces(poses), seen), TABLE).astype(np.int8)
 
 
 def covered_shares(scene: Scene, poses: Poses, seen: HeightMap) -> dict[int, float]:
-    """For each object, how much of its outline from above others hide."""
+    """Return, for each object, the share of its outline from above that others hide."""
     together = _from_above(scene.pieces(poses), seen)
     alone = {number: _from_above(scene.pieces({number: state}), seen) for number, state in poses.items()}
     return {n: 1 - int((together == n).sum()) / max(int((own == n).sum()), 1) for n, own in alone.items()}
 
 
 def _from_above(pieces: Iterable[tuple[Convex, int]], seen: HeightMap) -> np.ndarray:
-    (rows, columns), focal = seen.height.shape, _CAMERA_HEIGHT / CELL
+    """Return the label of the topmost piece in each cell of the map."""
+    rows, columns = seen.height.shape
+    focal = _CAMERA_HEIGHT / CELL
     intrinsics = np.array([[focal, 0, (columns - 1) / 2], [0, focal, (rows - 1) / 2], [0, 0, 1]])
     T_world_camera = seen.T_world_grid @ pose(np.diag([1.0, -1.0, -1.0]), (0, 0, _CAMERA_HEIGHT))
     return cast(pieces, intrinsics, T_world_camera, (rows, columns)).label[::-1]

@@ -1,7 +1,8 @@
-"""A scene's objects on the table or in its bin, in the simulator."""
+"""A scene's objects in the simulator, on the table or in its bin: dropping them in, and letting them settle."""
 
 import colorsys
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -9,36 +10,43 @@ from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.objects.solid import triangles_of
 from grasp_envs.perception.height_map import REACH
-from grasp_envs.sim.bullet import SURFACE, Bullet, Part
-from grasp_envs.sim.scene import FIXTURE, Poses, Scene, box_piece, turn_that_fits
+from grasp_envs.sim.bullet import SURFACE_FRICTION, Bullet, Part
+from grasp_envs.sim.scene import FIXTURE, BinSize, Poses, Scene, box_piece
 
-MIN_MASS = 0.02
-"""Lighter objects are simulated at this mass [kg]. The solver cannot pass 20 N through less: fingers would sink in."""
-_DROP_RANGE = 0.08
-_FENCE = 0.1
-_REDROPS = 3
-_BIN_FENCE_HEIGHT = 2.0
-"""While a bin is filled, a fence continues its walls upwards, above any heap [m]."""
+_MIN_MASS = 0.02  # [kg] Lighter objects are simulated at this. The solver cannot pass 20 N through less.
+
+# Dropping objects in.
+_DROP_RANGE = 0.08  # [m] On a table, objects are dropped this far from the middle at most, in x and in y.
+_DROP_GAP = 0.005  # [m] An object is let go this far above what lies under it.
+_DROP_STEPS = 56  # How long one object may settle before the next is dropped.
+_REDROPS = 3  # How often objects that roll out of the workspace are dropped again.
+_PILE_FENCE = 0.1  # [m] Half the side of the fence that holds a pile together while it is built.
+_PILE_FENCE_HEIGHT = 0.5  # [m]
+_BIN_FENCE_HEIGHT = 2.0  # [m] While a bin is filled, a fence continues its walls upwards, above any heap.
+_RANDOM_TURNS = 20  # How many random orientations are tried on an object that must fit into a bin.
+# Quaternions, before scaling, among which is every way to lay an object's three axes along the bin's.
+_SQUARE_TURNS = sorted({*permutations((1, 0, 0, 0)), *permutations((1, 1, 0, 0)), (1, 1, 1, 1), (1, 1, 1, -1)})
+
 # Bullet keeps a pair's contact points within a share of the smaller shape's radius, fixed when the two first meet.
 # With a small share a pad keeps one point and a small cube rocks out. With a large one a can rolls by itself.
 _SETTLING = {"numSolverIterations": 20, "contactBreakingThreshold": 0.02}
 _GRASPING = {"numSolverIterations": 70, "contactBreakingThreshold": 0.1}
 _ROLLING_RESISTANCE = {"linearDamping": 0.99, "angularDamping": 0.99999}  # The share of speed lost in a second.
-_AT_REST = (0.004, 0.15)  # m/s and rad/s
-
-
-def object_colour(number: int, is_obstacle: bool) -> tuple[float, float, float]:
-    return (0.3, 0.3, 0.32) if is_obstacle else colorsys.hsv_to_rgb((0.05 + 0.382 * number) % 1, 0.6, 0.9)
+_REST_SPEED = 0.004  # [m/s] An object is at rest if it moves more slowly than this along every axis.
+_REST_SPIN = 0.15  # [rad/s] It must also turn more slowly than this about every axis.
+_STEPS_PER_CHECK = 8  # Settling looks this often at whether all is at rest, and stops when it is so twice in a row.
 
 
 class World:
+    """The bodies of one scene. Objects go by their numbers in the scene, and `bodies` maps those to Bullet's ids."""
+
     def __init__(self, bullet: Bullet, scene: Scene, poses: Poses | None = None) -> None:
         """Build the scene with its objects at `poses`, or drop them in."""
         self.bullet, self.scene = bullet, scene
         self.table = bullet.reset()
-        self.walls = [self._add_box(wall.center, wall.size, SURFACE) for wall in scene.workspace.fixtures]
+        self.walls = [self._add_box(wall.center, wall.size, SURFACE_FRICTION) for wall in scene.workspace.fixtures]
         self.bodies: dict[int, int] = {}
-        self._aside: dict[int, tuple[float, float]] = {}  # With the span of each.
+        self._aside: dict[int, tuple[float, float]] = {}  # The objects that are set aside, each with its `span`.
         self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
         if poses is None and scene.arrangement:
             self._arrange(scene.arrangement)
@@ -57,12 +65,13 @@ class World:
         return np.concatenate(self.bullet.getBasePositionAndOrientation(self.bodies[number]))
 
     def surfaces(self) -> dict[int, np.ndarray]:
-        """Each object's true surface, and the walls' under `FIXTURE`, as triangles in the world frame, (T, 3, 3)."""
-        walls = [triangles_of([box_piece(wall) for wall in self.scene.workspace.fixtures])] if self.walls else []
-        return dict(zip([FIXTURE], walls, strict=False)) | {
-            number: self.scene.solids[number].triangles @ from_quaternion(state[3:]).T + state[:3]
-            for number, state in self.poses().items()
-        }
+        """Return each object's true surface, and the walls' under `FIXTURE`, as (T, 3, 3) in the world frame."""
+        surfaces = {}
+        if self.walls:
+            surfaces[FIXTURE] = triangles_of([box_piece(wall) for wall in self.scene.workspace.fixtures])
+        for number, state in self.poses().items():
+            surfaces[number] = self.scene.solids[number].triangles @ from_quaternion(state[3:]).T + state[:3]
+        return surfaces
 
     def restore(self, poses: Poses) -> None:
         """Put objects there, asleep until the gripper comes near."""
@@ -78,6 +87,7 @@ class World:
             self._aside[number] = self._span(number)
 
     def bring_back(self) -> None:
+        """Return to the physics all objects that were set aside."""
         if self._aside:
             for number in sorted(self._aside):
                 self.bullet.setCollisionFilterGroupMask(self.bodies[number], -1, 1, -1)
@@ -85,7 +95,7 @@ class World:
             self.settle(0)
 
     def span(self, numbers: Iterable[int]) -> tuple[float, float]:
-        """The lowest and the highest z of these objects; zeros for none."""
+        """Return the lowest and the highest z of these objects, or zeros if there are none."""
         spans = [self._span(number) for number in numbers] or [(0.0, 0.0)]
         return min(low for low, _ in spans), max(high for _, high in spans)
 
@@ -97,7 +107,7 @@ class World:
         return position[2] + float(heights.min()), position[2] + float(heights.max())
 
     def height(self, number: int) -> float:
-        """Of the centre of mass."""
+        """Return the z of an object's centre of mass."""
         return float(self.bullet.getBasePositionAndOrientation(self.bodies[number])[0][2])
 
     def remove(self, number: int) -> None:
@@ -115,8 +125,8 @@ class World:
             self.bullet.changeDynamics(body, -1, activationState=awake, **_ROLLING_RESISTANCE)
         self.bullet.performCollisionDetection()
         calm = 0
-        for _ in range(most_steps // 8):
-            self.bullet.step(8)
+        for _ in range(most_steps // _STEPS_PER_CHECK):
+            self.bullet.step(_STEPS_PER_CHECK)
             calm = calm + 1 if all(map(self._is_at_rest, self.bodies)) else 0
             if calm == 2:
                 break
@@ -125,7 +135,7 @@ class World:
             self.bullet.changeDynamics(body, -1, linearDamping=0.0, angularDamping=0.0)
 
     def outside(self) -> list[int]:
-        """Objects whose centre is beyond the bin's walls, or out of reach on the table."""
+        """Return the objects whose centre is beyond the bin's walls, or out of reach on the table."""
         reach = np.divide(self.scene.bin[:2], 2) if self.scene.bin else REACH
         return [number for number, state in self.poses().items() if (np.abs(state[:2]) > reach).any()]
 
@@ -133,18 +143,15 @@ class World:
         self.bullet.resetBasePositionAndOrientation(self.bodies[number], state[:3], state[3:])
 
     def _is_at_rest(self, number: int) -> bool:
-        velocities = self.bullet.getBaseVelocity(self.bodies[number])
-        return all(max(map(abs, velocity)) < limit for velocity, limit in zip(velocities, _AT_REST, strict=True))
-
-    def _turned(self, number: int, quaternion: np.ndarray) -> np.ndarray:
-        return self._vertices[number] @ from_quaternion(quaternion).T
+        linear, angular = self.bullet.getBaseVelocity(self.bodies[number])
+        return max(map(abs, linear)) < _REST_SPEED and max(map(abs, angular)) < _REST_SPIN
 
     def _add(self, number: int) -> None:
         solid = self.scene.solids[number]
-        mass = max(solid.mass, MIN_MASS)
+        mass = max(solid.mass, _MIN_MASS)
         body = self.bodies[number] = self.bullet.load([Part(solid.pieces, mass, mass * solid.gyration)], fixed=False)
         # Anchors stop the solver's numerical creep. A contact still slides once it needs more than friction gives.
-        self.bullet.changeDynamics(body, -1, lateralFriction=self.scene.friction / SURFACE, frictionAnchor=1)
+        self.bullet.changeDynamics(body, -1, lateralFriction=self.scene.friction / SURFACE_FRICTION, frictionAnchor=1)
         if self.bullet.gui:
             colour = object_colour(number, number in self.scene.obstacles)
             self.bullet.changeVisualShape(body, -1, rgbaColor=(*colour, 1))
@@ -172,8 +179,8 @@ class World:
 
     def _drop(self, number: int, rng: np.random.Generator) -> None:
         size = self.scene.bin
-        quaternion = turn_that_fits(self._vertices[number], size, rng) if size else unit(rng.normal(size=4))
-        points = self._turned(number, quaternion)
+        quaternion = _turn_that_fits(self._vertices[number], size, rng) if size else unit(rng.normal(size=4))
+        points = self._vertices[number] @ from_quaternion(quaternion).T
         low, high = points.min(axis=0), points.max(axis=0)
         xy = self._drop_place(low[:2], high[:2], rng)
         below = 0.0
@@ -183,20 +190,23 @@ class World:
                 below = max(below, self.span([other])[1])
         if number not in self.bodies:
             self._add(number)
-        self._put(number, np.array([*xy, below - low[2] + 0.005, *quaternion]))
-        self.settle(56)
+        self._put(number, np.array([*xy, below - low[2] + _DROP_GAP, *quaternion]))
+        self.settle(_DROP_STEPS)
 
     def _drop_place(self, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """x and y for an object that reaches from `low` to `high` around its centre."""
+        """Draw x and y for an object that reaches from `low` to `high` around its centre."""
         if self.scene.bin:
             size = np.array(self.scene.bin[:2])
             return -size / 2 - low + rng.random(2) * (size - (high - low))
         xy = rng.uniform(-_DROP_RANGE, _DROP_RANGE, 2)
-        return np.clip(xy, np.minimum(-_FENCE - low, 0), np.maximum(_FENCE - high, 0)) if self.scene.pile else xy
+        return (
+            np.clip(xy, np.minimum(-_PILE_FENCE - low, 0), np.maximum(_PILE_FENCE - high, 0)) if self.scene.pile else xy
+        )
 
     def _build_fence(self) -> list[int]:
         size = self.scene.bin
-        x, y, height = (size[0] / 2, size[1] / 2, _BIN_FENCE_HEIGHT) if size else (_FENCE, _FENCE, 0.5)
+        x, y = (size[0] / 2, size[1] / 2) if size else (_PILE_FENCE, _PILE_FENCE)
+        height = _BIN_FENCE_HEIGHT if size else _PILE_FENCE_HEIGHT
         side = max(0.4, 2 * x, 2 * y)
         places = [(i * (x + side / 2), j * (y + side / 2), height / 2) for i, j in ((1, 0), (-1, 0), (0, 1), (0, -1))]
         return [self._add_box(place, (side, side, height), friction=0.0, opacity=0.1) for place in places]
@@ -208,3 +218,20 @@ class World:
         if self.bullet.gui:
             self.bullet.changeVisualShape(body, -1, rgbaColor=(1, 1, 1, opacity))
         return int(body)
+
+
+def object_colour(number: int, is_obstacle: bool) -> tuple[float, float, float]:
+    """Obstacles are grey. Other objects' hues are a golden angle apart, so that they are easy to tell apart."""
+    return (0.3, 0.3, 0.32) if is_obstacle else colorsys.hsv_to_rgb((0.05 + 0.382 * number) % 1, 0.6, 0.9)
+
+
+def _turn_that_fits(vertices: np.ndarray, size: BinSize, rng: np.random.Generator) -> np.ndarray:
+    """Draw a quaternion that lets an object pass between the walls, or else take the square one with most room."""
+
+    def room(quaternion: np.ndarray) -> float:
+        return float((size[:2] - np.ptp(vertices @ from_quaternion(quaternion).T, axis=0)[:2]).min())
+
+    for _ in range(_RANDOM_TURNS):
+        if room(quaternion := unit(rng.normal(size=4))) > 0:
+            return quaternion
+    return max((unit(np.array(turn, float)) for turn in _SQUARE_TURNS), key=room)
