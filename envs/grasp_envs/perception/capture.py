@@ -1,4 +1,4 @@
-"""What the cameras saw of a scene, in the world: surfaces, free space, unknown space and fixtures."""
+"""`Capture`, the result of perception: the surfaces, free space, unseen space and fixtures of one scene."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,22 +12,25 @@ from grasp_envs.perception.free_space import FreeSpace
 from grasp_envs.perception.height_map import HeightMap, Kind
 from grasp_envs.perception.tilting import Region, around_targets, tilted
 
-MAX_TILT = 1.4
-"""Of an approach from straight down [rad]: about 80°."""
-_STRAIGHT_DOWN = 1e-3
-"""A tilt below this is rounding [rad]."""
+MAX_TILT = 1.4  # [rad] The furthest that an approach may be from straight down: about 80°.
+_STRAIGHT_DOWN = 1e-3  # [rad] A smaller tilt is only rounding.
 
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    """Its own frame is that of `seen`'s grid: on the table, with z up. Replay buffers keep the first two fields."""
+    """What the cameras saw of a scene. Replay buffers keep its first two fields.
+
+    The capture's own frame is that of `seen`'s grid: on the table, with z up.
+    """
 
     seen: HeightMap
-    """From straight above, without the fixtures."""
+    """The height map from straight above, without the fixtures."""
     fixtures: tuple[Box, ...] = ()
+    """The boxes that were declared or found, in the capture's own frame."""
     free_space: tuple[FreeSpace, ...] = ()
+    """The space that each camera saw to be free."""
     clear_above: float | None = None
-    """The height from which space outside all views was declared to be free."""
+    """The height from which space outside all views was declared to be free [m]."""
     has_invisible_target: bool = False
     """Whether a target mask marks something that gave no depth."""
     wanted: np.ndarray | None = None
@@ -35,16 +38,17 @@ class Capture:
 
     @cached_property
     def top(self) -> HeightMap:
-        """The height map from straight above."""
+        """The height map from straight above, with the fixtures."""
         return with_fixtures(self.seen, self.fixtures, np.eye(4)) if self.fixtures else self.seen
 
     def with_targets(self, mask: np.ndarray) -> "Capture":
-        """All other targets have become obstacles."""
+        """A copy in which the targets outside this mask of cells are obstacles."""
         maps = self.seen.maps.copy()
         maps[2, (self.seen.kind == Kind.TARGET) & ~mask] = Kind.OBSTACLE
         return replace(self, seen=replace(self.seen, maps=maps))
 
     def tilt_of(self, approach: np.ndarray) -> float:
+        """The angle of a vector of the world from straight down onto the table [rad]."""
         return float(np.arccos(np.clip(-unit(approach) @ self.seen.rotation[:, 2], -1, 1)))
 
     def is_tilted(self, approach: np.ndarray) -> bool:
@@ -53,7 +57,7 @@ class Capture:
     def project(self, approach: np.ndarray, region: Region | None = None) -> HeightMap:
         """The height map that a hand sees when it moves along this vector of the world.
 
-        A tilted one covers `region`, which is in the capture's own frame, or else all the targets.
+        A tilted map covers `region`, which is in the capture's own frame, or else all the targets.
         """
         if not self.is_tilted(approach):
             return self.top

@@ -1,4 +1,4 @@
-"""What the policy sees: a height map, looking along one direction."""
+"""`HeightMap`, which is what the policy sees of a scene when it looks along one direction, and its units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,16 +12,13 @@ from grasp_envs.geometry.transforms import Z, approach_rotation, heading, pose, 
 
 T = TypeVar("T")
 
-CELL = 0.002
-HEIGHT_UNIT = 0.0005
-SIZE = 0.384
-"""Side of the observed square, unless a workspace says otherwise [m]."""
-BORDER = 0.032
-"""Grasps stay this far inside the observed area [m]."""
-REACH = SIZE / 2 - BORDER
-APRON = 0.13
-"""How far beyond the observed area things are noted, since a gripper's body can reach out there [m]."""
-MAX_HEIGHT = 2.0
+CELL = 0.002  # [m] The side of a cell. It is this fine because a 73 mm box leaves an 80 mm gripper 3.5 mm a side.
+HEIGHT_UNIT = 0.0005  # [m] Maps hold heights as whole numbers of this unit.
+MAX_HEIGHT = 2.0  # [m] Heights are clipped to this, so that they fit the 16-bit maps.
+SIZE = 0.384  # [m] The side of the observed square, unless a workspace says otherwise.
+BORDER = 0.032  # [m] Grasps stay this far inside the observed area.
+REACH = SIZE / 2 - BORDER  # [m] How far along x or y from the middle of that square a grasp may be.
+APRON = 0.13  # [m] How far beyond the observed area things are noted, since a gripper's body can reach out there.
 
 
 class Kind(IntEnum):
@@ -38,15 +35,20 @@ class HeightMap:
     """Maps of `CELL`-sized cells, indexed [y, x]. The outermost cells also stand for what lies just beyond them."""
 
     center: np.ndarray
-    """(3,) world position of the grid's middle, at a height of 0."""
+    """The world position (3,) of the grid's middle, at a height of 0."""
     maps: np.ndarray
-    """(3, H, W) int16: the highest surface seen, in `HEIGHT_UNIT`s; the depth of unseen space above that; and the
-    `Kind`."""
+    """Three int16 maps (3, H, W): the highest surface seen, the depth of unseen space above that, and the `Kind`.
+    The first two are in `HEIGHT_UNIT`s."""
     rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
     """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
-
     table: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """The table's plane, z = a x + b y + c [m]. It is z = 0 from straight above, and a slope from any other side."""
+
+    @staticmethod
+    def blank(T_world_grid: np.ndarray, sides: np.ndarray) -> "HeightMap":
+        """A map of a bare table, with these sides along its x and y [m]."""
+        columns, rows = np.round(sides / CELL).astype(int)
+        return HeightMap(T_world_grid[:3, 3], np.zeros((3, rows, columns), np.int16), T_world_grid[:3, :3])
 
     @property
     def is_tilted(self) -> bool:
@@ -54,7 +56,7 @@ class HeightMap:
 
     @cached_property
     def table_height(self) -> np.ndarray:
-        """That plane at each cell, in `HEIGHT_UNIT`s."""
+        """The height of the table's plane at each cell, in `HEIGHT_UNIT`s."""
         if not self.is_tilted:
             return np.zeros_like(self.height)
         x, y = ((np.arange(side) + 0.5 - side / 2) * CELL for side in self.height.shape[::-1])
@@ -79,19 +81,20 @@ class HeightMap:
 
     @property
     def half_size(self) -> np.ndarray:
+        """Half of the grid's sides along x and y [m]."""
         return np.array(self.maps.shape[:0:-1]) * CELL / 2
 
     def cell(self, xy: np.ndarray) -> np.ndarray:
-        """(..., 2) fractional column and row of points given relative to the centre. Cell centres are whole."""
+        """The fractional column and row (..., 2) of points given relative to the centre. Cell centres are whole."""
         return (xy + self.half_size) / CELL - 0.5
 
     def nearest_cells(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the columns of such points. Those beyond the grid get its outermost."""
+        """The rows and the columns of points given relative to the centre, clipped to the grid."""
         cells = np.clip(np.rint(self.cell(xy)).astype(int), 0, np.array(self.height.shape[::-1]) - 1)
         return cells[..., 1], cells[..., 0]
 
     def position(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(..., 2) x and y of cells, relative to the centre."""
+        """The x and y (..., 2) of cells, relative to the centre."""
         return (np.stack([columns, rows], axis=-1) + 0.5) * CELL - self.half_size
 
     def to_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float, np.ndarray]:
@@ -100,7 +103,7 @@ class HeightMap:
         return self.center + self.rotation @ position, heading(R_world_grasp), 0.0 - self.rotation[:, 2]
 
     def from_world(self, position: np.ndarray, yaw: float) -> tuple[np.ndarray, float]:
-        """The position and yaw on this grid of such a grasp."""
+        """The position and yaw on this grid of a grasp that comes down onto it, given those in the world frame."""
         R_world_grasp = approach_rotation(-self.rotation[:, 2], yaw)
         return (position - self.center) @ self.rotation, heading(self.rotation.T @ R_world_grasp)
 
@@ -119,4 +122,10 @@ class HeightMap:
         return {}
 
     def __getstate__(self) -> dict[str, np.ndarray]:
+        """Pickle the fields alone, without anything that was cached."""
         return {"center": self.center, "maps": self.maps, "rotation": self.rotation, "table": self.table}
+
+
+def to_height_units(metres: np.ndarray) -> np.ndarray:
+    """Round heights up to whole `HEIGHT_UNIT`s, as floats. An excess of up to a fifth of a unit is dropped."""
+    return np.ceil(metres / HEIGHT_UNIT - 0.2)

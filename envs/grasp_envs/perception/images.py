@@ -1,8 +1,8 @@
-"""A depth view, cleaned and placed in the frame of a grid on the table."""
+"""`Image`, the one type that carries a depth view from cleaning to fusion. Start at `Image.of`."""
 
-import copy
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,81 +12,107 @@ from grasp_envs.geometry.transforms import apply
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.table import Table
 
-SMALL_HOLE = 0.008
-"""Holes up to this wide are filled from their surroundings [m]."""
-SAMPLES = 3000
-"""Enough points to fit a plane."""
-_CORNER = 0.008
-"""What a median filter would move further than this is a corner or a thin thing, not noise [m]."""
+SMALL_HOLE = 0.008  # [m] A hole up to this wide is a dropout, and is taken to be like its surroundings.
+
+_BLIND_AREA = 8e-4  # [m²] A hole that covers this much may be a clear, black or shiny thing.
+_INVISIBLE_SHARE = 0.5  # A masked thing is invisible if more than this share of it has no depth.
+_MAX_SMOOTHING = 0.008  # [m] What the median filter would move further is a corner or a thin thing, and not noise.
+_SAMPLES = 3000  # This many points are enough to fit a plane.
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
+    """A cleaned depth image, the pose of its camera, and the table that it shows.
+
+    The pose, the table and all points are in one frame, called the grid's. That is the view's world at first. Each
+    step returns a copy in the frame that it needs, and the last is the frame of the height map.
+    """
+
     view: DepthView
-    """For its intrinsics, its masks and its known pixels. Its pose is as given, without corrections."""
+    """The view holds the intrinsics, the masks and the raw depth. Its own pose is never corrected."""
     depth: np.ndarray
-    """Denoised, with every hole filled from its nearest pixel."""
-    large_holes: np.ndarray | None
+    """The denoised depth, with every hole filled from its nearest known pixel [m]."""
+    large_holes: np.ndarray
+    """A mask of the holes that are wider than `SMALL_HOLE`."""
     T_grid_camera: np.ndarray
-    table: Table
+    table: Table | None = None
+    """The table, or the bin's floor, once it has been fitted. It stays None if the image shows none."""
+    is_floor_hidden: bool = False
+    """Whether things cover the workspace's floor. Any `table` is then the one around the workspace."""
+    fallback_noise: float = 0.0
+    """The standard deviation of the depth, for an image that has no `table` to measure it on [m]."""
+    turn: float = 0.0
+    """How far the pose was turned to level the table [°]."""
 
     @staticmethod
     def of(view: DepthView) -> "Image":
-        """With the view's world as the grid, and a table at z = 0."""
-        depth, missing, large = view.depth, view.depth == 0, None
+        """Clean a view: fill its holes, note the large ones, and smooth its noise."""
+        depth, missing = view.depth, view.depth == 0
+        large_holes = np.zeros(depth.shape, bool)
         if missing.any():
             depth = depth.ravel()[nearest_known(missing)]
-            pixel = float(np.median(depth[::8, ::8])) / view.intrinsics[0, 0]
-            large = wider_than(missing, int(np.clip(SMALL_HOLE / pixel, 2, 64)))
+            width = SMALL_HOLE / _pixel_size(depth, view.intrinsics)
+            large_holes = wider_than(missing, int(np.clip(width, 2, 64)))
         smooth = cv2.medianBlur(depth, 3)
-        depth = np.where(np.abs(smooth - depth) < _CORNER, smooth, depth)
-        return Image(view, depth, large, view.T_world_camera, Table(np.zeros(3)))
+        depth = np.where(np.abs(smooth - depth) < _MAX_SMOOTHING, smooth, depth)
+        return Image(view, depth, large_holes, view.T_world_camera)
+
+    def moved(self, T_new_old: np.ndarray) -> "Image":
+        """The same image, with its table, in another frame."""
+        return replace(
+            self, T_grid_camera=T_new_old @ self.T_grid_camera, table=self.table and self.table.moved(T_new_old)
+        )
 
     @property
     def eye(self) -> np.ndarray:
-        """Where the camera is."""
+        """The position of the camera."""
         return self.T_grid_camera[:3, 3]
 
-    def moved(self, T_new_grid: np.ndarray) -> "Image":
-        """The same image in another frame. Its table is left as it is."""
-        return replace(self, T_grid_camera=T_new_grid @ self.T_grid_camera)
+    @property
+    def support_plane(self) -> Table:
+        """The table that was fitted, or else the stated one at z = 0."""
+        return self.table or Table(np.zeros(3), self.fallback_noise)
 
-    def rescaled(self, factor: float) -> "Image":
-        view = copy.copy(self.view)
-        view.depth, view.depth_scale = view.depth * np.float32(factor), view.depth_scale * factor
-        return replace(self, view=view, depth=self.depth * np.float32(factor))
+    @cached_property
+    def pixel_size(self) -> float:
+        """The width of a pixel at the median depth [m]."""
+        return _pixel_size(self.depth, self.view.intrinsics)
 
-    def along(self, axis: int) -> np.ndarray:
-        """The change in one grid coordinate per metre of depth, for each pixel."""
+    # From pixels to points, and back.
+
+    def ray_component(self, axis: int) -> np.ndarray:
+        """For each pixel, the change in x, y or z per metre of depth."""
         x, y = pixel_rays(self.view.intrinsics, self.depth.shape)
         row = self.T_grid_camera[axis].astype(np.float32)
         return row[0] * x + (row[1] * y + row[2])
 
     def coordinate(self, axis: int) -> np.ndarray:
-        return self.along(axis) * self.depth + np.float32(self.T_grid_camera[axis, 3])
+        """The x, y or z of each pixel's point."""
+        return self.ray_component(axis) * self.depth + np.float32(self.T_grid_camera[axis, 3])
 
     def stride(self, count: int) -> int:
         """The step between pixels that leaves at least `count` of them."""
         return max(int(math.sqrt(self.depth.size / count)), 1)
 
     def points_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(..., 3) in the grid's frame."""
+        """The points (..., 3) of these pixels."""
         x, y = pixel_rays(self.view.intrinsics, self.depth.shape)
         z = self.depth[rows, columns]
         return apply(self.T_grid_camera, np.stack([x[0, columns] * z, y[rows, 0] * z, z], axis=-1).astype(float))
 
-    def lattice(self, count: int = SAMPLES) -> tuple[np.ndarray, np.ndarray]:
-        """About `count` evenly spread points, (rows, columns, 3), and which of them were really seen."""
-        step, (height, width) = self.stride(count), self.depth.shape
+    def lattice(self, count: int = _SAMPLES) -> tuple[np.ndarray, np.ndarray]:
+        """About `count` evenly spread points, (rows, columns, 3), and a mask of those that were really seen."""
+        step = self.stride(count)
+        height, width = self.depth.shape
         return self.points_at(*np.ogrid[:height:step, :width:step]), self.view.depth[::step, ::step] > 0
 
-    def points(self, count: int = SAMPLES) -> np.ndarray:
-        """(N, 3): the points of `lattice` that were seen."""
+    def points(self, count: int = _SAMPLES) -> np.ndarray:
+        """The points (N, 3) of the `lattice` that were seen."""
         points, known = self.lattice(count)
         return points[known]
 
-    def surface(self, count: int = SAMPLES) -> tuple[np.ndarray, np.ndarray]:
-        """`points`, and their unit normals, which face the camera."""
+    def points_and_normals(self, count: int = _SAMPLES) -> tuple[np.ndarray, np.ndarray]:
+        """The `points`, and their unit normals, which face the camera."""
         points, known = self.lattice(count)
         if min(known.shape) < 2:
             return np.empty((0, 3)), np.empty((0, 3))
@@ -101,6 +127,39 @@ class Image:
         in_view = (z > 0) & (column >= 0) & (column < width) & (row >= 0) & (row < height)
         return z, np.where(in_view, row * width + column, -1).astype(int)
 
+    # Holes that may hide something.
+
+    @cached_property
+    def blind_holes(self) -> np.ndarray:
+        """A mask of the holes that are so large that nothing along their rays counts as seen."""
+        if not self.large_holes.any():
+            return self.large_holes
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(self.large_holes.view(np.uint8))
+        is_blind = stats[:, cv2.CC_STAT_AREA] * self.pixel_size**2 > _BLIND_AREA
+        is_blind[0] = False  # Label 0 is all that is not a hole.
+        return is_blind[labels] if is_blind.any() else np.zeros(labels.shape, bool)
+
+    @cached_property
+    def invisible_targets(self) -> np.ndarray:
+        """A mask of the pixels where the target mask marks a thing that gave no depth."""
+        return self._invisible(self.view.target_mask)
+
+    @cached_property
+    def invisible_things(self) -> np.ndarray:
+        """A mask of the pixels where either mask marks a thing that gave no depth. It may be anywhere on their rays."""
+        return self.invisible_targets | self._invisible(self.view.obstacle_mask)
+
+    def _invisible(self, mask: np.ndarray | None) -> np.ndarray:
+        if mask is None:
+            return np.zeros(self.depth.shape, bool)
+        missing = mask & (self.view.depth == 0)
+        if not missing.any():
+            return missing
+        count, labels = cv2.connectedComponents(mask.view(np.uint8))
+        sizes = np.maximum(np.bincount(labels[mask], minlength=count), 1)
+        is_invisible = np.bincount(labels[missing], minlength=count) / sizes > _INVISIBLE_SHARE
+        return missing & (self.blind_holes | is_invisible[labels])
+
 
 def wider_than(mask: np.ndarray, width: int) -> np.ndarray:
     """The parts of `mask` that a square of more than `width` pixels fits into."""
@@ -109,6 +168,10 @@ def wider_than(mask: np.ndarray, width: int) -> np.ndarray:
 
 
 def nearest_known(unknown: np.ndarray) -> np.ndarray:
-    """For each pixel, the flat index of the nearest that is known."""
+    """For each pixel, the flat index of the nearest pixel that is known."""
     labels = cv2.distanceTransformWithLabels(unknown.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
     return np.flatnonzero(~unknown)[labels - 1]
+
+
+def _pixel_size(depth: np.ndarray, intrinsics: np.ndarray) -> float:
+    return float(np.median(depth[::8, ::8])) / intrinsics[0, 0]

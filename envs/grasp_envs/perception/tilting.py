@@ -1,4 +1,7 @@
-"""A height map, seen along a slant. Each of its cells is taken as a solid column, so overhangs hide nothing free."""
+"""Redrawing a height map as a tilted hand would see it. Start at `tilted`.
+
+A height map does not say what is under things, so each of its cells is taken as a column that is solid to the table.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,26 +10,42 @@ import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import Y, Z, rotation_about
-from grasp_envs.perception.height_map import APRON, BORDER, CELL, HEIGHT_UNIT, MAX_HEIGHT, HeightMap, Kind
+from grasp_envs.perception.height_map import (
+    APRON,
+    BORDER,
+    CELL,
+    HEIGHT_UNIT,
+    MAX_HEIGHT,
+    HeightMap,
+    Kind,
+    to_height_units,
+)
 
 
 class Region(NamedTuple):
-    """All that lies within `margin` of some points, (N, 3)."""
+    """The space within `margin` of some points (N, 3), which a tilted map must cover."""
 
     points: np.ndarray
     margin: float = APRON + BORDER
 
 
 def around_targets(top: HeightMap) -> Region:
+    """The region around all targets, or around the grid's middle if there are none."""
     rows, columns = np.nonzero(top.kind == Kind.TARGET)
-    feet = np.column_stack([top.position(rows, columns), np.zeros(len(rows))]) if len(rows) else np.zeros((1, 3))
-    heads = feet + Z * (top.height[rows, columns, None] * HEIGHT_UNIT if len(rows) else 0.0)
+    if not len(rows):
+        return Region(np.zeros((2, 3)))
+    feet = np.column_stack([top.position(rows, columns), np.zeros(len(rows))])
+    heads = feet + Z * (top.height[rows, columns, None] * HEIGHT_UNIT)
     return Region(np.vstack([feet, heads]))
 
 
 def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMap:
-    """For a unit vector in `top`'s frame. The new grid covers the region, and its x runs the way that it leans."""
-    tilt, azimuth = math.acos(min(towards_hand[2], 1.0)), math.atan2(towards_hand[1], towards_hand[0])
+    """The map `top` as it is seen from the direction `towards_hand`, a unit vector in that map's frame.
+
+    The new grid covers the region, and its x runs the way that it leans.
+    """
+    tilt = math.acos(min(towards_hand[2], 1.0))
+    azimuth = math.atan2(towards_hand[1], towards_hand[0])
     rotation = rotation_about(Z, azimuth) @ rotation_about(Y, tilt)
     along, across = _grid_lines(region, rotation)
     ground, (height, ceiling, kind) = _slices(top, azimuth, tilt, along, across)
@@ -35,7 +54,7 @@ def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMa
     hidden, _ = _first_hits(ground, ceiling, tilt, along)
     slope = math.tan(tilt)
     base = along[0] * slope  # The table's lowest point, so that no height is negative.
-    surface, hidden = (np.ceil((z - base).clip(0, 2 * MAX_HEIGHT) / HEIGHT_UNIT - 0.2) for z in (surface, hidden))
+    surface, hidden = (to_height_units((z - base).clip(0, 2 * MAX_HEIGHT)) for z in (surface, hidden))
     maps = np.stack([surface, np.maximum(hidden - surface, 0), np.take_along_axis(kind, columns, axis=1)])
     origin = np.array([along.mean(), across.mean(), base])
     table = np.array([slope, 0.0, origin[0] * slope - base])
@@ -46,15 +65,19 @@ def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMa
 
 def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:
     """The x and the y of the new grid's cells, measured from the old one's centre."""
-    seen, margin = region.points @ rotation[:, :2], region.margin
-    first, last = np.floor((seen.min(axis=0) - margin) / (2 * CELL)), np.ceil((seen.max(axis=0) + margin) / (2 * CELL))
+    seen = region.points @ rotation[:, :2]
+    first = np.floor((seen.min(axis=0) - region.margin) / (2 * CELL))
+    last = np.ceil((seen.max(axis=0) + region.margin) / (2 * CELL))
     return [(np.arange(2 * low, 2 * high) + 0.5) * CELL for low, high in zip(first, last, strict=True)]
 
 
 def _slices(
     top: HeightMap, azimuth: float, tilt: float, along: np.ndarray, across: np.ndarray
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The map, turned so that each row lies in the plane of one row of rays; and each column's place on the table."""
+    """Turn the map so that each of its rows lies in the plane of one row of rays.
+
+    Returns each column's place on the table, and the turned maps of height [m], ceiling [m] and kind.
+    """
     reach = float(np.linalg.norm(top.half_size))
     first, last = min(along[0] / math.cos(tilt), -reach), max(along[-1] / math.cos(tilt), reach)
     ground = (np.arange(math.floor(first / CELL) - 1, math.ceil(last / CELL) + 1) + 0.5) * CELL
@@ -85,7 +108,7 @@ def _first_hits(ground: np.ndarray, height: np.ndarray, tilt: float, rays: np.nd
 
 
 def _counts_up_to(values: np.ndarray, rays: np.ndarray) -> np.ndarray:
-    """(rows, rays): how many of each row's values lie at or before each ray. Rays are one `CELL` apart."""
+    """How many of each row's values lie at or before each ray, as (rows, rays). Rays are one `CELL` apart."""
     rows, slots = len(values), len(rays) + 1
     next_ray = np.ceil((values - rays[0]) / CELL).clip(0, slots - 1).astype(int)
     counts = np.bincount((next_ray + slots * np.arange(rows)[:, None]).ravel(), minlength=rows * slots)

@@ -1,1 +1,1 @@
-"""Finding the table and the bin in views, and checking a calibration against them."""
+"""Finding the table and the bin where they were not declared, and checking a calibration. Start at `survey.survey`."""

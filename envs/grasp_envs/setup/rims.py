@@ -1,4 +1,8 @@
-"""Finding the rims of a bin in depth images, and measuring the walls under them."""
+"""Finding the long, straight top edges that may be a bin's rims, and measuring the walls under them.
+
+`bins.find_bin` calls, in order, `top_edges`, `likely_yaws`, `has_long_rim`, `find_rims` and `measure_wall`. The table
+is near z = 0. From `has_long_rim` on, the frame is turned so that the bin's walls cross its x and y axes.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,36 +13,26 @@ import numpy as np
 
 from grasp_envs.perception.images import Image
 
-# Long, straight top edges in depth images, each of which may be the rim of a bin's wall.
+# Finding rims.
 
-STEP = 0.02
-"""A rim is followed in steps of this length [m]."""
-STATIONS = np.arange(-1 + STEP / 2, 1, STEP)
-"""The middles of those steps, as far from the origin as the largest bin can reach [m]."""
-BELOW_TOP = 0.012
-"""What is no further than this below a rim's top is part of it [m]."""
-MIN_LENGTH = 0.1
-_LONG_RIM_STEPS = 8
-"""Even of the smallest bin, one rim is seen for this many steps."""
-_BLOCKS = 8000
-_HEIGHTS = (0.015, 0.6)
-"""Of edges that are looked at, above the table [m]."""
-_DROP = 0.015
-"""Beside an edge, the surface is at least this much lower [m]."""
-_LANE = 0.006
-"""Edges are counted in parallel lanes this wide. A rim may stray by a lane or two [m]."""
-_VOTERS = 600
-_MAX_RIMS = 6
-_GAP_STEPS = 3
-"""A rim ends where the camera sees through this many steps in a row."""
-_PROBE_HEIGHT = 0.6
-"""Gaps are looked for at this share of a rim's height, since real sensors lose parts of a thin wall's top."""
-_PROBE_OFFSETS = np.linspace(-0.015, 0.015, 5)
-"""And this far to each side of it, since real walls are bowed [m]."""
-_RAGGED = 0.2
-"""For the same reason, a rim's height may stray by this share."""
-_SEEN_THROUGH = 0.012
-"""A point is free if the camera sees this far past it [m]."""
+STATION_STEP = 0.02  # [m] A rim is followed in steps of this length.
+BELOW_TOP = 0.012  # [m] What is no further than this below a rim's top is part of it.
+MIN_RIM_LENGTH = 0.1  # [m] An edge of which less was seen is not a rim.
+
+# [m] Stations are the middles of the steps along a rim, as far from the origin as the largest bin can reach.
+_STATIONS = np.arange(-1 + STATION_STEP / 2, 1, STATION_STEP)
+_LONG_RIM_STEPS = 8  # Even of the smallest bin, one rim is seen for this many steps.
+_BLOCKS = 8000  # An image is cut into about this many blocks of pixels, and each gives one point.
+_EDGE_HEIGHTS = (0.015, 0.6)  # [m] Only edges between these heights above the table are looked at.
+_DROP = 0.015  # [m] Beside an edge, the surface is at least this much lower.
+_LANE = 0.006  # [m] Edges are counted in parallel lanes this wide. A rim may stray by a lane or two.
+_VOTERS = 600  # At most this many edge points vote on the bin's yaw.
+_MAX_RIMS = 6  # At most this many rims are followed across each axis.
+_GAP_STEPS = 3  # A rim ends where the camera sees through this many steps in a row.
+_PROBE_HEIGHT = 0.6  # Gaps are looked for at this share of a rim's height, since sensors lose parts of a thin top.
+_PROBE_OFFSETS = np.linspace(-0.015, 0.015, 5)  # [m] Gaps are looked for this far to each side, since walls are bowed.
+_RAGGED = 0.2  # A rim's height may stray by this share, since sensors lose parts of a thin top.
+_SEEN_THROUGH = 0.012  # [m] A point is free if the camera sees this far past it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,23 +40,25 @@ class Rim:
     """A level line that crosses the x or the y axis at a right angle."""
 
     offset: float
-    """Where it crosses that axis [m]."""
+    """Where the rim crosses that axis [m]."""
     top: float
+    """The z of the rim [m]."""
     slope: float
-    """How its offset changes along it."""
+    """How much its offset changes for each metre along it."""
     seen: np.ndarray
-    """The `STATIONS` at which it was seen."""
+    """The stations at which it was seen, in rising order [m]."""
     reach: tuple[float, float]
     """How far it may go on, unseen: beyond these the camera shows that there is none [m]."""
     is_cut: bool
     """Whether it is only where a wall leaves the view, so that the true top is higher."""
 
     def length_between(self, start: float, end: float) -> float:
-        return STEP * int(np.searchsorted(self.seen, end) - np.searchsorted(self.seen, start))
+        """The length of the rim that was seen between two places along it [m]."""
+        return STATION_STEP * int(np.searchsorted(self.seen, end) - np.searchsorted(self.seen, start))
 
 
 def top_edges(image: Image, views: int) -> np.ndarray:
-    """(N, 4): x, y and z of points at the top of a drop, and 1 for those at the image's border, else 0.
+    """The points at the top of a drop, as (N, 4): x, y, z, and 1 for those at the image's border or else 0.
 
     Several `views` fill one another's gaps, so each is sampled more coarsely.
     """
@@ -70,31 +66,22 @@ def top_edges(image: Image, views: int) -> np.ndarray:
     rows, columns = _nearest_in_blocks(image, step)
     points = image.points_at(rows, columns)
     z = points[..., 2].clip(-1, 1).astype(np.float32)
-    if image.large_holes is not None:
-        z[image.large_holes[rows, columns]] = -1
+    z[image.large_holes[rows, columns]] = -1
     at_border = np.ones(z.shape, bool)
     at_border[2:-2, 2:-2] = False
     # Where a wall leaves the view there is no drop behind it, only its steep face.
     block_width = step * image.depth[rows, columns] / image.view.intrinsics[0, 0]
     drops = z - cv2.erode(z, np.ones((5, 5), np.uint8)) > np.where(at_border, 2 * block_width, _DROP)
     is_top = z > cv2.dilate(z, np.ones((5, 5), np.uint8)) - BELOW_TOP
-    is_near = np.hypot(points[..., 0], points[..., 1]) < STATIONS[-1] - STEP
-    is_edge = drops & is_top & is_near & (z > _HEIGHTS[0]) & (z < _HEIGHTS[1])
+    is_near = np.hypot(points[..., 0], points[..., 1]) < _STATIONS[-1] - STATION_STEP
+    is_edge = drops & is_top & is_near & (z > _EDGE_HEIGHTS[0]) & (z < _EDGE_HEIGHTS[1])
     return np.column_stack([points[is_edge], at_border[is_edge]])
-
-
-def _nearest_in_blocks(image: Image, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Row and column of each block's nearest pixel. Unlike even sampling, this never misses a thin rim."""
-    depth = image.depth if image.large_holes is None else np.where(image.large_holes, np.float32(np.inf), image.depth)
-    height, width = depth.shape[0] // step, depth.shape[1] // step
-    bands, band = depth[: height * step, : width * step].reshape(height, step, -1), np.arange(height)[:, None]
-    columns = bands.min(axis=1).reshape(height, width, step).argmin(axis=2) + step * np.arange(width)
-    return bands[band, :, columns].argmin(axis=2) + step * band, columns
 
 
 def likely_yaws(edges: np.ndarray, count: int) -> list[float]:
     """The turns, within ±45°, at which most edges line up along the axes: a Hough transform [rad]."""
-    angles, lanes = np.radians(np.arange(-45, 135)), round(2 / _LANE)
+    angles = np.radians(np.arange(-45, 135))
+    lanes = round(2 / _LANE)
     voters = edges[:: len(edges) // _VOTERS + 1, :2]
     lane = ((voters @ [np.cos(angles), np.sin(angles)] + 1) / _LANE).astype(int) + lanes * np.arange(len(angles))
     votes = np.bincount(lane.ravel(), minlength=lanes * len(angles)).reshape(-1, lanes).astype(np.float32)
@@ -113,9 +100,9 @@ def has_long_rim(edges: np.ndarray) -> bool:
     for axis, shift in product((0, 1), (0, 0.5)):
         lane = ((edges[:, axis] + 1) / (2 * _LANE) + shift).astype(int)
         layer = np.where(edges[:, 3] > 0, 0, edges[:, 2] / (2 * BELOW_TOP) + shift + 1).astype(int)
-        station = ((edges[:, 1 - axis] + 1) / STEP).astype(int)
-        cells = np.unique((lane * (layer.max() + 1) + layer) * len(STATIONS) + station)
-        if np.bincount(cells // len(STATIONS)).max() >= _LONG_RIM_STEPS:
+        station = ((edges[:, 1 - axis] + 1) / STATION_STEP).astype(int)
+        cells = np.unique((lane * (layer.max() + 1) + layer) * len(_STATIONS) + station)
+        if np.bincount(cells // len(_STATIONS)).max() >= _LONG_RIM_STEPS:
             return True
     return False
 
@@ -126,28 +113,54 @@ def find_rims(edges: np.ndarray, axis: int, images: Sequence[Image]) -> list[Rim
     if not crests:
         return []
     offsets, tops = np.array([(crest.offset, crest.top) for crest in crests]).T[:, :, None, None]
-    probes = line_points(axis, offsets + _PROBE_OFFSETS[:, None], STATIONS, _PROBE_HEIGHT * tops)
+    probes = line_points(axis, offsets + _PROBE_OFFSETS[:, None], _STATIONS, _PROBE_HEIGHT * tops)
     is_free = is_seen_through(probes, images)
     rims = [_longest_stretch(crest, free.all(axis=0)) for crest, free in zip(crests, is_free, strict=True)]
-    return sorted((rim for rim in rims if STEP * len(rim.seen) >= MIN_LENGTH), key=lambda rim: rim.offset)
+    return sorted((rim for rim in rims if STATION_STEP * len(rim.seen) >= MIN_RIM_LENGTH), key=lambda rim: rim.offset)
+
+
+def line_points(axis: int, offset: np.ndarray | float, along: np.ndarray, z: np.ndarray | float) -> np.ndarray:
+    """The points (..., 3) on lines that cross this axis."""
+    return np.stack(np.broadcast_arrays(*((offset, along) if axis == 0 else (along, offset)), z), axis=-1)
+
+
+def is_seen_through(points: np.ndarray, images: Sequence[Image]) -> np.ndarray:
+    """Which points some camera sees past, so that no wall can be there."""
+    is_free = np.zeros(points.shape[:-1], bool)
+    for image in images:
+        distance, pixel = image.project(points)
+        is_free |= (pixel >= 0) & (image.view.depth.flat[pixel] > distance + _SEEN_THROUGH)
+    return is_free
+
+
+def _nearest_in_blocks(image: Image, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of each block's nearest pixel. Unlike even sampling, this never misses a thin rim."""
+    depth = np.where(image.large_holes, np.float32(np.inf), image.depth) if image.large_holes.any() else image.depth
+    height, width = depth.shape[0] // step, depth.shape[1] // step
+    bands = depth[: height * step, : width * step].reshape(height, step, -1)
+    band = np.arange(height)[:, None]
+    columns = bands.min(axis=1).reshape(height, width, step).argmin(axis=2) + step * np.arange(width)
+    return bands[band, :, columns].argmin(axis=2) + step * band, columns
 
 
 def _crests(edges: np.ndarray, axis: int) -> Iterator[Rim]:
     """Rims along the lanes that hold the longest runs of edges, not yet checked for gaps."""
     edges = edges[np.argsort(-edges[:, 2])]
-    lane, station = ((edges[:, axis] + 1) / _LANE).astype(int), ((edges[:, 1 - axis] + 1) / STEP).astype(int)
-    occupied = np.zeros((round(2 / _LANE), len(STATIONS)), np.uint8)
+    lane = ((edges[:, axis] + 1) / _LANE).astype(int)
+    station = ((edges[:, 1 - axis] + 1) / STATION_STEP).astype(int)
+    occupied = np.zeros((round(2 / _LANE), len(_STATIONS)), np.uint8)
     occupied[lane, station] = 1
     # The lane's own length breaks ties between the three lanes that a rim counts for.
-    lengths = STEP * (cv2.dilate(occupied, np.ones((3, 1), np.uint8)).sum(axis=1) + 0.01 * occupied.sum(axis=1))
+    widened = cv2.dilate(occupied, np.ones((3, 1), np.uint8))
+    lengths = STATION_STEP * (widened.sum(axis=1) + 0.01 * occupied.sum(axis=1))
     for _ in range(_MAX_RIMS):
         best = int(lengths.argmax())
-        if lengths[best] < MIN_LENGTH:
+        if lengths[best] < MIN_RIM_LENGTH:
             return
         lengths[max(best - 3, 0) : best + 4] = 0
         near = np.flatnonzero(np.abs(lane - best) <= 2)
         stations, highest = np.unique(station[near], return_index=True)
-        if rim := _crest(edges[near[highest]], STATIONS[stations], axis):
+        if rim := _crest(edges[near[highest]], _STATIONS[stations], axis):
             yield rim
 
 
@@ -161,52 +174,35 @@ def _crest(edges: np.ndarray, stations: np.ndarray, axis: int) -> Rim | None:
         alike = np.abs(z[~at_border, None] - z[~at_border]) < BELOW_TOP / 2
         top = float(z[~at_border][alike[alike.sum(axis=1).argmax()]].mean())
     is_on = (np.abs(z - top) < max(BELOW_TOP, _RAGGED * top)) | at_border
-    if STEP * is_on.sum() < MIN_LENGTH:
+    if STATION_STEP * is_on.sum() < MIN_RIM_LENGTH:
         return None
-    offsets, along = edges[is_on, axis], stations[is_on] - stations[is_on].mean()
+    offsets = edges[is_on, axis]
+    along = stations[is_on] - stations[is_on].mean()
     slope = float(along @ offsets / (along @ along))
     return Rim(float(np.sort(offsets)[len(offsets) // 2]), top, slope, stations[is_on], (-1.0, 1.0), is_cut)
 
 
 def _longest_stretch(rim: Rim, is_free: np.ndarray) -> Rim:
-    """The part of a rim between gaps that was seen most. `is_free` is for each of the `STATIONS`."""
-    seen = np.searchsorted(STATIONS, rim.seen)
+    """The part of a rim between gaps that was seen most. `is_free` is for each of the `_STATIONS`."""
+    seen = np.searchsorted(_STATIONS, rim.seen)
     is_free[seen] = False
     in_gap = cv2.morphologyEx(is_free.view(np.uint8), cv2.MORPH_OPEN, np.ones((_GAP_STEPS, 1), np.uint8)).ravel() > 0
     stretch = np.cumsum(in_gap)
     is_kept = (stretch == np.bincount(stretch[seen]).argmax()) & ~in_gap
-    start, end = STATIONS[is_kept][[0, -1]].tolist()
-    return replace(rim, seen=rim.seen[is_kept[seen]], reach=(start - STEP / 2, end + STEP / 2))
+    start, end = _STATIONS[is_kept][[0, -1]].tolist()
+    return replace(rim, seen=rim.seen[is_kept[seen]], reach=(start - STATION_STEP / 2, end + STATION_STEP / 2))
 
 
-def line_points(axis: int, offset: np.ndarray | float, along: np.ndarray, z: np.ndarray | float) -> np.ndarray:
-    """(..., 3) points on lines that cross this axis."""
-    return np.stack(np.broadcast_arrays(*((offset, along) if axis == 0 else (along, offset)), z), axis=-1)
+# Measuring the wall under a rim: its thickness, lip, taper and height.
 
+MAX_WALL_THICKNESS = 0.06  # [m] What is wider at the top is a box, and not a wall.
 
-def is_seen_through(points: np.ndarray, images: Sequence[Image]) -> np.ndarray:
-    is_free = np.zeros(points.shape[:-1], bool)
-    for image in images:
-        distance, pixel = image.project(points)
-        is_free |= (pixel >= 0) & (image.view.depth.flat[pixel] > distance + _SEEN_THROUGH)
-    return is_free
-
-
-# Measuring the walls under four rims: their thickness, lips, taper and height.
-
-MAX_THICKNESS = 0.06
-"""What is wider at the top is a box, not a wall [m]."""
-_STRIP = 0.005
-"""A wall's top is followed across in strips this wide [m]."""
-_LIP = 0.03
-"""How far below its top a wall may stick out [m]."""
-_CORNER = 0.03
-"""Left out at each end, where the next wall begins or the corner is rounded [m]."""
-_TAPERS = np.tan(np.radians(np.arange(0, 21, 2)))
-_FACE = 0.004
-"""Points this close to a wall's inner face lie on it [m]."""
-_MARGIN = 0.003
-"""Added to each side of a wall, for the gaps between sampled points [m]."""
+_STRIP = 0.005  # [m] A wall's top is followed across in strips this wide.
+_LIP = 0.03  # [m] A wall may stick out down to this far below its top.
+_CORNER = 0.03  # [m] This much is left out at each end, where the next wall begins or the corner is rounded.
+_TAPERS = np.tan(np.radians(np.arange(0, 21, 2)))  # The slopes from upright that are tried for a wall's inner face.
+_FACE = 0.004  # [m] Points this close to a wall's inner face lie on it.
+_MARGIN = 0.003  # [m] This much is added to each side of a wall, for the gaps between sampled points.
 
 
 @dataclass(frozen=True)
@@ -221,17 +217,17 @@ class Wall:
 
 
 def measure_wall(points: np.ndarray, rim: Rim, axis: int, side: int, ends: tuple[float, float]) -> Wall | None:
-    """The wall on the low (-1) or high (1) `side` of a bin, from dense points. None if its top is too wide."""
+    """The wall on the low (-1) or high (1) `side` of a bin, from dense points, or None if its top is too wide."""
     outward, along = side * (points[:, axis] - rim.offset), points[:, 1 - axis]
-    is_near = (np.abs(outward) < 1.5 * MAX_THICKNESS) & (along > ends[0] + _CORNER) & (along < ends[1] - _CORNER)
+    is_near = (np.abs(outward) < 1.5 * MAX_WALL_THICKNESS) & (along > ends[0] + _CORNER) & (along < ends[1] - _CORNER)
     outward, z = outward[is_near], points[is_near, 2]
-    station = ((along[is_near] - ends[0]) / STEP).astype(int)
+    station = ((along[is_near] - ends[0]) / STATION_STEP).astype(int)
 
     on_top = np.abs(z - rim.top) < BELOW_TOP
     if not on_top.any():
         return None
     inner, outer = _band(outward[on_top], station[on_top])
-    if inner < -MAX_THICKNESS or outer - inner > MAX_THICKNESS:
+    if inner < -MAX_WALL_THICKNESS or outer - inner > MAX_WALL_THICKNESS:
         return None
     on_lip = (z > max(rim.top - _LIP, rim.top / 2)) & (z < rim.top + BELOW_TOP)
     outer = max(outer, _band(outward[on_lip], station[on_lip])[1])
@@ -239,15 +235,14 @@ def measure_wall(points: np.ndarray, rim: Rim, axis: int, side: int, ends: tuple
     top = float(np.percentile(z[is_wall], 98)) if is_wall.any() else rim.top
 
     is_below = (z > BELOW_TOP) & (z < rim.top - BELOW_TOP)
-    lean = _lean(
-        inner - outward[is_below], rim.top - z[is_below], station[is_below], rim.top, len(set(station[on_top]))
-    )
+    inward, down = inner - outward[is_below], rim.top - z[is_below]
+    lean = _measure_lean(inward, down, station[is_below], rim.top, len(set(station[on_top])))
     return Wall(inner - _MARGIN, outer + _MARGIN, max(top, rim.top) + _MARGIN, lean)
 
 
 def _band(outward: np.ndarray, station: np.ndarray) -> tuple[float, float]:
     """From where to where these points form a band along the rim's line. Things that lean on it are too short."""
-    middle = round(1.5 * MAX_THICKNESS / _STRIP) + 1
+    middle = round(1.5 * MAX_WALL_THICKNESS / _STRIP) + 1
     strip = np.floor(outward / _STRIP).astype(int) + middle
     occupied = np.zeros((2 * middle + 1, station.max() + 1), bool)
     occupied[strip, station] = True
@@ -259,8 +254,14 @@ def _band(outward: np.ndarray, station: np.ndarray) -> tuple[float, float]:
     return float(inner), float(outer)
 
 
-def _lean(inward: np.ndarray, down: np.ndarray, station: np.ndarray, height: float, stations: int) -> float | None:
-    """How far in the foot is of the plane through the top's inner edge that most points lie on, if enough do."""
+def _measure_lean(
+    inward: np.ndarray, down: np.ndarray, station: np.ndarray, height: float, stations: int
+) -> float | None:
+    """How much further in than its top a wall's foot is, or None if too little of its inner face was seen.
+
+    The face is the slope that most points lie on. They are given by how far `inward` and `down` they are from the
+    top's inner edge. `stations` is the number of stations at which the top was seen.
+    """
     if not len(down):
         return None
     # The face may start a little off the top's edge: under a lip, or where the edge is rounded.

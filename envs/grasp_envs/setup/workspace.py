@@ -1,4 +1,4 @@
-"""Where to look for things to grasp, and what the user declares about that place."""
+"""`Workspace`: where to look for things to grasp, as the user declares it or as it is found in views."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -6,18 +6,18 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.geometry.transforms import Z, apply, pose, rotation_about
+from grasp_envs.geometry.transforms import Z, apply, inverse, pose, rotation_about
 from grasp_envs.io.views import MAX_VIEWS, DepthView
 from grasp_envs.perception.fixtures import Box, finite_numbers
 from grasp_envs.perception.height_map import BORDER, CELL, SIZE
 from grasp_envs.perception.images import Image
-from grasp_envs.setup.bins import Bin
-from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, Place, find_bin_at, find_place
+from grasp_envs.setup.bins import Bin, find_bin, found_floor
+from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, FoundTable, find_table
 
-SIZE_LIMITS = (0.1, 1.2)
-"""Of a workspace's sides [m]."""
-MAX_FIXTURES = 100
-_MAX_WALL = 0.1
+SIZE_LIMITS = (0.1, 1.2)  # [m] The shortest and the longest side that a workspace may have.
+MAX_FIXTURES = 100  # A workspace may have this many boxes, a bin's four walls among them.
+
+_MAX_WALL = 0.1  # [m] The thickest wall that a declared bin may have.
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Workspace:
     yaw: float = 0.0
     """Its turn about world z [rad]."""
     fixtures: Sequence[Box] = ()
-    """Solid whether they are seen or not, and never grasped."""
+    """These boxes are solid whether they are seen or not, and are never grasped."""
     clear_above: float | None = None
-    """Declares that space which no camera sees is free from this height above the floor, but for the fixtures [m]."""
+    """Space that no camera sees is free from this height above the floor, but for the fixtures [m]."""
     inside: Box | None = None
     """A bin's inner volume, beyond which nothing is a target. `Workspace.bin` fills it in."""
 
@@ -88,14 +88,14 @@ class Workspace:
         """
         given = as_views(views)
         require(len(given) == 1 or all(view.is_posed for view in given), SEVERAL_WITHOUT_POSES)
-        place = find_place([Image.of(view) for view in given])
-        if place is None:
+        table = find_table([Image.of(view) for view in given])
+        if table is None:
             raise InputError(NO_TABLE)
-        return with_centers_moved(workspace_at(place), place.T_world_level)
+        return with_centers_moved(workspace_at(table), table.T_world_level)
 
     @property
     def sides(self) -> np.ndarray:
-        """Of the observed area along its own x and y, rounded to an even number of cells [m]."""
+        """The sides of the observed area along its own x and y, rounded to an even number of cells [m]."""
         return np.round(np.broadcast_to(self.size, 2) / (2 * CELL)) * 2 * CELL
 
     @property
@@ -104,6 +104,7 @@ class Workspace:
 
 
 def as_views(views: DepthView | Sequence[DepthView]) -> list[DepthView]:
+    """A caller's view or views as a list. Anything else raises an `InputError`."""
     given = list(views) if isinstance(views, list | tuple) else [views]
     valid = [view for view in given if isinstance(view, DepthView)]
     require(len(valid) == len(given), "each view must be a DepthView(depth, intrinsics, T_world_camera).")
@@ -111,17 +112,22 @@ def as_views(views: DepthView | Sequence[DepthView]) -> list[DepthView]:
     return valid
 
 
-def workspace_at(place: Place) -> Workspace:
-    """The bin that stands there, or else the place itself, in its level frame."""
-    table = Workspace(tuple(place.center), tuple(place.sides.round(3).tolist()))
-    found = find_bin_at(place)
-    return bin_workspace(*found, table) if found else table
+def workspace_at(table: FoundTable) -> Workspace:
+    """The bin that stands on a found table, or else that part of the table itself, in its level frame."""
+    on_table = Workspace(tuple(table.center), tuple(table.sides.round(3).tolist()))
+    found = find_bin(table.images, table.sides)
+    if found is None:
+        return on_table
+    floors = [found_floor(image.moved(inverse(found.T_grid_bin)), found) for image in table.images]
+    heights = [floor.height for floor in floors if floor]
+    return bin_workspace(found, float(np.mean(heights)) if heights else 0.0, on_table)
 
 
 def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
-    """For a bin that was found in the frame of a workspace, with its floor at this z there."""
+    """The workspace of a bin that was found in the frame of another workspace, with its floor at this z there."""
     x, y, z = apply(frame.T_world_workspace, np.array([*found.center, floor]))
-    depth, yaw = found.top - floor, frame.yaw + found.yaw
+    depth = found.top - floor
+    yaw = frame.yaw + found.yaw
     inside = Box((x, y, z + depth / 2), (found.sides[0], found.sides[1], depth), yaw)
     sides = np.minimum(found.sides + 2 * BORDER, SIZE_LIMITS[1])
     walls = _walls(inside, found.thickness, found.tops - floor)
@@ -129,7 +135,7 @@ def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
 
 
 def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace:
-    """With its centre and those of its boxes in another frame. Yaws stay, as turns about the table's normal."""
+    """Move a workspace's centre and its boxes' into another frame. Yaws stay, as turns about the table's normal."""
 
     def moved(box: Box) -> Box:
         return replace(box, center=tuple(apply(T_new_old, np.array(box.center))))
@@ -143,14 +149,21 @@ def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace
 
 
 def _walls(inside: Box, thickness: np.ndarray, heights: np.ndarray) -> list[Box]:
-    """Both arrays are (2, 2): for the walls across x and across y, on the low and the high side."""
+    """The four boxes around a bin's inner volume.
+
+    Both arrays are (2, 2): for the walls across x and across y, on the low and the high side.
+    """
     walls = []
     for end, side in enumerate((-1, 1)):
-        for axis in (0, 1):
-            offset, size, corners = np.zeros(3), np.zeros(3), thickness[1 - axis]
-            offset[axis], size[axis] = side * (inside.size[axis] + thickness[axis, end]) / 2, thickness[axis, end]
-            offset[1 - axis], size[1 - axis] = (corners[1] - corners[0]) / 2, inside.size[1 - axis] + corners.sum()
-            offset[2], size[2] = (heights[axis, end] - inside.size[2]) / 2, heights[axis, end]
+        for across, along in ((0, 1), (1, 0)):
+            corners = thickness[along]  # A wall runs on through the two that it meets.
+            offset, size = np.zeros(3), np.zeros(3)
+            offset[across] = side * (inside.size[across] + thickness[across, end]) / 2
+            offset[along] = (corners[1] - corners[0]) / 2
+            offset[2] = (heights[across, end] - inside.size[2]) / 2
+            size[across] = thickness[across, end]
+            size[along] = inside.size[along] + corners.sum()
+            size[2] = heights[across, end]
             walls.append(Box(tuple(apply(inside.T_world_box, offset)), (size[0], size[1], size[2]), inside.yaw))
     return walls
 
