@@ -65,6 +65,19 @@ def test_a_floor_shows_a_tilted_pose(workspace):
     assert_fits(surveyed.workspace, TOTE)
 
 
+def test_a_declared_bin_is_not_searched_for(monkeypatch):
+    def search(*arguments):
+        raise AssertionError("searched")
+
+    monkeypatch.setattr("grasp_envs.setup.bins.find_bin", search)
+    monkeypatch.setattr("grasp_envs.setup.survey.find_table", search)
+    seen = view(filled(TOTE))
+    assert survey([seen], TOTE.declared()).errors == []
+    for undeclared in (seen, DepthView(seen.depth, seen.intrinsics)):
+        with pytest.raises(AssertionError, match="searched"):
+            survey([undeclared], None)
+
+
 def test_a_declared_bin_does_not_hide_wrong_units():
     assert "millimetres" in survey([view(filled(TOTE), factor=1000)], TOTE.declared()).errors[0]
 
@@ -167,7 +180,10 @@ def test_a_real_totes_walls_are_not_in_it(data, number, z):
     full, empty = (
         cv2.imread(str(folder / f"{name}-{number}.depth.png"), cv2.IMREAD_UNCHANGED) for name in ("input", "background")
     )
-    surveyed = survey([DepthView(full, K, z and T, 1e-4)], z and Workspace((0.9745, 0.1828, z)))
+    if z is None:
+        surveyed = survey([DepthView(full, K, depth_scale=1e-4)], None)
+    else:
+        surveyed = survey([DepthView(full, K, T, 1e-4)], Workspace((0.9745, 0.1828, z)))
     assert not surveyed.errors
     assert surveyed.workspace.inside.size[2] < 0.15  # The rack around it is higher.
 

@@ -12,8 +12,7 @@ from support.scenes import BOX, POSE, Box, K, assert_across, camera, pixel_of, r
 import grasping
 from grasping import DepthView, Gripper, Workspace
 
-TOUCH = 0.001
-"""An overlap deeper than this is a collision [m]."""
+TOUCH = 0.001  # [m] A deeper overlap is a collision.
 
 
 @pytest.fixture
@@ -64,7 +63,7 @@ def test_what_a_post_beyond_the_workspace_hides_is_solid(policy, hand):
 def test_walls_out_of_view_give_a_warning_that_says_where_and_declared_ones_are_cleared(policy, hand):
     T, boxes = camera((0, 0.001, 0.3)), [Box(at=(0.075, 0), degrees=0), *tote(0.27, 0.27, 0.2)]
     grasps = policy.predict([view(boxes, T)], hand, top_k=20)
-    assert any(depth_of_collision(grasp, boxes) > TOUCH for grasp in grasps) or not grasps
+    assert any(depth_of_collision(grasp, boxes) > TOUCH for grasp in grasps)
     assert not silent_collisions(grasps, boxes)
     assert "leaves the cameras' view, from 0." in grasps.warnings[-1] and "at (" in grasps.warnings[-1]
     declared = policy.predict([view(boxes, T)], hand, Workspace.bin((0, 0, 0), (0.27, 0.27, 0.2), clear_above=0), 5)
@@ -141,12 +140,8 @@ def test_without_a_pose_grasps_come_in_the_cameras_frame(policy, hand):
     in_world = POSE @ grasps[0].T_world_grasp
     assert_across(hand.grasp(in_world[:3, 3], np.arctan2(in_world[1, 0], in_world[0, 0]), grasps[0].width))
     assert POSE[:3, :3] @ grasps[0].approach == pytest.approx([0, 0, -1], abs=0.005)
-    assert (
-        depth_of_collision(
-            replace(grasps[0], T_world_base=POSE @ grasps[0].T_world_base, approach=in_world[:3, 2] * -1), [BOX]
-        )
-        < TOUCH
-    )
+    moved = replace(grasps[0], T_world_base=POSE @ grasps[0].T_world_base, approach=-in_world[:3, 2])
+    assert depth_of_collision(moved, [BOX]) < TOUCH
 
 
 def random_scene(rng):
@@ -176,7 +171,9 @@ def random_scene(rng):
     mask = None
     if tall and rng.random() < 0.5:
         is_clear = label == boxes.index(tall[0])
-        depth[is_clear], mask = 0, is_clear if is_clear.any() and rng.random() < 0.5 else None
+        depth[is_clear] = 0
+        if is_clear.any() and rng.random() < 0.5:
+            mask = is_clear
     v, u = np.indices(depth.shape)
     for row, column, radius in rng.integers((0, 0, 2), (480, 640, 25), (rng.integers(12), 3)):
         depth[(v - row) ** 2 + (u - column) ** 2 < radius**2] = 0
@@ -189,7 +186,7 @@ def test_no_grasp_collides_without_a_warning(policy, hand, scenes):
     for seed in range(scenes):
         boxes, seen = random_scene(np.random.default_rng(seed))
         try:
-            grasps = policy.predict([seen], hand, top_k=5, max_tilt=0.8 * (seed % 4 == 3))
+            grasps = policy.predict([seen], hand, top_k=5, max_tilt=0.8 if seed % 4 == 3 else 0.0)
         except grasping.InputError:
             counts["refused scenes"] += 1
             continue
@@ -198,6 +195,7 @@ def test_no_grasp_collides_without_a_warning(policy, hand, scenes):
             counts["grasps"] += 1
             counts["warned"] += bool(grasp.warnings)
             counts["collided"] += depth > TOUCH
-            silent += [(seed, round(depth, 4))] * (depth > TOUCH and not grasp.warnings)
+            if depth > TOUCH and not grasp.warnings:
+                silent.append((seed, round(depth, 4)))
     print(counts, silent)
     assert not silent and counts["grasps"] - counts["warned"] > scenes and counts["collided"] > 0
