@@ -4,6 +4,7 @@ import io
 import json
 import struct
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from support.scenes import POSE, SHAPE, K
 
+from grasp_envs.files import read_text
 from grasp_envs.io.array_files import read_cloud, read_image, read_mask
 from grasp_envs.io.intrinsics import read_calibration
 from grasp_envs.io.poses import read_pose
@@ -176,6 +178,28 @@ def test_the_shared_samples_give_the_same_camera(data):
     for name in ("cv.xml", "cv_camel.yml", "cal.npz", "ros_rect.yaml", "rs_float.json", "rs_viewer.json"):
         np.testing.assert_array_equal(read_calibration(data / "cases" / name, SHAPE).intrinsics, K)
     assert read_pose(data / "cases/T_camera_world.json")[:3, 3] == pytest.approx([0.03, 0, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *product(["utf-8", "utf-8-sig", "utf-16", "cp1252"], ["1 0 0", "# 45°\n1\xa00", "# ÀÉÎÕÜ àéîõü", "“a” … €"]),
+        ("latin-1", 'name = "Größe Ø"'),
+        # By their looks, these two are likelier to be in an 8-bit encoding.
+        ("utf-8", 'urdf = "©_½.urdf"\nname="½"\n'),
+        ("utf-8", '<?xml version="1.0" encoding="ISO-8859-1"?><robot name="é"/>'),
+    ],
+)
+def test_a_short_text_comes_back_as_it_was_saved(encoding, text):
+    assert read_text(saved("a.txt", text.replace("\n", "\r\n").encode(encoding)), 1) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "comment"), [("gbk", "相机内参"), ("shift_jis", "カメラ、"), ("cp1251", "камера")]
+)
+def test_a_comment_in_another_encoding_does_no_harm(encoding, comment):
+    path = saved("K.txt", f"# {comment}\n600 0 319.5\n0 600 239.5\n0 0 1\n".encode(encoding))
+    np.testing.assert_array_equal(read_calibration(path, SHAPE).intrinsics, K)
 
 
 def palette_picture():

@@ -1,5 +1,8 @@
+"""A user's meshes and URDF files as objects, and the cache of their convex pieces."""
+
 import os
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import vhacdx
 from scipy.spatial.transform import Rotation
 from support.hands import INERTIAL, joint, link, save
 
+from grasp_envs.files import cache_folder
 from grasp_envs.geometry.convex import all_vertices, ellipsoid
 from grasp_envs.geometry.transforms import apply, from_quaternion, pose
 from grasp_envs.objects.catalog import ObjectSet
@@ -195,6 +199,7 @@ def test_a_urdf_applies_a_collada_unit_and_its_own_scale():
     [
         ("commas.obj", obj().replace("60", "60,5").encode(), "line 5 is 'v 60,5 0 0'"),
         ("from_zero.obj", obj(corner=lambda n: str(n - 1)).encode(), "missing vertices"),
+        ("no_triangles.stl", bytes(84), "holds no triangles"),
         ("short.stl", binary_stl()[:-60], "cut short, with 10 of the 12 triangles"),
         ("long.stl", binary_stl() + binary_stl()[84:], "announces 12 triangles, but it has data for 24"),
     ],
@@ -243,12 +248,26 @@ def test_the_built_in_splits_share_no_object():
     }
 
 
-def test_meshes_load_for_a_user_without_a_home(monkeypatch):
-    def no_home():
-        raise RuntimeError("Could not determine home directory.")
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems keep their caches elsewhere")
+def test_the_cache_is_in_the_chosen_folder_or_else_in_the_users_own(monkeypatch, tmp_path):
+    trimesh.creation.box(SIZE).export("box.stl")
+    places = {"GRASPING_CACHE": "pieces", "XDG_CACHE_HOME": "grasping/pieces", "HOME": ".cache/grasping/pieces"}
+    for variable in places:
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    for variable, place in places.items():
+        assert not (tmp_path / variable).exists()
+        load_object(Path("box.stl"), "box")
+        assert len(list((tmp_path / variable / place).glob("*.npz"))) == 1
+        monkeypatch.delenv(variable)
 
-    for name in ("GRASPING_CACHE", "XDG_CACHE_HOME"):
+
+def test_meshes_load_for_a_user_without_a_home(monkeypatch):
+    def unknown_user(number):
+        raise KeyError(number)
+
+    for name in ("GRASPING_CACHE", "XDG_CACHE_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(Path, "home", no_home)
+    monkeypatch.setattr("pwd.getpwuid", unknown_user)
+    assert cache_folder() is None
     trimesh.creation.box([0.02] * 3).export("cube.stl")
     assert np.ptp(all_vertices(load_object(Path("cube.stl"), "cube").pieces)) == pytest.approx(0.02)

@@ -1,9 +1,7 @@
-"""The exception that stands for a user's mistake, and two ways to make its message name the cause."""
+"""The exception that stands for a user's mistake, and helpers that make its message name the cause."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-# The one exception that stands for a user's mistake.
 
 
 class InputError(ValueError):
@@ -15,11 +13,9 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-# Naming the file in whatever goes wrong while it is read.
-
-
 @contextmanager
 def naming(source: object) -> Iterator[None]:
+    """Put `source`, usually a file's path, in front of any `InputError` that the block raises."""
     try:
         yield
     except InputError as error:
@@ -28,7 +24,7 @@ def naming(source: object) -> Iterator[None]:
 
 @contextmanager
 def decoding(kind: str) -> Iterator[None]:
-    """Around a format's own library, which may raise anything at all for a damaged file."""
+    """Turn any error in the block into an `InputError`. A format's library may raise anything for a damaged file."""
     try:
         yield
     except InputError:

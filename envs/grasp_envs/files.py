@@ -1,9 +1,9 @@
-"""Where our own files are, and how files are read, written and locked safely."""
+"""Where our own files are, how a user's files are read, and how files are written and locked safely."""
 
-import codecs
 import contextlib
 import errno
 import logging
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,31 +13,31 @@ from filelock import FileLock, Timeout
 
 from grasp_envs.errors import InputError, require
 
-# Where our own files are, and how files are read and written safely.
+log = logging.getLogger("grasping")
 
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries assets/ inside this package; a checkout keeps it at the top.
 ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.parents[1] / "assets"
-MAX_NESTING = 100
-"""Levels in a user's file. Real ones have about ten, and parsers recurse or slow down on thousands."""
+MAX_NESTING = 100  # [levels] Real files have about ten, and parsers recurse or slow down on thousands.
+# What a user's text may be saved in, likeliest first. Any bytes are valid Latin-1, so one of them always fits.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def cache_folder() -> Path | None:
-    """None for a user who has no home, as in some containers."""
-    if chosen := os.environ.get("GRASPING_CACHE"):
-        return Path(chosen)
+    """Return `GRASPING_CACHE`, or the user's cache folder, or None if the user has no home, as in some containers."""
+    import platformdirs  # Only meshes are cached, and most runs read none.
+
     try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grasping"
+        return Path(os.environ.get("GRASPING_CACHE") or platformdirs.user_cache_path("grasping"))
     except RuntimeError:
         return None
 
 
-def too_deep(path: Path) -> InputError:
-    return InputError(f"{path} is nested too deeply; the limit is {MAX_NESTING} levels.")
+# Reading a user's files
 
 
 def read_bytes(path: Path, limit_mb: float) -> bytes:
-    """A user's file, refused by name if it is missing, empty or too large."""
+    """Read a user's file, or refuse it by name if it is missing, empty or too large."""
     try:
         require(path.exists(), f"{path} does not exist.")
         require(path.is_file(), f"{path} is not a file.")
@@ -50,13 +50,24 @@ def read_bytes(path: Path, limit_mb: float) -> bytes:
 
 
 def read_text(path: Path, limit_mb: float) -> str:
-    """A user's text file, in any encoding and with any line ends that common editors save."""
-    data = read_bytes(path, limit_mb)
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
+    """Read a user's text file, in the encodings and with the line ends that common editors save."""
+    import charset_normalizer  # Most processes that import this module read no text.
+
+    # Our files are short and mostly numbers, so the library's own ranking, by how much a text looks like prose, can
+    # put Latin-1 above valid UTF-8. It is asked for every encoding that fits, and our order decides among them.
+    matches = charset_normalizer.from_bytes(
+        read_bytes(path, limit_mb), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    text = str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding)))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def too_deep(path: Path) -> InputError:
+    """Return the error for a file that is nested beyond `MAX_NESTING`."""
+    return InputError(f"{path} is nested too deeply; the limit is {MAX_NESTING} levels.")
+
+
+# Writing files that survive a kill or a power cut
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -86,7 +97,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    """With its parents, and so that it survives a power cut."""
+    """Make a folder and its parents so that they survive a power cut."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for path in missing:
@@ -99,14 +110,12 @@ def remove_partial_files(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-# One writer at a time. The operating system holds the lock, so a killed process leaves none behind.
-
-log = logging.getLogger("grasping")
-
-
 @contextlib.contextmanager
 def locked(folder: Path, refusal: str, wait_seconds: float = 0.0) -> Iterator[None]:
-    """Raises `InputError(refusal)` if another process holds the folder for longer than `wait_seconds`."""
+    """Be the folder's only writer. The operating system holds the lock, so a killed process leaves none behind.
+
+    Raises `InputError(refusal)` if another process holds the folder for longer than `wait_seconds`.
+    """
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / ".lock", timeout=wait_seconds, fallback_to_soft=False))
