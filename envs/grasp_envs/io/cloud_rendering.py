@@ -1,4 +1,9 @@
-"""Drawing a point cloud as the depth image that its camera saw."""
+"""Drawing a point cloud as the depth image that its camera saw.
+
+There are two ways. `recover_image` finds the very image that a cloud was made from, if there was one. `draw_surface`
+draws any other cloud, such as a thinned one, as a surface. In both the camera sits at the origin, and a ray is given
+by its slopes, (x / z, y / z).
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,22 +14,22 @@ import numpy as np
 from grasp_envs.geometry.transforms import unit
 from grasp_envs.io.views import MAX_PIXELS, MIN_IMAGE_SIDE
 
-# The virtual camera that a cloud is drawn with. It sits at the origin; a ray's slopes are (x / z, y / z).
-
 
 @dataclass(frozen=True, eq=False)
 class Pinhole:
+    """The virtual camera that a cloud is drawn with."""
+
     R_cloud_camera: np.ndarray
     intrinsics: np.ndarray
     shape: tuple[int, int]
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's column and row (N, 2), and its depth (N,)."""
+        """Return each point's column and row (N, 2), and its depth (N,)."""
         scaled = points @ (self.R_cloud_camera @ self.intrinsics.T)
         return scaled[:, :2] / scaled[:, 2:], scaled[:, 2]
 
     def nearest_points(self, points: np.ndarray) -> np.ndarray:
-        """For each pixel, the index of the nearest of the points in it, or -1. All must be in the image."""
+        """Return for each pixel the index of the nearest point in it, or -1. All must be in the image."""
         pixels, depths = self.project(points)
         column, row = np.rint(pixels).astype(np.intp).T
         nearest = np.full(self.shape, np.inf)
@@ -42,11 +47,11 @@ class Rendering:
     source: np.ndarray
     """For each pixel, the index of the point that it shows, or -1."""
     spacing: float = 0.0
-    """The distance between points that was bridged [m]."""
+    """The distance between neighbouring points [m], or 0 if no gaps had to be closed."""
 
 
 def facing(points: np.ndarray) -> np.ndarray:
-    """`R_cloud_camera` of a camera that looks at the middle of the points."""
+    """Return `R_cloud_camera` of a camera that looks at the middle of the points."""
     z = unit((1 / np.linalg.norm(points, axis=1)) @ points)
     along = np.array([1.0, 0, 0]) if abs(z[0]) < 0.8 else np.array([0, -1.0, 0])
     y = unit(np.cross(z, along))
@@ -58,49 +63,45 @@ def slopes_of(points: np.ndarray, R_cloud_camera: np.ndarray) -> np.ndarray:
     return points_camera[:, :2] / points_camera[:, 2:]
 
 
-def some(count: int, most: int) -> np.ndarray:
-    """At most `most` of `count` indices. They are drawn at random, since a stride could pick one column of a grid."""
+def sample_indices(count: int, most: int) -> np.ndarray:
+    """Draw at most `most` of `count` indices. They are random, since a stride could pick one column of a grid."""
     return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)
 
 
-# Recovering the depth image that a cloud was made from.
+# Recovering the depth image that a cloud was made from
 #
 # The rays to such a cloud's points pass through a grid of pixels, however it was turned, shuffled or cropped. That grid
 # gives the camera's rotation and intrinsics, and so the very same image.
 
-_TOLERANCE = 0.25
-"""How far a point may lie from the middle of its pixel [pixels]."""
-_SEED_QUANTILES = (0.5, 0.3, 0.7, 0.1)
-"""Where to start looking. A start at the rim of a hole may fail."""
-_FIRST_RADIUS = 3.5
-"""Of the patch that the first guess is fitted to [pixels]."""
-_FITTED_POINTS = 1000
-_MAX_PIXEL = 0.004
-"""A coarser image would leave many cells of the height map unseen [m]."""
-_MIN_SURROUNDED = 0.6
-"""With fewer pixels than this share among known neighbours, the cloud was thinned out."""
+_GRID_TOLERANCE = 0.25  # [pixels] How far a point may lie from the middle of its pixel.
+_SEED_QUANTILES = (0.5, 0.3, 0.7, 0.1)  # Where among the rays to start looking. A start at a hole's rim may fail.
+_FIRST_RADIUS = 3.5  # [pixels] The first guess comes from two neighbours, so it holds only in a small patch.
+_FITTED_POINTS = 1000  # The most points that one fit uses, to save time.
+_MAX_PIXEL_SIZE = 0.004  # [m] A coarser image would leave many cells of the height map unseen.
+_MIN_SURROUNDED = 0.6  # [share of known pixels] If fewer have four known neighbours, the cloud was thinned out.
+# [share of the image] A principal point farther from the middle would look like intrinsics of another resolution.
 _MAX_OFF_CENTRE = 0.05
-"""Of the principal point, as a share of the image. More would look like intrinsics of another resolution."""
-_QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
+_QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])  # About the optical axis.
 
 
 def recover_image(points: np.ndarray) -> Rendering | None:
-    """None unless the points are the pixels of one dense pinhole image, taken from the origin."""
+    """Return the dense pinhole image, taken from the origin, whose pixels the points are, or else None."""
     R_cloud_facing = facing(points)
     slopes = slopes_of(points, R_cloud_facing)
     for seed in np.quantile(slopes, _SEED_QUANTILES, axis=0):
         homography = _grow_grid(slopes, seed)
         camera = None if homography is None else _camera(homography @ R_cloud_facing.T, points)
         if camera:
-            source, depths = camera.nearest_points(points), camera.project(points)[1]
-            is_fine = np.median(depths) / camera.intrinsics[0, 0] < _MAX_PIXEL
+            source = camera.nearest_points(points)
+            depths = camera.project(points)[1]
+            is_fine = np.median(depths) / camera.intrinsics[0, 0] < _MAX_PIXEL_SIZE
             is_dense = _surrounded_share(source >= 0) > _MIN_SURROUNDED
             return Rendering(camera, depths[source] * (source >= 0), source) if is_fine and is_dense else None
     return None
 
 
 def _grow_grid(slopes: np.ndarray, seed: np.ndarray) -> np.ndarray | None:
-    """The homography from slopes to whole numbers, fitted to a patch around `seed` that grows until it holds all."""
+    """Fit the homography from slopes to whole pixels, on a patch around `seed` that grows until it holds all."""
     centre = slopes[np.hypot(*(slopes - seed).T).argmin()]
     distances = np.hypot(*(slopes - centre).T)
     steps = _steps(slopes - centre, distances)
@@ -110,7 +111,7 @@ def _grow_grid(slopes: np.ndarray, seed: np.ndarray) -> np.ndarray | None:
     radius = _FIRST_RADIUS * np.linalg.norm(steps[1])
     while homography is not None:
         inside = np.flatnonzero(distances <= radius)
-        patch = slopes[inside[some(len(inside), _FITTED_POINTS)]]
+        patch = slopes[inside[sample_indices(len(inside), _FITTED_POINTS)]]
         pixels = cv2.perspectiveTransform(patch[None], homography)[0]
         if len(patch) < 4 or not _are_whole(pixels):
             return None
@@ -122,7 +123,7 @@ def _grow_grid(slopes: np.ndarray, seed: np.ndarray) -> np.ndarray | None:
 
 
 def _steps(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray | None:
-    """From the centre to its nearest neighbour, and to the nearest in a direction across that."""
+    """Return the offsets to the centre's nearest neighbour, and to the nearest in a direction across that."""
     others = np.where(distances > 1e-6, distances, np.inf)  # A point may be there twice.
     first = offsets[others.argmin()]
     others[np.abs(offsets @ unit(first)) >= 0.5 * distances] = np.inf
@@ -130,7 +131,7 @@ def _steps(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray | None:
 
 
 def _are_whole(pixels: np.ndarray) -> bool:
-    return bool(np.abs(pixels - np.rint(pixels)).max() < _TOLERANCE)
+    return bool(np.abs(pixels - np.rint(pixels)).max() < _GRID_TOLERANCE)
 
 
 def _camera(projection: np.ndarray, points: np.ndarray) -> Pinhole | None:
@@ -155,7 +156,7 @@ def _camera(projection: np.ndarray, points: np.ndarray) -> Pinhole | None:
 
 
 def _split(projection: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """K without skew, and R, whose product is `projection`."""
+    """Return K without skew, and R, whose product is `projection`."""
     z = projection[2]
     y = unit(np.cross(np.cross(z, projection[1]), z))
     R = np.array([np.cross(y, z), y, z])
@@ -167,22 +168,17 @@ def _surrounded_share(known: np.ndarray) -> float:
     return float(cv2.erode(known.view(np.uint8), cross).sum() / known.sum())
 
 
-# Drawing scattered points as a surface: closed between neighbours, and unknown where points are missing.
+# Drawing scattered points as a surface, which is closed between neighbours and unknown where points are missing
 
-_PIXEL_LIMITS = (0.001, 0.0015)
-"""A pixel's size on the nearer surfaces [m]: finer than a cell of the height map."""
-_MAX_PIXELS = 1_500_000
-_MIN_FOCAL = 20.0
-_NEIGHBOURS = 12
-_GAP = 2.3
-"""The radius of the widest gap that chance leaves among random points, in spacings. A wider one is a hole."""
-_MAX_GAP_PIXELS = 60.0
-_MAX_STEEPNESS = 2.5
-"""Depth gained per unit of sideways distance. Steeper than this, two points lie either side of an edge."""
-_MAX_WALK = 30
-"""Triangles crossed from a pixel's nearest point to the pixel. A few are usual."""
-_HIDDEN_DEPTH = 0.01
-"""A point that lies this far behind points on all sides of it is hidden [m]."""
+_PIXEL_SIZE_LIMITS = (0.001, 0.0015)  # [m] On the nearer surfaces, so that a pixel is finer than a height map's cell.
+_MAX_DRAWN_PIXELS = 1_500_000  # Beyond this the pixels grow instead, which bounds time and memory.
+_MIN_FOCAL = 20.0  # [pixels] It keeps the intrinsics within what `DepthView` accepts.
+_NEIGHBOURS = 12  # The spacing is measured by the disc that holds this many of a point's neighbours.
+_GAP = 2.3  # [spacings] The radius of the widest gap that chance leaves among random points. A wider one is a hole.
+_MAX_GAP_PIXELS = 60.0  # [pixels] The radius of the widest gap that is closed, however sparse the points are.
+_MAX_STEEPNESS = 2.5  # [m of depth per m sideways] Any steeper, and two points lie on either side of an edge.
+_MAX_WALK = 30  # [triangles] Crossed on the way from a pixel's nearest point to the pixel. A few are usual.
+_HIDDEN_DEPTH = 0.01  # [m] A point that lies this far behind points on all sides of it is hidden.
 
 
 @dataclass(frozen=True)
@@ -197,15 +193,17 @@ class _Spacing:
 
 
 def draw_surface(points: np.ndarray) -> Rendering:
-    """As seen from the origin."""
+    """Draw the points as a surface, as seen from the origin."""
     R_cloud_camera = facing(points)
-    slopes, depths = slopes_of(points, R_cloud_camera), points @ R_cloud_camera[:, 2]
+    slopes = slopes_of(points, R_cloud_camera)
+    depths = points @ R_cloud_camera[:, 2]
     spacing = _Spacing(angle=_spacing(slopes, quantile=0.6), distance=_spacing(points, quantile=0.1))
     near = np.quantile(depths, 0.25)
     metres_apart = float(spacing.angle_at(near) * near)
-    camera = _framing(R_cloud_camera, slopes, focal=near / np.clip(1.4 * metres_apart, *_PIXEL_LIMITS))
+    camera = _framing(R_cloud_camera, slopes, focal=near / np.clip(1.4 * metres_apart, *_PIXEL_SIZE_LIMITS))
     focal = camera.intrinsics[0, 0]
 
+    # Draw the points that are not hidden, and give every other pixel the depth of the nearest of them.
     source = camera.nearest_points(points)
     reach = math.ceil(min(1.5 * focal * metres_apart / near, _MAX_GAP_PIXELS))
     source[_hidden(np.where(source >= 0, depths[source], np.inf), reach)] = -1
@@ -218,6 +216,7 @@ def draw_surface(points: np.ndarray) -> Rendering:
     gap = np.clip(_GAP * focal * spacing.angle_at(depth), 1.5, _MAX_GAP_PIXELS)
     is_known = is_hit | ~_holes(to_hit, gap)
 
+    # Between points that lie on one surface, interpolate instead.
     between = is_known & ~is_hit
     if between.any():
         beside = cv2.dilate(between.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
@@ -227,23 +226,24 @@ def draw_surface(points: np.ndarray) -> Rendering:
 
 
 def _spacing(points: np.ndarray, quantile: float) -> float:
-    """The side of the square of surface that each point has to itself."""
+    """Estimate the side of the square of surface that each point has to itself."""
     from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
-    kept = points[some(len(points), 100_000)]
-    radii = KDTree(kept).query(kept[some(len(kept), 3000)], [_NEIGHBOURS + 1])[0]
+    kept = points[sample_indices(len(points), 100_000)]
+    radii = KDTree(kept).query(kept[sample_indices(len(kept), 3000)], [_NEIGHBOURS + 1])[0]
     return float(np.quantile(radii, quantile)) * math.sqrt(math.pi / _NEIGHBOURS * len(kept) / len(points))
 
 
 def _framing(R_cloud_camera: np.ndarray, slopes: np.ndarray, focal: float) -> Pinhole:
+    """Return a camera that sees all the rays, with the wanted focal length if the image is not too large."""
     extent = np.maximum(np.abs(slopes).max(axis=0), 0.01)
-    focal = max(min(focal, math.sqrt(_MAX_PIXELS / (4 * extent.prod()))), _MIN_FOCAL)
+    focal = max(min(focal, math.sqrt(_MAX_DRAWN_PIXELS / (4 * extent.prod()))), _MIN_FOCAL)
     cx, cy = (max(math.ceil(focal * each), MIN_IMAGE_SIDE) for each in extent)
     return Pinhole(R_cloud_camera, np.array([[focal, 0, cx], [0, focal, cy], [0, 0, 1]]), (2 * cy + 1, 2 * cx + 1))
 
 
 def _hidden(depth: np.ndarray, reach: int) -> np.ndarray:
-    """Where a far surface shows between the points of a near one, as in a cloud merged from several cameras."""
+    """Mark where a far surface shows between the points of a near one, as in a cloud from several cameras."""
     square = np.ones((reach + 1, reach + 1), np.uint8)
     corners = [(0, 0), (0, reach), (reach, 0), (reach, reach)]
     nearest_by_quadrant = [cv2.erode(depth.astype(np.float32), square, anchor=corner) for corner in corners]
@@ -251,13 +251,13 @@ def _hidden(depth: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _holes(to_hit: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    """The pixels of every empty disc of radius `gap`, so that a hole keeps its full size."""
+    """Mark the pixels of every empty disc of radius `gap`, so that a hole keeps its full size."""
     to_centre = cv2.distanceTransform((to_hit <= gap).view(np.uint8), cv2.DIST_L2, 5)
     return to_centre <= gap
 
 
 def _on_triangles(camera: Pinhole, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """The depth at `pixels` of flat triangles between the points, and NaN where none is or one spans an edge."""
+    """Interpolate the depth at `pixels` on triangles between the points. It is NaN off them or at an edge."""
     from scipy.spatial import Delaunay, KDTree, QhullError
 
     corners, depths = camera.project(points)
@@ -278,13 +278,14 @@ def _on_triangles(camera: Pinhole, points: np.ndarray, pixels: np.ndarray) -> np
 
 
 def _walk(triangles: np.ndarray, neighbours: np.ndarray, start: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """The triangle around each pixel, or -1: cross the edge that the pixel lies beyond, until there is none.
+    """Find the triangle around each pixel, or -1: cross the edge that the pixel lies beyond, until there is none.
 
     SciPy's `find_simplex` calls LAPACK once for each triangle, whose threads make it crawl on a busy machine.
     """
     tails = triangles[:, [1, 2, 0]]  # Edge k faces corner k and neighbour k, and all run anticlockwise.
     edges = triangles[:, [2, 0, 1]] - tails
-    found, walking = start.copy(), np.flatnonzero(start >= 0)
+    found = start.copy()
+    walking = np.flatnonzero(start >= 0)
     for _ in range(_MAX_WALK):
         edge, offset = edges[found[walking]], pixels[walking, None] - tails[found[walking]]
         inwards = edge[..., 0] * offset[..., 1] - edge[..., 1] * offset[..., 0]

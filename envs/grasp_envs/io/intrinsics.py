@@ -1,4 +1,7 @@
-"""A camera's intrinsics and distortion, as ROS, OpenCV, RealSense and Open3D save them."""
+"""A camera's intrinsics and distortion, as ROS, OpenCV, RealSense and Open3D save them.
+
+Start at `calibration_in`. It finds every camera in a file, keeps those of the image's resolution, and reads them.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.errors import naming, require
-from grasp_envs.io.calibration_files import matrix, numbers, read_document, squeezed
+from grasp_envs.io.calibration_files import matrix, normalise_keys, numbers, read_document
 from grasp_envs.io.lens import FISHEYE_MODELS
 from grasp_envs.io.views import DepthView
 
-Entries = dict[str, Any]
-"""One camera's part of a file, by keys in lower case and without underscores."""
+Entries = dict[str, Any]  # One camera's part of a file, by keys in lower case and without underscores.
 
+# What the tools call the camera matrix K, the rectified image's matrix P, and the distortion. The first found counts.
 _MATRIX_KEYS = ("cameramatrix", "k", "intrinsics", "camk", "intrinsicmatrix", "intrinsic", "mtx")
 _RECTIFIED_KEYS = ("projectionmatrix", "p", "newcameramatrix", "newcameramtx")
 _DISTORTION_KEYS = (
@@ -27,13 +30,15 @@ _DISTORTION_KEYS = (
     "d",
     "coeffs",
 )
-_NAMED_COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+_NAMED_COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")  # In OpenCV's order.
+# [m per unit] As RealSense gives it. A larger `depth_scale` is another tool's: units per metre, or mm per unit.
 _MAX_DEPTH_SCALE = 0.005
-"""RealSense gives metres per unit. A larger `depth_scale` is another tool's: units per metre, or mm per unit."""
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class CameraInfo:
+    """What is needed to turn one camera's depth images into views."""
+
     intrinsics: np.ndarray
     distortion: np.ndarray | None = None
     distortion_model: str = "plumb_bob"
@@ -42,25 +47,26 @@ class Calibration:
     warnings: tuple[str, ...] = ()
 
     def view(self, depth: np.ndarray, pose: np.ndarray | None, depth_scale: float | None, **options: Any) -> DepthView:
-        """Of an image that this camera took. `options` are those of `DepthView`."""
-        scale = self.depth_scale if depth_scale is None and depth.dtype.kind != "f" else depth_scale
+        """Make a view of an image that this camera took. `options` are those of `DepthView`."""
+        if depth_scale is None and depth.dtype.kind != "f":
+            depth_scale = self.depth_scale
         lens: dict[str, Any] = {"distortion": self.distortion, "distortion_model": self.distortion_model}
-        view = DepthView(depth, self.intrinsics, pose, scale, **lens, **options)
+        view = DepthView(depth, self.intrinsics, pose, depth_scale, **lens, **options)
         view.warnings += self.warnings
         return view
 
 
-def read_calibration(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> Calibration:
-    """For a rectified image of this shape, or for a `raw` one, which still has its lens's distortion."""
+def read_calibration(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> CameraInfo:
+    """Read the camera of a rectified image of this shape, or of a `raw` one, which still has its distortion."""
     content = read_document(path)
     with naming(path):
         return calibration_in(content, image_shape, raw)
 
 
-def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> Calibration:
-    """The same, from a file's or a message's plain values."""
+def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> CameraInfo:
+    """Find the camera in the plain values of a file or a ROS message, as `read_calibration` does."""
     cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
-    found = [_calibration(camera, raw) for camera in _of_resolution(cameras, image_shape)]
+    found = [_camera_info(camera, raw) for camera in _of_resolution(cameras, image_shape)]
     require(
         all(np.array_equal(each.intrinsics, found[0].intrinsics) for each in found),
         f"it holds {len(found)} different cameras that fit the image. Keep only the one that took the depth "
@@ -70,15 +76,15 @@ def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> Cal
 
 
 def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:
-    """Each dict that holds intrinsics, with what the dicts around it state, such as the resolution."""
+    """Yield each dict that holds intrinsics, with what the dicts around it state, such as the resolution."""
     if isinstance(content, list) and all(isinstance(item, dict) for item in content):
         for item in content:
             yield from _cameras(item, outer)
     if not isinstance(content, dict):
         return
-    entries = squeezed(content)
+    entries = normalise_keys(content)
     held = _first(entries, _MATRIX_KEYS)
-    is_matrix = held is not None and (not isinstance(held, dict) or {"data", "matrix"} & set(squeezed(held)))
+    is_matrix = held is not None and (not isinstance(held, dict) or {"data", "matrix"} & set(normalise_keys(held)))
     if "fx" in entries or is_matrix:
         yield outer | entries
     else:
@@ -90,7 +96,7 @@ def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:
 def _bare_matrix(content: Any) -> Any:
     if isinstance(content, dict):
         require(
-            len(content) == 1 or {"matrix", "data"} & set(squeezed(content)),
+            len(content) == 1 or {"matrix", "data"} & set(normalise_keys(content)),
             "it must hold a 3 × 3 matrix, alone or under a key such as camera_matrix, K or intrinsics, or else "
             f"fx, fy, cx and cy. Its keys are {', '.join(content)[:200]}.",
         )
@@ -102,7 +108,7 @@ def _first(entries: Entries, keys: tuple[str, ...]) -> Any:
 
 
 def _number(entries: Entries, *keys: str) -> float:
-    """0 if it is not there, which is also how ROS says that a value is not set."""
+    """Return the number under the first of `keys`, or else 0, which is how ROS says that a value is not set."""
     value = _first(entries, keys)
     array = numbers(0 if value is None else value, f"a number under {keys[0]}")
     require(array.size == 1, f"it must hold one number under {keys[0]}, not {array.size}.")
@@ -110,7 +116,8 @@ def _number(entries: Entries, *keys: str) -> float:
 
 
 def _of_resolution(cameras: list[Entries], image_shape: tuple[int, ...]) -> list[Entries]:
-    sides = [side for side in image_shape if side > 4][::-1]
+    """Keep the cameras that state the image's resolution, or that state none."""
+    sides = [side for side in image_shape if side > 4][::-1]  # Width and height, without an axis of channels.
     sizes = [(_window(camera)[1] // _binning(camera)).tolist() for camera in cameras]
     fitting = [camera for camera, size in zip(cameras, sizes, strict=True) if size == sides or 0 in size]
     stated = " or ".join(dict.fromkeys(f"{width:g} × {height:g}" for width, height in sizes))
@@ -123,8 +130,8 @@ def _of_resolution(cameras: list[Entries], image_shape: tuple[int, ...]) -> list
 
 
 def _window(camera: Entries) -> tuple[np.ndarray, np.ndarray]:
-    """The corner and size of ROS's region of interest, or of the whole sensor, before binning."""
-    roi = squeezed(camera["roi"]) if isinstance(camera.get("roi"), dict) else {}
+    """Return the corner and size of ROS's region of interest, or of the whole sensor, before binning."""
+    roi = normalise_keys(camera["roi"]) if isinstance(camera.get("roi"), dict) else {}
     size = [_number(roi, side) or _number(camera, f"image{side}", side) for side in ("width", "height")]
     return np.array([_number(roi, "xoffset"), _number(roi, "yoffset")]), np.array(size)
 
@@ -133,8 +140,9 @@ def _binning(camera: Entries) -> np.ndarray:
     return np.maximum([_number(camera, "binningx"), _number(camera, "binningy")], 1)
 
 
-def _calibration(camera: Entries, raw: bool) -> Calibration:
-    distortion, P = _distortion(camera), None if raw else _rectified_matrix(camera)
+def _camera_info(camera: Entries, raw: bool) -> CameraInfo:
+    distortion = _distortion(camera)
+    P = None if raw else _rectified_matrix(camera)
     require(not raw or distortion is not None, "it holds no distortion coefficients, which --raw needs.")
     K = _camera_matrix(camera) if P is None else P[:, :3].copy()
     K[:2, 2] -= _window(camera)[0]
@@ -149,7 +157,7 @@ def _calibration(camera: Entries, raw: bool) -> Calibration:
     if P is not None and P[:, 3:].any():
         warnings.append("P is that of a stereo pair's second camera. The pose must be that camera's own.")
     scale = _number(camera, "depthscale", "depthunits")
-    return Calibration(
+    return CameraInfo(
         K,
         distortion if raw else None,
         _model(camera),
@@ -187,7 +195,7 @@ def _model(camera: Entries) -> str:
 
 def _distortion(camera: Entries) -> np.ndarray | None:
     held = _first(camera, _DISTORTION_KEYS)
-    named = squeezed(held) if isinstance(held, dict) else camera
+    named = normalise_keys(held) if isinstance(held, dict) else camera
     if "k1" in named:
         names = ("k1", "k2", "k3", "k4") if _model(camera) in FISHEYE_MODELS else _NAMED_COEFFICIENTS
         return np.array([_number(named, name) for name in names])

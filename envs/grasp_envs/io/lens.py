@@ -1,4 +1,7 @@
-"""Lens distortion, and turning a raw image into the one that a pinhole camera would have taken."""
+"""Lens distortion, and turning a raw image into the one that a pinhole camera would have taken.
+
+Start at `make_lens`. A ray is given by its slopes, (x / z, y / z) in the camera's frame.
+"""
 
 from dataclasses import dataclass
 
@@ -17,30 +20,28 @@ _POLYNOMIAL_MODELS = (
     "inverse_brown_conrady",
 )
 FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt4")
-_POLYNOMIAL_LENGTHS = (4, 5, 8, 12, 14)
-_MAX_GROWTH = 0.25
-"""A wide lens sees more than a pinhole of its focal length. Each edge may move out by this share of the image."""
-_MAX_SLOPE = 6.0
-"""Of a ray from the optical axis: about 80°."""
-_NO_TURN = np.zeros(3)
+_POLYNOMIAL_LENGTHS = (4, 5, 8, 12, 14)  # The numbers of coefficients that OpenCV accepts.
+_MAX_GROWTH = 0.25  # [share of the image] How far an edge may move out, since a wide lens sees more than a pinhole.
+_MAX_SLOPE = 6.0  # The tangent of the widest angle from the optical axis that is modelled, about 80°.
 
 
 @dataclass(frozen=True, eq=False)
 class Lens:
     intrinsics: np.ndarray
-    """Of the raw image."""
+    """The 3 × 3 camera matrix of the raw image."""
     coefficients: np.ndarray
     is_fisheye: bool
 
     def project(self, slopes: np.ndarray) -> np.ndarray:
-        """Raw pixels (N, 2) of the rays (x / z, y / z), and NaN where the model does not hold."""
+        """Return the raw pixels (N, 2) of the rays, and NaN where the model does not hold."""
         pixels = np.full(slopes.shape, np.nan)
-        holds = np.hypot(*slopes.T) < self._reach()
+        holds = np.hypot(*slopes.T) < self._max_valid_slope()
         if holds.any():
             pixels[holds] = self._distort(slopes[holds])
         return pixels
 
     def undistortion(self, shape: tuple[int, ...]) -> "Undistortion":
+        """Map a raw image of this shape to the smallest pinhole image that holds what the lens saw."""
         margin = np.rint(_MAX_GROWTH * np.array(shape[::-1])).astype(int)
         width, height = (shape[::-1] + 2 * margin).tolist()
         K = self.intrinsics.copy()
@@ -49,7 +50,7 @@ class Lens:
         maps = make_maps(self.intrinsics, self.coefficients, np.eye(3), K, (width, height), cv2.CV_32FC1)
         column, row = np.rint(maps[0]), np.rint(maps[1])
         slope = np.hypot((np.arange(width) - K[0, 2]) / K[0, 0], (np.arange(height)[:, None] - K[1, 2]) / K[1, 1])
-        seen = (slope < self._reach()) & (column >= 0) & (column < shape[1]) & (row >= 0) & (row < shape[0])
+        seen = (slope < self._max_valid_slope()) & (column >= 0) & (column < shape[1]) & (row >= 0) & (row < shape[0])
         require(
             seen.sum() > 0.25 * shape[0] * shape[1],
             f"the distortion {self.coefficients.tolist()} fits no lens. Check its order: k1, k2, p1, p2, k3.",
@@ -62,10 +63,11 @@ class Lens:
     def _distort(self, slopes: np.ndarray) -> np.ndarray:
         rays = np.column_stack([slopes, np.ones(len(slopes))])[None]
         project = cv2.fisheye.projectPoints if self.is_fisheye else cv2.projectPoints
-        return project(rays, _NO_TURN, np.zeros(3), self.intrinsics, self.coefficients)[0].reshape(-1, 2)
+        rotation, translation = np.zeros(3), np.zeros(3)  # The rays are in the camera's frame already.
+        return project(rays, rotation, translation, self.intrinsics, self.coefficients)[0].reshape(-1, 2)
 
-    def _reach(self) -> float:
-        """The slope at which the polynomial turns back, and would show the image's edge a second time."""
+    def _max_valid_slope(self) -> float:
+        """Return the slope at which the polynomial turns back, and would show the image's edge a second time."""
         slopes = np.linspace(0, _MAX_SLOPE, 600)
         columns = self._distort(np.column_stack([slopes, np.zeros_like(slopes)]))[:, 0]
         return float(slopes[np.append(np.diff(columns) <= 0, True).argmax()])
@@ -74,7 +76,7 @@ class Lens:
 @dataclass(frozen=True, eq=False)
 class Undistortion:
     intrinsics: np.ndarray
-    """Of the pinhole image."""
+    """The 3 × 3 camera matrix of the pinhole image."""
     source: np.ndarray
     """For each pinhole pixel, the flat index of the nearest raw pixel, or -1."""
 
@@ -84,7 +86,7 @@ class Undistortion:
 
 
 def make_lens(intrinsics: np.ndarray, coefficients: np.ndarray, model: str) -> Lens | None:
-    """None for a lens that does not distort. `model` is spelled as ROS or RealSense spell it."""
+    """Return the lens, or None if it does not distort. `model` is spelled as ROS or RealSense spell it."""
     name = str(model).lower().removeprefix("distortion.").removeprefix("rs2_distortion_").replace(" ", "_")
     coefficients = coefficients.astype(float).ravel()
     require(np.isfinite(coefficients).all(), f"the distortion must be finite, not {coefficients.tolist()}.")

@@ -1,4 +1,7 @@
-"""A point cloud that goes wherever a depth image does."""
+"""A point cloud that goes wherever a depth image does.
+
+`PointCloud` checks the points, has `cloud_rendering.py` draw them as a depth image, and carries the masks over to it.
+"""
 
 import math
 
@@ -9,52 +12,19 @@ from numpy.typing import ArrayLike
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import pose
-from grasp_envs.io.cloud_rendering import Rendering, draw_surface, facing, recover_image, slopes_of, some
+from grasp_envs.io.cloud_rendering import Rendering, draw_surface, facing, recover_image, sample_indices, slopes_of
 from grasp_envs.io.views import MIN_IMAGE_SIDE, DepthView, as_mask, as_numbers, as_pose, check_point_count
 
-# From rays to the rows and columns of an organised cloud, whose intrinsics and lens are not known.
-
-_DEGREE = 5
-"""Enough for a lens's k1 and k2."""
-_FITTED_POINTS = 3000
-
-
-class GridMap:
-    """A homography, which is all that a pinhole camera needs, and a polynomial for what a lens adds to it."""
-
-    def __init__(self, slopes: np.ndarray, pixels: np.ndarray) -> None:
-        chosen = some(len(slopes), _FITTED_POINTS)
-        self._bounds = slopes.min(axis=0), slopes.max(axis=0)
-        slopes, pixels = slopes[chosen], pixels[chosen].astype(float)
-        homography = cv2.findHomography(slopes, pixels)[0]
-        self._homography = np.eye(3) if homography is None else homography
-        terms = polyvander2d(slopes[:, 0], slopes[:, 1], [_DEGREE, _DEGREE])
-        weights = np.linalg.lstsq(terms, pixels - self._without_lens(slopes))[0]
-        self._weights = weights.reshape(_DEGREE + 1, _DEGREE + 1, 2)
-
-    def project(self, slopes: np.ndarray) -> np.ndarray:
-        x, y = np.clip(slopes, *self._bounds).T  # A polynomial runs wild beyond its data.
-        return self._without_lens(slopes) + polyval2d(x, y, self._weights).T
-
-    def _without_lens(self, slopes: np.ndarray) -> np.ndarray:
-        scaled = slopes @ self._homography[:, :2].T + self._homography[:, 2]
-        return scaled[:, :2] / scaled[:, 2:]
-
-
-# A point cloud that goes wherever a depth image does.
-
-_MIN_POINTS = 100
-_MIN_RANGE, _MAX_RANGE = 0.001, 1e6
-"""Points outside these distances from the viewpoint stand for missing depth [m]."""
-_MAX_MEDIAN_RANGE = 10.0
-"""No camera looks at a table from farther away [m]."""
-_HALF_VIEW = 70
-"""The widest angle from the middle of the cloud that is drawn [°]."""
-_MIN_IN_VIEW = 0.7
-_MIN_INCIDENCE = math.sin(math.radians(8))
-"""A camera sees most surfaces from more than this far above their plane."""
-_COARSE = 0.008
-"""Points that are farther apart may miss a thin obstacle [m]."""
+_MIN_POINTS = 100  # Fewer valid points do not show a surface.
+_MIN_RANGE = 0.001  # [m] A point nearer to the viewpoint stands for missing depth.
+_MAX_RANGE = 1e6  # [m] A point farther from the viewpoint stands for missing depth.
+_MAX_MEDIAN_RANGE = 10.0  # [m] No camera looks at a table from farther away, so the units must be wrong.
+_HALF_VIEW = 70  # [°] The widest angle from the middle of the cloud that is drawn. A pinhole image cannot reach 90°.
+_MIN_IN_VIEW = 0.7  # [share of the points] With fewer within that angle, the viewpoint lies among the points.
+_MIN_INCIDENCE = math.sin(math.radians(8))  # A camera sees most surfaces from more than this far above their plane.
+_COARSE_SPACING = 0.008  # [m] Points that are farther apart may miss a thin obstacle.
+_LENS_DEGREE = 5  # A polynomial of this degree can follow a lens's k1 and k2.
+_FITTED_POINTS = 3000  # The most points that a `GridMap` is fitted to, to save time.
 _VIEWPOINT_ADVICE = "Give the camera's position in the cloud's frame, as viewpoint=(x, y, z) or --viewpoint X Y Z."
 
 
@@ -76,7 +46,8 @@ class PointCloud(DepthView):
         obstacle_mask: ArrayLike | None = None,
         fit_scale: bool = False,
     ) -> None:
-        cloud, eye = _as_cloud(points), as_numbers("viewpoint", viewpoint)
+        cloud = _as_cloud(points)
+        eye = as_numbers("viewpoint", viewpoint)
         require(eye.shape == (3,) and np.isfinite(eye).all(), f"the viewpoint {viewpoint!r} is not x, y, z.")
         T_world_cloud_or_same = np.eye(4) if T_world_cloud is None else as_pose(T_world_cloud)
         shape = cloud.shape[:-1]
@@ -110,13 +81,38 @@ class PointCloud(DepthView):
                 f"{(~in_view).sum():,} points lie more than {_HALF_VIEW}° from the middle of the cloud, as seen from "
                 "its viewpoint, and were left out."
             )
-        if drawn.spacing > _COARSE:
+        if drawn.spacing > _COARSE_SPACING:
             self.warnings.append(
                 f"the cloud's points are about {drawn.spacing * 1000:.0f} mm apart, so thinner things may be missed."
             )
 
     def _project(self, slopes: np.ndarray) -> np.ndarray:
         return self._grid.project(slopes) if self._grid else super()._project(slopes)
+
+
+class GridMap:
+    """Maps rays to the columns and rows of an organised cloud, whose intrinsics and lens are not known.
+
+    It fits a homography, which is all that a pinhole camera needs, and a polynomial for what a lens adds to that.
+    """
+
+    def __init__(self, slopes: np.ndarray, pixels: np.ndarray) -> None:
+        chosen = sample_indices(len(slopes), _FITTED_POINTS)
+        self._bounds = slopes.min(axis=0), slopes.max(axis=0)
+        slopes, pixels = slopes[chosen], pixels[chosen].astype(float)
+        homography = cv2.findHomography(slopes, pixels)[0]
+        self._homography = np.eye(3) if homography is None else homography
+        terms = polyvander2d(slopes[:, 0], slopes[:, 1], [_LENS_DEGREE, _LENS_DEGREE])
+        weights = np.linalg.lstsq(terms, pixels - self._without_lens(slopes))[0]
+        self._weights = weights.reshape(_LENS_DEGREE + 1, _LENS_DEGREE + 1, 2)
+
+    def project(self, slopes: np.ndarray) -> np.ndarray:
+        x, y = np.clip(slopes, *self._bounds).T  # A polynomial runs wild beyond its data.
+        return self._without_lens(slopes) + polyval2d(x, y, self._weights).T
+
+    def _without_lens(self, slopes: np.ndarray) -> np.ndarray:
+        scaled = slopes @ self._homography[:, :2].T + self._homography[:, 2]
+        return scaled[:, :2] / scaled[:, 2:]
 
 
 def _as_cloud(points: ArrayLike) -> np.ndarray:
@@ -130,7 +126,7 @@ def _as_cloud(points: ArrayLike) -> np.ndarray:
 
 
 def _valid_points(points: np.ndarray, eye: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their indices, and their offsets from the viewpoint."""
+    """Return the indices of the points that are known, and their offsets from the viewpoint."""
     with np.errstate(over="ignore", invalid="ignore"):
         offsets = points.astype(float) - eye
         ranges = np.linalg.norm(offsets, axis=1)
@@ -149,7 +145,7 @@ def _valid_points(points: np.ndarray, eye: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _in_view(offsets: np.ndarray, eye: np.ndarray) -> np.ndarray:
-    """Which points a camera at the viewpoint can see. Refuses a viewpoint that the cloud was not taken from."""
+    """Mark the points that a camera at the viewpoint can see. Refuse a viewpoint that cannot be the cloud's."""
     in_view = offsets @ facing(offsets)[:, 2] > math.cos(math.radians(_HALF_VIEW)) * np.linalg.norm(offsets, axis=1)
     where = f"the viewpoint {eye.tolist()} lies"
     require(in_view.mean() > _MIN_IN_VIEW, f"{where} among the cloud's points. {_VIEWPOINT_ADVICE}")
@@ -158,17 +154,17 @@ def _in_view(offsets: np.ndarray, eye: np.ndarray) -> np.ndarray:
 
 
 def _incidence(offsets: np.ndarray) -> float:
-    """The sine of the typical angle between a ray and the surface that it meets."""
+    """Return the sine of the typical angle between a ray and the surface that it meets."""
     from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
-    points = offsets[some(len(offsets), 1000)]
+    points = offsets[sample_indices(len(offsets), 1000)]
     patches = points[KDTree(points).query(points, 10)[1]]
     normals = np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), full_matrices=False)[2][:, 2]
     return float(np.median(np.abs((normals * points).sum(axis=1)) / np.linalg.norm(points, axis=1)))
 
 
 def _pixels_of_holes(drawn: Rendering, grid: GridMap, shape: tuple[int, ...]) -> np.ndarray:
-    """For each drawn pixel with no depth, the flat index of its place in the organised cloud, or -1."""
+    """Return, for each drawn pixel with no depth, its flat index in the organised cloud, or -1."""
     K = drawn.camera.intrinsics
     slopes = (np.argwhere(drawn.source < 0)[:, ::-1] - K[:2, 2]) / K.diagonal()[:2]
     column, row = np.rint(grid.project(slopes)).T
