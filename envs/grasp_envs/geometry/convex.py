@@ -1,4 +1,7 @@
-"""Convex pieces, of which every object and every gripper link is made."""
+"""Convex pieces, of which every object and every gripper link is made.
+
+`Convex.around` makes a piece from points. Below the class are the common shapes, and what several pieces add up to.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +11,15 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.transforms import apply
 
-MARGIN = 0.001
-"""PyBullet wraps every mesh in a skin this thick [m]."""
-_TOLERANCE = 0.0003
-_MAX_VERTICES = 48
+MARGIN = 0.001  # [m] PyBullet wraps every mesh in a skin this thick.
+_MAX_VERTICES = 48  # A hull with more vertices is thinned, since each slows the physics.
+_THINNING_TOLERANCE = 0.0003  # [m] A vertex that sticks out of the thinned hull by less is not worth keeping.
 
 
 @dataclass(frozen=True, eq=False)
 class Convex:
     vertices: np.ndarray
-    """(V, 3) [m]"""
+    """(V, 3) corners [m]."""
     triangles: np.ndarray
     """(T, 3) vertex numbers, in no particular winding."""
     planes: np.ndarray
@@ -27,7 +29,7 @@ class Convex:
 
     @staticmethod
     def around(points: np.ndarray) -> "Convex":
-        """The convex hull. One with very many vertices is thinned, since each slows the physics."""
+        """Return the convex hull of the points, thinned if it has very many vertices."""
         from scipy.spatial import ConvexHull, HalfspaceIntersection, QhullError  # Workers never build hulls.
 
         points = np.array(points, float)  # trimesh's own kind of array would make each worker import trimesh.
@@ -39,6 +41,7 @@ class Convex:
             hull = ConvexHull(vertices)
             distinct = np.unique(hull.equations.round(6) + 0.0, axis=0, return_index=True)[1]
             equations = hull.equations[distinct]
+            # Move every face inwards by the margin, or by less if the piece is too thin for that.
             centre = vertices.mean(axis=0)
             skin = min(MARGIN, -0.8 * (equations[:, :3] @ centre + equations[:, 3]).max())
             corners = HalfspaceIntersection(equations + np.array([0, 0, 0, skin]), centre).intersections
@@ -57,7 +60,7 @@ class Convex:
         return Convex(vertices, self.triangles, self.planes * [1, 1, 1, factor], vertices + self.core - self.vertices)
 
     def edges(self) -> np.ndarray:
-        """(E, 2, 3) end points."""
+        """Return the end points of the triangles' edges, (E, 2, 3)."""
         pairs = np.sort(self.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1).astype(np.int32)
         codes = np.unique(pairs[:, 0] * len(self.vertices) + pairs[:, 1])
         return self.vertices[np.column_stack(np.divmod(codes, len(self.vertices)))]
@@ -74,7 +77,7 @@ def _thin(vertices: np.ndarray) -> np.ndarray:
     while len(kept) < _MAX_VERTICES:
         equations = ConvexHull(vertices[kept], qhull_options="QJ").equations
         outside = (vertices @ equations[:, :3].T + equations[:, 3]).max(axis=1)
-        if outside.max() < _TOLERANCE:
+        if outside.max() < _THINNING_TOLERANCE:
             break
         kept.append(outside.argmax())
     return vertices[kept][ConvexHull(vertices[kept]).vertices]
@@ -86,7 +89,7 @@ def box(size: Sequence[float] | np.ndarray) -> Convex:
 
 
 def revolved(profile: Sequence[tuple[float, float]], sides: int = 16) -> Convex:
-    """A solid of revolution about z, from (radius, z) pairs."""
+    """Return a solid of revolution about z, from (radius, z) pairs."""
     angles = np.arange(sides) * 2 * np.pi / sides
     return Convex.around(np.array([[r * np.cos(a), r * np.sin(a), z] for r, z in profile for a in angles]))
 
@@ -107,7 +110,7 @@ def all_vertices(pieces: Sequence[Convex]) -> np.ndarray:
 
 
 def mass_properties(pieces: Sequence[Convex]) -> tuple[float, np.ndarray, np.ndarray]:
-    """Volume [m³], centre of mass, and the inertia tensor about it per kilogram, for even density."""
+    """Return the volume [m³], the centre of mass, and the inertia about it per kilogram, for even density."""
     tetrahedra = np.concatenate(
         [np.insert(piece.vertices[piece.triangles], 0, piece.vertices.mean(axis=0), axis=1) for piece in pieces]
     )

@@ -1,4 +1,8 @@
-"""From the bytes of a mesh file to vertices and triangles."""
+"""From the bytes of a mesh file to vertices and triangles.
+
+Start at `parse`. It checks how much the file will unfold to, and then has trimesh read it. Only OBJ has a reader of our
+own, and the head of its section says why.
+"""
 
 import io
 import json
@@ -11,143 +15,133 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import trimesh
+from trimesh.exchange.stl import load_stl_binary
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import MAX_NESTING, too_deep
 
-# How much a mesh file will unfold to. GLB and DAE files can place one shape many times, so a small one can be huge.
+logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing materials, which play no part here.
 
-MAX_TRIANGLES = 5_000_000
-MAX_VERTICES = 3 * MAX_TRIANGLES
-MAX_INSTANCES = 20_000
-"""Of shapes, and likewise of the nodes that place them."""
-_MAX_GLB_VALUES = 6 * MAX_VERTICES
-"""Enough for positions, normals, colours and the like on every vertex."""
-_GLB_TRIANGLES, _GLB_STRIP = 4, 5
-STL_HEADER = 84
-"""Bytes of a binary STL file before its triangles. The last four count them."""
-STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", "<u2")])
+_MAX_TRIANGLES = 5_000_000  # In one file. It admits a dense scan, and bounds time and memory.
+_MAX_VERTICES = 3 * _MAX_TRIANGLES  # Enough for triangles that share no vertex.
+_MAX_INSTANCES = 20_000  # Shapes that a GLB or DAE file may place, and likewise the nodes that place them.
+_MAX_GLB_VALUES = 6 * _MAX_VERTICES  # Enough for positions, normals, colours and the like on every vertex.
+_GLB_TRIANGLES = 4  # glTF's number for a list of separate triangles.
+_GLB_STRIP = 5  # glTF's number for a strip of triangles.
+_STL_HEADER = 84  # [bytes] What a binary STL file has before its triangles. The last four bytes count them.
+_STL_TRIANGLE = 50  # [bytes] A normal, three corners and a colour.
 
 
-class _Shape(NamedTuple):
-    triangles: int
-    vertices: int
+class Mesh(NamedTuple):
+    vertices: np.ndarray
+    """(V, 3), along the file's own axes, whichever of them it calls up."""
+    faces: np.ndarray
+    """(T, 3) vertex numbers."""
+    unit: float | None = None
+    """The unit that the file declares [m]. It is None for the metre, which exporters write by default."""
 
 
-def check_triangles(path: Path, count: int) -> None:
-    require(count <= MAX_TRIANGLES, f"{path} has {count:,} triangles; the limit is {MAX_TRIANGLES:,}. Decimate it.")
+def parse(path: Path, data: bytes) -> Mesh:
+    """Read the mesh in the format that the path's suffix names, or raise an `InputError` that names the file."""
+    kind = path.suffix.lower()[1:]
+    try:
+        _check_unfolded_size(path, kind, data)
+        mesh = _read(kind, data)
+    except InputError:
+        raise
+    except RecursionError:
+        raise too_deep(path) from None
+    except Exception as error:  # Each of trimesh's parsers fails in its own way.
+        raise InputError(f"{path} cannot be read as {kind.upper()}: {error}") from error
+    is_text = kind == "obj" or (kind == "stl" and _binary_stl_count(data) is None)
+    hint = " It was read as UTF-8 text." if is_text else ""
+    require(len(mesh.faces) > 0, f"{path} holds no triangles.{hint}")
+    _check_triangles(path, len(mesh.faces))
+    require(np.isfinite(mesh.vertices).all(), f"{path} has NaN or infinite vertices.")
+    is_whole = mesh.faces.min() >= 0 and mesh.faces.max() < len(mesh.vertices)
+    require(is_whole, f"{path} has faces that name missing vertices.")
+    require(mesh.unit is None or 0 < mesh.unit < np.inf, f"{path} declares a <unit> of {mesh.unit} m.")
+    return mesh
 
 
-def check_unfolded_size(path: Path, kind: str, data: bytes) -> None:
-    """Refuse a file that is too large, before anything in it is copied."""
-    if kind not in ("glb", "dae"):
-        check_triangles(path, _declared_triangles(kind, data))
-        return
-    triangles = vertices = 0
-    for count, shape in enumerate(_glb_shapes(path, data) if kind == "glb" else _dae_shapes(path, data), start=1):
-        _check_instances(path, count)
-        triangles, vertices = triangles + shape.triangles, vertices + shape.vertices
-    check_triangles(path, triangles)
-    require(vertices <= MAX_VERTICES, f"{path} has {vertices:,} vertices; the limit is {MAX_VERTICES:,}. Decimate it.")
-
-
-def stl_triangles(data: bytes) -> int | None:
-    """What a binary STL file announces; None for text. The count's top byte is 0 or nearly, which no text has."""
-    is_binary = len(data) >= STL_HEADER and data[STL_HEADER - 1] < ord("\t")
-    return int.from_bytes(data[STL_HEADER - 4 : STL_HEADER], "little") if is_binary else None
-
-
-def _declared_triangles(kind: str, data: bytes) -> int:
-    """A lower bound that is known without parsing."""
+def _read(kind: str, data: bytes) -> Mesh:
     if kind == "obj":
-        return data.count(b"\nf ")
+        return Mesh(*_read_obj(_text(data)))
+    if kind == "stl" and (count := _binary_stl_count(data)) is not None:
+        return _binary_stl(data, count)
     if kind == "stl":
-        return stl_triangles(data) or data.count(b"endfacet")
-    words = data[:4096].partition(b"element face")[2].split()
-    return int(words[0]) if words and words[0].isdigit() else 0
+        data = _text(data).read().encode()
+    scene = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True)
+    vertices, faces = [np.zeros((0, 3))], [np.zeros((0, 3), int)]
+    count = 0
+    for node in scene.graph.nodes_geometry:  # `to_mesh` would also copy colours and textures.
+        T_file_mesh, name = scene.graph[node]
+        if isinstance(mesh := scene.geometry[name], trimesh.Trimesh) and len(mesh.faces):
+            vertices.append(trimesh.transform_points(mesh.vertices, T_file_mesh))
+            faces.append(count + (mesh.faces[:, ::-1] if np.linalg.det(T_file_mesh) < 0 else mesh.faces))
+            count += len(mesh.vertices)
+    return Mesh(np.vstack(vertices), np.vstack(faces), _collada_unit(data) if kind == "dae" else None)
 
 
-def _glb_shapes(path: Path, data: bytes) -> Iterator[_Shape]:
-    """From the JSON chunk alone. A mesh that no node places is still read, so it counts once."""
-    require(data.startswith(b"glTF"), f"{path} cannot be read as GLB: it does not start with 'glTF'.")
-    header = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
-    nodes, meshes = header.get("nodes", []), header.get("meshes", [])
-    counts = [max(accessor["count"], 0) for accessor in header.get("accessors", [])]
-    require(sum(counts) <= _MAX_GLB_VALUES, f"{path} lists {sum(counts):,} values; the limit is {_MAX_GLB_VALUES:,}.")
-
-    def shapes(mesh: int, copies: int) -> Iterator[_Shape]:
-        for primitive in meshes[mesh]["primitives"]:
-            positions = primitive["attributes"]["POSITION"]
-            corners, mode = counts[primitive.get("indices", positions)], primitive.get("mode", _GLB_TRIANGLES)
-            triangles = {_GLB_TRIANGLES: corners // 3, _GLB_STRIP: max(corners - 2, 0)}.get(mode, 0)
-            yield _Shape(copies * triangles, copies * counts[positions])
-
-    roots = header["scenes"][header.get("scene", 0)].get("nodes", []) if header.get("scenes") else []
-    unplaced = set(range(len(meshes)))
-    for number in _walk(path, roots, lambda number: nodes[number].get("children", [])):
-        if (mesh := nodes[number].get("mesh")) is not None:
-            per_copy = nodes[number].get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes", {})
-            yield from shapes(mesh, copies=max([1, *(counts[accessor] for accessor in per_copy.values())]))
-            unplaced.discard(mesh)
-    for mesh in unplaced:
-        yield from shapes(mesh, copies=1)
+def _text(data: bytes) -> io.TextIOWrapper:
+    """Stream the text, since a scan's may be 500 MB. Only ASCII matters, so bytes that are not UTF-8 do no harm."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace")
 
 
-def _dae_shapes(path: Path, data: bytes) -> Iterator[_Shape]:
-    """pycollada keeps instances as references. It is trimesh that copies them."""
+def _collada_unit(data: bytes) -> float | None:
     import collada
 
-    scene = collada.Collada(io.BytesIO(data), ignore=[collada.common.DaeError]).scene
-    for node in _walk(path, scene.nodes if scene else [], lambda node: getattr(node, "children", None) or []):
-        for primitive in node.geometry.primitives if isinstance(node, collada.scene.GeometryNode) else []:
-            is_polygons = isinstance(primitive, collada.polylist.Polylist)
-            triangles = int(primitive.nvertices) - 2 * len(primitive) if is_polygons else len(primitive)
-            yield _Shape(triangles, 3 * triangles)
+    unit = collada.Collada(io.BytesIO(data), ignore=[collada.common.DaeError]).assetInfo.unitmeter
+    return None if unit == 1 else unit
 
 
-def _walk(path: Path, roots: Iterable[Any], children: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
-    """Every node of a scene, as often as it is placed."""
-    waiting, count = [(root, 1) for root in roots], 0
-    while waiting:
-        (node, depth), count = waiting.pop(), count + 1
-        _check_instances(path, count + len(waiting))
-        if depth > MAX_NESTING:
-            raise too_deep(path)
-        waiting += [(child, depth + 1) for child in children(node)]
-        yield node
+def _binary_stl_count(data: bytes) -> int | None:
+    """Return the number of triangles that a binary STL file announces, or None for a text file."""
+    # Both kinds may start with "solid". But the count's top byte is 0 or nearly so, and text has no such byte.
+    is_binary = len(data) >= _STL_HEADER and data[_STL_HEADER - 1] < ord("\t")
+    return int.from_bytes(data[_STL_HEADER - 4 : _STL_HEADER], "little") if is_binary else None
 
 
-def _check_instances(path: Path, count: int) -> None:
-    require(count <= MAX_INSTANCES, f"{path} places too many nodes or shapes; the limit is {MAX_INSTANCES:,}.")
+def _binary_stl(data: bytes, count: int) -> Mesh:
+    """Cut off the padding that some exporters add, for which trimesh would find no triangles at all."""
+    present = (len(data) - _STL_HEADER) // _STL_TRIANGLE
+    end = _STL_HEADER + count * _STL_TRIANGLE
+    if present < count:
+        raise ValueError(f"it is cut short, with {present:,} of the {count:,} triangles that its header announces.")
+    if len(data[end:].strip(b"\0 \r\n\x1a")) >= _STL_TRIANGLE:
+        raise ValueError(f"its header announces {count:,} triangles, but it has data for {present:,}.")
+    mesh = load_stl_binary(io.BytesIO(data[:end]))
+    return Mesh(mesh.get("vertices", np.zeros((0, 3))), mesh.get("faces", np.zeros((0, 3), int)))
 
 
-# The vertices and faces of a Wavefront OBJ file.
+# Wavefront OBJ
 #
-# trimesh's reader counts negative indices from the end of the whole file, which loses bodies. It also needs single
-# spaces, and holds a scan's text in memory many times over.
+# trimesh 5.2 misreads files that exporters do write. It counts negative indices from the end of the whole file, which
+# silently loses bodies, and it finds no faces in a file with tabs. It duplicates and reorders vertices by normal and
+# material, which changes the convex pieces, and it holds a scan's text in memory many times over.
 
 
-def read_obj(lines: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-    """(V, 3) and (T, 3). Raises `ValueError` with the line's number."""
+def _read_obj(lines: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vertices (V, 3) and triangles (T, 3). Raises `ValueError` with the line's number."""
     coordinates, corners = array("d"), array("q")
     for number, line in _statements(lines):
         kind, *words = line.split() or [""]
         try:
             if kind == "f":
-                corners.extend(_triangles(line, words, len(coordinates) // 3))
+                corners.extend(_fan(line, words, len(coordinates) // 3))
             elif kind == "v":
                 x, y, z = words[:3]  # A weight or a colour may follow.
                 coordinates.extend((float(x), float(y), float(z)))
         except (ValueError, OverflowError):
             wanted = "three numbers, with points for decimals" if kind == "v" else "three or more vertex numbers"
             raise ValueError(f"line {number} is '{line.strip()[:80]}', but needs {wanted}.") from None
-        if len(corners) > 3 * MAX_TRIANGLES:
-            raise ValueError(f"it has too many triangles; the limit is {MAX_TRIANGLES:,}. Decimate it.")
+        if len(corners) > 3 * _MAX_TRIANGLES:
+            raise ValueError(f"it has too many triangles; the limit is {_MAX_TRIANGLES:,}. Decimate it.")
     return np.frombuffer(coordinates).reshape(-1, 3), np.frombuffer(corners, np.int64).reshape(-1, 3) - 1
 
 
 def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each line less its comment. One that ends in a backslash goes on in the next."""
+    """Yield each line's number and its text without the comment. A backslash at its end joins the next line."""
     parts: list[str] = []
     for number, line in enumerate(chain(lines, [""]), start=1):
         if "#" in line:
@@ -161,8 +155,8 @@ def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _triangles(line: str, references: list[str], vertices_so_far: int) -> list[int]:
-    """A polygon as a fan. A reference is vertex/texture/normal; it counts from 1, or back from the latest vertex."""
+def _fan(line: str, references: list[str], vertices_so_far: int) -> list[int]:
+    """Cut a polygon into a fan. A reference is vertex/texture/normal, from 1 or back from the latest vertex."""
     numbers = [int(each.partition("/")[0]) for each in references] if "/" in line else list(map(int, references))
     if "-" in line:
         numbers = [number + vertices_so_far + 1 if number < 0 else number for number in numbers]
@@ -172,77 +166,96 @@ def _triangles(line: str, references: list[str], vertices_so_far: int) -> list[i
     return [corner for pair in pairwise([second, third, *others]) for corner in (first, *pair)]
 
 
-# From the bytes of a mesh file to vertices and triangles.
-
-logging.getLogger("trimesh").setLevel(logging.CRITICAL)  # It warns of missing materials, which play no part here.
+# How much a file will unfold to. GLB and DAE files can place one shape many times, so a small one can be huge.
 
 
-class Parsed(NamedTuple):
-    vertices: np.ndarray
-    """(V, 3), along the file's own axes, whichever of them it calls up."""
-    faces: np.ndarray
-    """(T, 3) vertex numbers."""
-    unit: float | None = None
-    """If the file declares another than the metre, which exporters write by default [m]."""
+class _ShapeSize(NamedTuple):
+    triangles: int
+    vertices: int
 
 
-def parse(path: Path, data: bytes) -> Parsed:
-    kind = path.suffix.lower()[1:]
-    try:
-        check_unfolded_size(path, kind, data)
-        mesh = _read(kind, data)
-    except InputError:
-        raise
-    except RecursionError:
-        raise too_deep(path) from None
-    except Exception as error:  # Each of trimesh's parsers fails in its own way.
-        raise InputError(f"{path} cannot be read as {kind.upper()}: {error}") from error
-    is_text = kind == "obj" or (kind == "stl" and stl_triangles(data) is None)
-    require(len(mesh.faces) > 0, f"{path} holds no triangles." + " It was read as UTF-8 text." * is_text)
-    check_triangles(path, len(mesh.faces))
-    require(np.isfinite(mesh.vertices).all(), f"{path} has NaN or infinite vertices.")
-    is_whole = mesh.faces.min() >= 0 and mesh.faces.max() < len(mesh.vertices)
-    require(is_whole, f"{path} has faces that name missing vertices.")
-    require(mesh.unit is None or 0 < mesh.unit < np.inf, f"{path} declares a <unit> of {mesh.unit} m.")
-    return mesh
+def _check_unfolded_size(path: Path, kind: str, data: bytes) -> None:
+    """Refuse a file that is too large, before anything in it is copied."""
+    if kind not in ("glb", "dae"):
+        _check_triangles(path, _declared_triangles(kind, data))
+        return
+    triangles = vertices = 0
+    for count, shape in enumerate(_glb_shapes(path, data) if kind == "glb" else _dae_shapes(path, data), start=1):
+        _check_instances(path, count)
+        triangles += shape.triangles
+        vertices += shape.vertices
+    _check_triangles(path, triangles)
+    require(
+        vertices <= _MAX_VERTICES, f"{path} has {vertices:,} vertices; the limit is {_MAX_VERTICES:,}. Decimate it."
+    )
 
 
-def _read(kind: str, data: bytes) -> Parsed:
+def _check_triangles(path: Path, count: int) -> None:
+    require(count <= _MAX_TRIANGLES, f"{path} has {count:,} triangles; the limit is {_MAX_TRIANGLES:,}. Decimate it.")
+
+
+def _check_instances(path: Path, count: int) -> None:
+    require(count <= _MAX_INSTANCES, f"{path} places too many nodes or shapes; the limit is {_MAX_INSTANCES:,}.")
+
+
+def _declared_triangles(kind: str, data: bytes) -> int:
+    """Return a lower bound on the number of triangles that is known without parsing."""
     if kind == "obj":
-        return Parsed(*read_obj(_text(data)))
-    if kind == "stl" and (count := stl_triangles(data)) is not None:
-        return _binary_stl(data, count)
+        return data.count(b"\nf ")
     if kind == "stl":
-        data = _text(data).read().encode()
-    scene = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True)
-    vertices, faces, count = [np.zeros((0, 3))], [np.zeros((0, 3), int)], 0
-    for node in scene.graph.nodes_geometry:  # `to_mesh` would also copy colours and textures.
-        T_file_mesh, name = scene.graph[node]
-        if isinstance(mesh := scene.geometry[name], trimesh.Trimesh) and len(mesh.faces):
-            vertices.append(trimesh.transform_points(mesh.vertices, T_file_mesh))
-            faces.append(count + (mesh.faces[:, ::-1] if np.linalg.det(T_file_mesh) < 0 else mesh.faces))
-            count += len(mesh.vertices)
-    return Parsed(np.vstack(vertices), np.vstack(faces), _collada_unit(data) if kind == "dae" else None)
+        return _binary_stl_count(data) or data.count(b"endfacet")
+    words = data[:4096].partition(b"element face")[2].split()
+    return int(words[0]) if words and words[0].isdigit() else 0
 
 
-def _text(data: bytes) -> io.TextIOWrapper:
-    """Comments and names come in any encoding; the numbers are ASCII."""
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace")
+def _glb_shapes(path: Path, data: bytes) -> Iterator[_ShapeSize]:
+    """Yield sizes from the JSON chunk alone. A mesh that no node places is still read, so it counts once."""
+    require(data.startswith(b"glTF"), f"{path} cannot be read as GLB: it does not start with 'glTF'.")
+    header = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
+    nodes, meshes = header.get("nodes", []), header.get("meshes", [])
+    counts = [max(accessor["count"], 0) for accessor in header.get("accessors", [])]
+    require(sum(counts) <= _MAX_GLB_VALUES, f"{path} lists {sum(counts):,} values; the limit is {_MAX_GLB_VALUES:,}.")
+
+    def shapes(mesh: int, copies: int) -> Iterator[_ShapeSize]:
+        for primitive in meshes[mesh]["primitives"]:
+            positions = primitive["attributes"]["POSITION"]
+            corners = counts[primitive.get("indices", positions)]
+            mode = primitive.get("mode", _GLB_TRIANGLES)
+            triangles = {_GLB_TRIANGLES: corners // 3, _GLB_STRIP: max(corners - 2, 0)}.get(mode, 0)
+            yield _ShapeSize(copies * triangles, copies * counts[positions])
+
+    roots = header["scenes"][header.get("scene", 0)].get("nodes", []) if header.get("scenes") else []
+    unplaced = set(range(len(meshes)))
+    for number in _walk(path, roots, lambda number: nodes[number].get("children", [])):
+        if (mesh := nodes[number].get("mesh")) is not None:
+            per_copy = nodes[number].get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes", {})
+            yield from shapes(mesh, copies=max([1, *(counts[accessor] for accessor in per_copy.values())]))
+            unplaced.discard(mesh)
+    for mesh in unplaced:
+        yield from shapes(mesh, copies=1)
 
 
-def _binary_stl(data: bytes, count: int) -> Parsed:
-    """Some exporters pad the file after its last triangle, which trimesh refuses."""
-    present = (len(data) - STL_HEADER) // STL_TRIANGLE.itemsize
-    if present < count:
-        raise ValueError(f"it is cut short, with {present:,} of the {count:,} triangles that its header announces.")
-    if len(data[STL_HEADER + count * STL_TRIANGLE.itemsize :].strip(b"\0 \r\n\x1a")) >= STL_TRIANGLE.itemsize:
-        raise ValueError(f"its header announces {count:,} triangles, but it has data for {present:,}.")
-    corners = np.frombuffer(data, STL_TRIANGLE, count, STL_HEADER)["corners"]
-    return Parsed(corners.reshape(-1, 3), np.arange(3 * count).reshape(-1, 3))
-
-
-def _collada_unit(data: bytes) -> float | None:
+def _dae_shapes(path: Path, data: bytes) -> Iterator[_ShapeSize]:
+    """Yield sizes from pycollada, which keeps instances as references. It is trimesh that copies them."""
     import collada
 
-    unit = collada.Collada(io.BytesIO(data), ignore=[collada.common.DaeError]).assetInfo.unitmeter
-    return None if unit == 1 else unit
+    scene = collada.Collada(io.BytesIO(data), ignore=[collada.common.DaeError]).scene
+    for node in _walk(path, scene.nodes if scene else [], lambda node: getattr(node, "children", None) or []):
+        for primitive in node.geometry.primitives if isinstance(node, collada.scene.GeometryNode) else []:
+            is_polygons = isinstance(primitive, collada.polylist.Polylist)
+            triangles = int(primitive.nvertices) - 2 * len(primitive) if is_polygons else len(primitive)
+            yield _ShapeSize(triangles, 3 * triangles)
+
+
+def _walk(path: Path, roots: Iterable[Any], children: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """Yield every node of a scene, as often as it is placed."""
+    waiting = [(root, 1) for root in roots]
+    count = 0
+    while waiting:
+        node, depth = waiting.pop()
+        count += 1
+        _check_instances(path, count + len(waiting))
+        if depth > MAX_NESTING:
+            raise too_deep(path)
+        waiting += [(child, depth + 1) for child in children(node)]
+        yield node

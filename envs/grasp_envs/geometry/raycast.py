@@ -8,19 +8,19 @@ import numpy as np
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import inverse
 
-TABLE = -1
-_NEAR = 0.02
+TABLE = -1  # The label of a pixel that shows no piece.
+_NEAR = 0.02  # [m] A piece that comes nearer to the camera's plane is left out, since it cannot be projected safely.
 
 
 class Hits(NamedTuple):
     depth: np.ndarray
-    """(H, W) along the optical axis [m]; infinite above the horizon."""
+    """(H, W) distance along the optical axis [m]. It is infinite above the horizon."""
     label: np.ndarray
     """(H, W) label of the piece seen, or `TABLE`."""
 
 
 def pixel_rays(intrinsics: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """x / z for each column, (1, W), and y / z for each row, (H, 1)."""
+    """Return x / z for each column, (1, W), and y / z for each row, (H, 1)."""
     x = (np.arange(shape[1]) - intrinsics[0, 2]) / intrinsics[0, 0]
     y = (np.arange(shape[0]) - intrinsics[1, 2]) / intrinsics[1, 1]
     return x[None].astype(np.float32), y[:, None].astype(np.float32)
@@ -29,11 +29,11 @@ def pixel_rays(intrinsics: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarr
 def cast(
     pieces: Iterable[tuple[Convex, int]], intrinsics: np.ndarray, T_world_camera: np.ndarray, shape: tuple[int, int]
 ) -> Hits:
-    """Labelled pieces in the world frame, above a table at z = 0, as a pinhole camera sees them."""
+    """Draw labelled pieces in the world frame, above a table at z = 0, as a pinhole camera sees them."""
     x, y = pixel_rays(intrinsics, shape)
     # A plane's inverse depth is linear in the pixel, so one matrix product meets all of a piece's faces.
     table = (-T_world_camera[2, :3] / T_world_camera[2, 3]).astype(np.float32)
-    nearness = np.maximum(table[0] * x + table[1] * y + table[2], 0)
+    inverse_depth = np.maximum(table[0] * x + table[1] * y + table[2], 0)
     label = np.full(shape, TABLE, np.int16)
     T_camera_world = inverse(T_world_camera)
     for piece_world, name in pieces:
@@ -52,15 +52,15 @@ def cast(
         faces = (piece.planes[:, :3] / np.where(piece.planes[:, 3:] == 0, 1e-12, piece.planes[:, 3:])).astype("f4")
         enters = (faces[front] @ rays.reshape(3, -1)).min(axis=0).reshape(rays.shape[1:])
         leaves = (faces[~front] @ rays.reshape(3, -1)).max(axis=0).reshape(rays.shape[1:])
-        hit = (enters >= leaves) & (enters > nearness[window])
-        nearness[window][hit] = enters[hit]
+        hit = (enters >= leaves) & (enters > inverse_depth[window])
+        inverse_depth[window][hit] = enters[hit]
         label[window][hit] = name
     with np.errstate(divide="ignore"):
-        return Hits(1 / nearness, label)
+        return Hits(1 / inverse_depth, label)
 
 
 def underside(pieces: Iterable[Convex], coordinates: np.ndarray, grow: float) -> np.ndarray:
-    """The lowest z over a square grid, [y, x], of the pieces widened sideways by `grow`. Infinite where none is."""
+    """Return the pieces' lowest z over a square grid, [y, x], or infinity. They are widened sideways by `grow`."""
     lowest = np.full((len(coordinates),) * 2, np.inf, np.float32)
     for piece in pieces:
         low, high = piece.vertices.min(axis=0), piece.vertices.max(axis=0)

@@ -9,8 +9,7 @@ from urllib.parse import unquote
 from grasp_envs.errors import InputError
 from grasp_envs.files import read_text
 
-_LEVELS = 4
-"""How many folders above a file are searched for its packages."""
+_LEVELS = 4  # How many folders above a file are searched for its packages.
 
 
 class Packages:
@@ -20,9 +19,11 @@ class Packages:
         self.source = source
 
     def folders(self, name: str) -> list[Path]:
-        """Where package `name` may be, likeliest first: where ROS finds it, around the file, or else a guess."""
+        """List where a package may be, likeliest first: where ROS finds it, around the file, or a guess."""
         above = list(self.source.resolve().parents)[:_LEVELS]
-        roots = _listed("ROS_PACKAGE_PATH") + [prefix / "share" for prefix in _listed("AMENT_PREFIX_PATH")]
+        roots = _folders_in_variable("ROS_PACKAGE_PATH") + [
+            prefix / "share" for prefix in _folders_in_variable("AMENT_PREFIX_PATH")
+        ]
         known = [self._on_package_path[name]] if name in self._on_package_path else []
         known += [root / name for root in roots if (root / name).is_dir()]
         known += [folder for folder in above if _package_name(folder) == name]
@@ -33,8 +34,10 @@ class Packages:
         return list(dict.fromkeys(known + named if known else named + renamed)) or [self.source.parent / name]
 
     def mesh(self, filename: str) -> Path:
-        """The file that `<mesh filename=...>` means."""
-        name, here, advice = filename.strip().replace("\\", "/").removeprefix("file://"), self.source.parent, ""
+        """Return the file that `<mesh filename=...>` means."""
+        name = filename.strip().replace("\\", "/").removeprefix("file://")
+        here = self.source.parent
+        advice = ""
         if match := re.fullmatch(r"(?:package|model)://([^/]+)/(.+)", name):
             package, name = match[1], match[2]
             tried = [folder / name for folder in self.folders(package)]
@@ -54,19 +57,19 @@ class Packages:
 
     @cached_property
     def _on_package_path(self) -> dict[str, Path]:
-        """By the names in their manifests, at any depth."""
-        if not (roots := _listed("ROS_PACKAGE_PATH")):
+        """The packages at any depth under ROS_PACKAGE_PATH, by the names in their manifests."""
+        if not (roots := _folders_in_variable("ROS_PACKAGE_PATH")):
             return {}
         import rospkg
 
         try:
             ros = rospkg.RosPack([str(root) for root in roots])
             return {name: Path(ros.get_path(name)) for name in ros.list()}
-        except (rospkg.InvalidManifest, SyntaxError) as error:  # The second is how older releases report bad XML.
+        except (rospkg.InvalidManifest, SyntaxError) as error:  # Some versions of rospkg let XML's own error through.
             raise InputError(f"a package under ROS_PACKAGE_PATH cannot be read: {error}") from error
 
 
-def _listed(variable: str) -> list[Path]:
+def _folders_in_variable(variable: str) -> list[Path]:
     return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
 
 

@@ -1,4 +1,7 @@
-"""Turning xacro or MJCF into URDF. A few lines of either can unfold without end, so a limited process does it."""
+"""Running a converter from xacro or MJCF to URDF in a process of its own, with limits on time and memory.
+
+A few lines of either format can unfold without end. The parent calls `Converter.ask`, and the child `Converter.answer`.
+"""
 
 import contextlib
 import json
@@ -16,10 +19,8 @@ import psutil
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import MAX_NESTING
 
-MAX_FILE_MB = 10
-"""Of a URDF, whether it is read or converted."""
-_CLOCK_SECONDS = 120
-"""For a file that waits rather than computes, and for systems that cannot limit CPU time."""
+MAX_FILE_MB = 10  # [MB] The largest URDF, whether it is read from a file or comes from a converter.
+_CLOCK_SECONDS = 120  # [s] It stops a file that waits rather than computes, and any where CPU time cannot be limited.
 
 
 class Converted(NamedTuple):
@@ -41,13 +42,13 @@ class Converter:
 
     module: str
     task: str
-    """Follows "takes too much to" in a message."""
+    """What the converter does, in words that can follow "takes too much to" in a message."""
     cpu_seconds: int
     memory_mb: int
     advice: str
 
     def ask(self, path: Path, arguments: Mapping[str, str]) -> Converted:
-        """The parent's part."""
+        """In the parent: run the module on the file, and return its URDF or raise its refusal."""
         command = [sys.executable, "-P", "-m", self.module, os.fspath(path)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         request = json.dumps(dict(arguments)).encode()
@@ -57,8 +58,8 @@ class Converter:
             raise self._beyond_limit(path, f"{_CLOCK_SECONDS} s") from None
         if os.name == "posix" and child.returncode == -signal.SIGPROF:
             raise self._beyond_limit(path, f"{self.cpu_seconds} s of CPU time")
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        require(child.returncode == 0, f"{path} failed to {self.task}: status {child.returncode}. {last_words}")
+        last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        require(child.returncode == 0, f"{path} failed to {self.task}: status {child.returncode}. {last_line}")
         reply = json.loads(child.stdout.splitlines()[-1])  # C code may have printed before it.
         if "missing" in reply:
             raise MissingArguments(reply["missing"])
@@ -67,8 +68,9 @@ class Converter:
         return Converted(**reply)
 
     def answer(self, convert: Callable[[Path, dict[str, str]], Converted]) -> None:
-        """The child's part: print the URDF or the refusal as JSON."""
-        path, arguments = Path(sys.argv[1]), json.load(sys.stdin)
+        """In the child: call `convert` within the limits, and print the URDF or the refusal as JSON."""
+        path = Path(sys.argv[1])
+        arguments = json.load(sys.stdin)
         try:
             with contextlib.redirect_stdout(sys.stderr):  # A xacro file may print messages.
                 self._limit_this_process()
@@ -101,7 +103,7 @@ class Converter:
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and those that it wraps."""
+    """Yield an error and those that it wraps."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__

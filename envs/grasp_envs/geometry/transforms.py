@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-X, Y, Z = _IDENTITY = np.eye(3)
+_IDENTITY = np.eye(3)
+X, Y, Z = _IDENTITY
 DOWN = np.array([0.0, 0.0, -1.0])
 
 
@@ -30,7 +31,7 @@ def unit(vector: np.ndarray) -> np.ndarray:
 
 
 def rotation_about(axis: np.ndarray, angle: float) -> np.ndarray:
-    """3 × 3 rotation about a unit axis."""
+    """Return the 3 × 3 rotation about a unit axis."""
     x, y, z = axis
     cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
     return _IDENTITY + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
@@ -55,14 +56,14 @@ def from_quaternion(xyzw: ArrayLike) -> np.ndarray:
 
 
 def to_quaternion(R: np.ndarray) -> np.ndarray:
-    """As x, y, z, w, with w not negative."""
+    """Return the rotation as x, y, z, w, with w not negative."""
     from scipy.spatial.transform import Rotation  # Slow to import, and seldom needed.
 
     return np.asarray(Rotation.from_matrix(R).as_quat(canonical=True))
 
 
 def approach_rotation(approach: np.ndarray, yaw: float) -> np.ndarray:
-    """The rotation whose z points against `approach`, which must not be level, and whose x has this `heading`."""
+    """Return the rotation whose z points against `approach`, which is not level, and whose `heading` is `yaw`."""
     turn = rotation_about(Z, yaw)
     z = -approach @ turn
     x = unit(np.array([1.0, 0.0, -z[0] / z[2]]))
@@ -70,17 +71,17 @@ def approach_rotation(approach: np.ndarray, yaw: float) -> np.ndarray:
 
 
 def heading(R: np.ndarray) -> float:
-    """The direction of a rotation's x axis, seen along z."""
+    """Return the direction of a rotation's x axis, seen along z [rad]."""
     return math.atan2(R[1, 0], R[0, 0])
 
 
 def wrap_angle(angle: float) -> float:
-    """The same angle in [-π, π)."""
+    """Return the same angle in [-π, π)."""
     wrapped = (angle + math.pi) % (2 * math.pi) - math.pi
     return float(wrapped) if wrapped < math.pi else -math.pi
 
 
 def look_at(target: ArrayLike, distance: float, tilt: float, azimuth: float) -> np.ndarray:
-    """`T_world_camera` with OpenCV axes, for a camera that faces `target` from `tilt` off the vertical."""
+    """Return `T_world_camera`, with OpenCV's axes, of a camera that faces `target` from `tilt` off the vertical."""
     R = rotation_about(Z, azimuth + math.pi / 2) @ rotation_about(X, math.pi + tilt)
     return pose(R, np.asarray(target) - distance * R[:, 2])

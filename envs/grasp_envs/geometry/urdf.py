@@ -1,4 +1,4 @@
-"""URDF files, read into plain records. Xacro and MJCF are turned into URDF first."""
+"""URDF files, read into plain records. Start at `Urdf.read`. Xacro and MJCF are turned into URDF first."""
 
 import math
 from collections.abc import Mapping
@@ -20,13 +20,12 @@ from grasp_envs.geometry.sandbox import MAX_FILE_MB
 from grasp_envs.geometry.transforms import from_rpy, pose, rotation_about, unit
 from grasp_envs.geometry.xacro import XACRO
 
-MAX_LINKS = 500
-MAX_SHAPES = 2_000
-"""Collision shapes, and likewise visual ones. Each may place a whole mesh."""
-_MESH_SIZES = (0.0002, 1.0)
+MAX_LINKS = 500  # The tree is walked by recursion, with a scan of all joints at each link.
+MAX_SHAPES = 2_000  # Collision shapes, and likewise visual ones. Each may place a whole mesh.
+_MESH_SIZE_LIMITS = (0.0002, 1.0)  # [m] A mesh whose longest side is outside these is probably in other units.
+FREE_KINDS = ("planar", "floating")  # Joints that carry a whole robot about. They stay at their origin.
+# From a joint's type in the file to its `Joint.kind`.
 _KINDS = {"fixed": "fixed", "revolute": "revolute", "continuous": "revolute", "prismatic": "prismatic"}
-FREE_KINDS = ("planar", "floating")
-"""Joints that carry a whole robot about. They stay at their origin."""
 _KINDS |= {kind: kind for kind in FREE_KINDS}
 
 
@@ -34,18 +33,18 @@ _KINDS |= {kind: kind for kind in FREE_KINDS}
 class Joint:
     name: str
     kind: str
-    """fixed, revolute, prismatic, or one of `FREE_KINDS`"""
+    """It is fixed, revolute, prismatic, or one of `FREE_KINDS`."""
     parent: str
     child: str
     T_parent_child: np.ndarray
-    """At a joint value of 0."""
+    """The child's pose at a joint value of 0."""
     axis: np.ndarray
     limits: tuple[float, float] | None
     mimic: tuple[str, float, float] | None
-    """The joint followed, multiplier and offset."""
+    """The joint that this one follows, with the multiplier and the offset."""
 
     def at(self, value: float) -> np.ndarray:
-        """`T_parent_child` at this joint value."""
+        """Return `T_parent_child` at this joint value."""
         if self.kind == "revolute":
             return self.T_parent_child @ pose(rotation_about(self.axis, value))
         if self.kind == "prismatic":
@@ -57,7 +56,8 @@ class Urdf:
     """A tree of links. Meshes are read only for the links asked about, so an arm's need not be present."""
 
     def __init__(self, text: str, source: Path, xacro_args: Mapping[str, str] | None = None) -> None:
-        self.source, self._packages = source, Packages(source)
+        self.source = source
+        self._packages = Packages(source)
         robot, self.warnings = _plain_urdf(text, source, xacro_args or {})
         require(robot.tag == "robot", f"{source} starts with <{robot.tag}>, where URDF has <robot> and MJCF <mujoco>.")
         links = robot.findall("link")
@@ -82,7 +82,7 @@ class Urdf:
         return Urdf(read_text(path, MAX_FILE_MB), path, xacro_args)
 
     def joints_below(self, link: str) -> list[Joint]:
-        """Depth first, so that a parent comes before its children."""
+        """List the joints below a link depth first, so that a parent comes before its children."""
         below = []
         for joint in self.joints:
             if joint.parent == link:
@@ -94,7 +94,7 @@ class Urdf:
         return float(mass) if mass > 0 else None
 
     def centre_of_mass(self, link: str) -> np.ndarray | None:
-        """In the link's frame, if the file states one."""
+        """Return the centre of mass in the link's frame, if the file states one."""
         origin = self.links[link].find("inertial/origin")
         return None if origin is None else self._numbers(origin, "xyz", (0.0, 0.0, 0.0))
 
@@ -102,7 +102,7 @@ class Urdf:
         return self.links[link].find(role) is not None
 
     def pieces(self, link: str, role: str, max_pieces: int) -> list[Convex]:
-        """The link's `collision` or `visual` shapes, in its own frame."""
+        """Return the link's `collision` or `visual` shapes, in its own frame."""
         pieces = []
         for element in self.links[link].findall(role):
             shape = element.find("geometry/*")
@@ -125,7 +125,7 @@ class Urdf:
         return missing
 
     def mesh_files(self) -> list[Path]:
-        """Every mesh that the file names and that exists."""
+        """List every mesh that the file names and that exists."""
         files = []
         for mesh in (mesh for link in self.links.values() for mesh in link.iter("mesh")):
             try:
@@ -139,7 +139,7 @@ class Urdf:
             advice = 'If it is in millimetres, give its <mesh> scale="0.001 0.001 0.001".'
             scale = self._numbers(shape, "scale", (1.0, 1.0, 1.0))
             path = self._packages.mesh(shape.get("filename", ""))
-            return convex_pieces(path, scale, _MESH_SIZES, advice, max_pieces)
+            return convex_pieces(path, scale, _MESH_SIZE_LIMITS, advice, max_pieces)
         if shape.tag == "hull":  # Not URDF's own: it stands for the shapes of MJCF that URDF lacks.
             count = max(len(shape.get("points", "").split()) // 3, 1)
             return [Convex.around(self._numbers(shape, "points", (0.0,) * 3 * count).reshape(-1, 3))]
@@ -168,15 +168,18 @@ class Urdf:
         limits = (min(lower, upper), max(lower, upper)) if is_limited and kind != "continuous" else None
         mimic = None
         if (tag := element.find("mimic")) is not None and kind != "fixed":
-            factor, offset = self._numbers(tag, "multiplier", (1.0,))[0], self._numbers(tag, "offset", (0.0,))[0]
+            factor = self._numbers(tag, "multiplier", (1.0,))[0]
+            offset = self._numbers(tag, "offset", (0.0,))[0]
             mimic = (tag.get("joint", ""), float(factor), float(offset))
         return Joint(name, _KINDS[kind], ends[0], ends[1], self._origin(element), unit(axis), limits, mimic)
 
     def _origin(self, element: Element) -> np.ndarray:
-        origin, zero = element.find("origin"), (0.0, 0.0, 0.0)
+        origin = element.find("origin")
+        zero = (0.0, 0.0, 0.0)
         return pose(from_rpy(*self._numbers(origin, "rpy", zero)), self._numbers(origin, "xyz", zero))
 
     def _numbers(self, element: Element | None, key: str, default: tuple[float, ...]) -> np.ndarray:
+        """Read an attribute that must hold as many numbers as `default` does."""
         if element is None or not (text := element.get(key, "").strip()):
             return np.array(default)
         try:
@@ -193,7 +196,7 @@ class Urdf:
 
 
 def _plain_urdf(text: str, source: Path, xacro_args: Mapping[str, str]) -> tuple[Element, list[str]]:
-    """Its top element, and warnings about the conversion."""
+    """Convert the file if it is xacro or MJCF. Returns the URDF's top element, and the conversion's warnings."""
     top = _parse_xml(text, source)
     is_xacro = source.suffix.lower() == ".xacro" or any(element.tag.startswith("xacro:") for element in top.iter())
     if top.tag == "mujoco" or is_xacro or xacro_args:
@@ -204,7 +207,7 @@ def _plain_urdf(text: str, source: Path, xacro_args: Mapping[str, str]) -> tuple
 
 
 def _parse_xml(text: str, source: Path) -> Element:
-    """Without namespaces, because vendors' Gazebo tags often use prefixes that they never declare."""
+    """Parse without namespaces, because vendors' Gazebo tags often use prefixes that they never declare."""
 
     def refuse_entities(*_: object) -> None:
         raise InputError(f"{source} declares XML entities, which a URDF has no use for.")
@@ -219,7 +222,8 @@ def _parse_xml(text: str, source: Path) -> Element:
         builder.end(tag)
 
     open_elements: list[Element] = []
-    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
+    builder = TreeBuilder()
+    parser = expat.ParserCreate("utf-8")
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.EntityDeclHandler = refuse_entities
     try:

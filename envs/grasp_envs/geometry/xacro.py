@@ -1,4 +1,4 @@
-"""Expanding xacro, with no ROS installed."""
+"""Expanding xacro into URDF, with no ROS installed. `XACRO.ask` runs this module in a limited process."""
 
 import re
 import sys
@@ -19,11 +19,12 @@ XACRO = Converter(
 
 
 class _Arguments(dict[str, str]):
-    """Notes which arguments xacro asks for. A missing one is empty for now, so that one run finds them all."""
+    """Notes which arguments xacro asks for. A missing one reads as empty, so that one run finds them all."""
 
     def __init__(self, given: dict[str, str]) -> None:
         super().__init__(given)
-        self.unused, self.missing = list(given), list[str]()
+        self.unused = list(given)
+        self.missing: list[str] = []
 
     def __contains__(self, name: object) -> bool:
         self.unused = [other for other in self.unused if other != name]
@@ -41,7 +42,9 @@ def _expand(path: Path, given: dict[str, str]) -> Converted:
     import xacro
     import xacrodoc.packages
 
-    text, packages, arguments = read_text(path, MAX_FILE_MB).lstrip(), Packages(path), _Arguments(given)
+    text = read_text(path, MAX_FILE_MB).lstrip()
+    packages = Packages(path)
+    arguments = _Arguments(given)
     found: dict[str, Path] = {}
     while True:  # Packages are looked for as xacro turns out to need them.
         xacrodoc.packages.update_package_cache(found)
@@ -67,6 +70,7 @@ def _expand(path: Path, given: dict[str, str]) -> Converted:
 
 
 def _best_folder(packages: Packages, name: str, text: str) -> Path:
+    """Return the package's candidate folder that holds the most of the files that `text` names in it."""
     wanted = re.findall(rf"\$\(find {re.escape(name)}\)/([^\"'$]+)[\"']", text)
     return max(packages.folders(name), key=lambda folder: sum((folder / file).exists() for file in wanted))
 
