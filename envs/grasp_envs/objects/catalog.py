@@ -1,4 +1,4 @@
-"""The sets that scenes draw their objects from."""
+"""The sets that scenes draw their objects from. Start at `ObjectSet.draw`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,15 +13,20 @@ from grasp_envs.objects.folder import load_object
 from grasp_envs.objects.generated import household_object, wide_object
 from grasp_envs.objects.solid import Solid
 
+# The numbers of each split's objects. A blob is one of PyBullet's `random_urdfs`.
 _HOUSEHOLD = {"train": range(900), "test": range(900, 1080), "tune": range(1080, 1260)}
 _WIDE = {"train": range(1200), "test": range(1200, 1440), "tune": range(1440, 1680)}
 _BLOBS = {"train": [number for number in range(900) if number != 168], "test": range(900, 1000)}  # 168 has NaNs.
-_BLOB_SHARE, _WIDE_SHARE = 0.25, 0.5
-_WIDE_SHARE_OF_LARGE, _MOST_ENLARGED = 0.6, 2.4
-_LONGEST, _HEAVIEST = 0.3, 1.0
-"""Of an enlarged object [m, kg]."""
-_MOST_DRAWS = 1000
-"""For one object that fits a bin."""
+_BLOB_SHARE = 0.25  # [share of the small objects] The rest are generated household objects.
+_WIDE_SHARE = 0.5  # [share of the draws] How much of a `wide` set comes from the wide range.
+_WIDE_SHARE_OF_LARGE = 0.6  # [share of the draws] How much of a `large` set does. The rest are enlarged small objects.
+_MAX_ENLARGEMENT = 2.4  # The largest factor on a small object's size.
+_MAX_ENLARGED_LENGTH = 0.3  # [m] As long as the longest objects of the wide range.
+_MAX_ENLARGED_MASS = 1.0  # [kg] Mass grows with the cube of the size, so it needs a limit of its own.
+_MAX_DRAWS = 1000  # Tries to find one object that fits a bin, before the bin is refused as too small.
+
+_household = cache(household_object)
+_wide = cache(wide_object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +36,12 @@ class ObjectSet:
     split: Split
     own: Sequence[Solid] = ()
     wide: bool = False
-    """Half of the built-in objects are then of the wide range of sizes and masses."""
+    """Whether half of the built-in objects are of the wide range of sizes and masses."""
     large: bool = False
-    """For training: most are then of that range, and the others are enlarged."""
+    """Whether most objects are of the wide range and the others are enlarged, as in some training scenes."""
 
     def draw(self, count: int, rng: np.random.Generator, bin_size: Sequence[float] | None = None) -> list[Solid]:
-        """With a bin's inner size, only objects that fit it."""
+        """Draw objects at random. Given a bin's inner size, draw only those that fit it."""
         if self.own:
             own = self.own_that_fit(bin_size)
             return [own[i] for i in rng.choice(len(own), count, replace=count > len(own))]
@@ -48,7 +53,7 @@ class ObjectSet:
         return fitting
 
     def _built_in_that_fits(self, bin_size: Sequence[float] | None, rng: np.random.Generator) -> Solid:
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             if (solid := self._built_in(rng)).fits(bin_size):
                 return solid
         raise InputError(f"hardly any built-in object fits a bin of {bin_size} m.")
@@ -65,12 +70,10 @@ class ObjectSet:
 
 
 def _enlarged(solid: Solid, rng: np.random.Generator) -> Solid:
-    """Large things are more often hollow, so its density falls as it grows."""
-    size = min(rng.uniform(1, _MOST_ENLARGED), _LONGEST / solid.sides.max())
-    return solid.varied(size, min(size ** -rng.uniform(0, 1.5), _HEAVIEST / (solid.mass * size**3)))
-
-
-_household, _wide = cache(household_object), cache(wide_object)
+    """Enlarge an object at random. Large things are more often hollow, so its density falls as it grows."""
+    size = min(rng.uniform(1, _MAX_ENLARGEMENT), _MAX_ENLARGED_LENGTH / solid.sides.max())
+    density = min(size ** -rng.uniform(0, 1.5), _MAX_ENLARGED_MASS / (solid.mass * size**3))
+    return solid.varied(size, density)
 
 
 @cache

@@ -1,4 +1,9 @@
-"""Generated objects, shaped like things in a home or a tote. Sizes are in metres."""
+"""Generated objects, shaped like things in a home or a tote.
+
+`household_object` makes small things of even density. `wide_object` makes things of 10 to 300 mm and 5 g to 1.5 kg,
+whose parts may differ in density. Each kind of object is one function below, and its sizes are in metres. Evaluation
+relies on the same number giving the same object, so the order of the kinds and of their random draws must not change.
+"""
 
 from collections.abc import Callable
 
@@ -9,9 +14,35 @@ from grasp_envs.geometry.convex import Convex, box, cylinder, ellipsoid, mass_pr
 from grasp_envs.geometry.transforms import X, Y, Z, pose, rotation_about
 from grasp_envs.objects.solid import Solid
 
-# Generated objects shaped like things in a home. Sizes are in metres.
+_MAX_HOUSEHOLD_MASS = 0.5  # [kg] It caps the few that are both large and dense.
+_WIDE_MASS_LIMITS = (0.005, 1.5)  # [kg] The range of masses that the wide set promises.
+_HOLLOW = (80, 400)  # [kg/m³] Housings and bulky things, which are mostly air.
+_PACKED = (200, 1050)  # [kg/m³] Packages, from nearly empty to full.
+_PLASTIC = (500, 1300)  # [kg/m³] Handles and dishes.
+_METAL = (3000, 7800)  # [kg/m³] Up to steel's, since metal parts are slimmer than their hulls.
 
-_MAX_MASS = 0.5
+Parts = list[tuple[Convex, float]]  # Each piece with its density.
+
+
+def household_object(number: int) -> Solid:
+    """Return the same small object for the same number. The kinds take turns."""
+    rng = np.random.default_rng([7, number])
+    kind = list(_HOUSEHOLD_KINDS)[number % len(_HOUSEHOLD_KINDS)]
+    pieces = _HOUSEHOLD_KINDS[kind](rng)
+    density = np.exp(rng.uniform(np.log(250), np.log(1200)))
+    return Solid.of(f"{kind}_{number}", pieces, mass=min(density * mass_properties(pieces)[0], _MAX_HOUSEHOLD_MASS))
+
+
+def wide_object(number: int) -> Solid:
+    """Return the same object of the wide set for the same number. The kinds take turns."""
+    kind = _WIDE_CYCLE[number % len(_WIDE_CYCLE)]
+    parts = WIDE_KINDS[kind](np.random.default_rng([8, number]))
+    masses = np.array([density * mass_properties([piece])[0] for piece, density in parts])
+    masses *= np.clip(masses.sum(), *_WIDE_MASS_LIMITS) / masses.sum()
+    return Solid.weighted(f"{kind}_{number}", [piece for piece, _ in parts], masses.tolist())
+
+
+# The kinds of household object
 
 
 def _box(rng: Generator) -> list[Convex]:
@@ -26,19 +57,9 @@ def _ball(rng: Generator) -> list[Convex]:
     return [ellipsoid(rng.uniform(0.012, 0.036) * rng.uniform(0.88, 1.12, 3))]
 
 
-def vessel(foot: float, rim: float, height: float, wall: float) -> list[Convex]:
-    """A floor and ten staves."""
-    staves = []
-    for stave in range(10):
-        angles = np.array([stave, stave + 1]) * np.pi / 5
-        rings = [(foot, 0), (foot - wall, 0), (rim, height), (rim - wall, height)]
-        staves.append(Convex.around(np.array([[r * np.cos(a), r * np.sin(a), z] for r, z in rings for a in angles])))
-    return [revolved([(foot, 0), (foot, wall)], sides=10), *staves]
-
-
 def _cup(rng: Generator) -> list[Convex]:
     rim, height = rng.uniform(0.025, 0.04), rng.uniform(0.05, 0.09)
-    pieces = vessel(rim * rng.uniform(0.7, 1), rim, height, rng.uniform(0.003, 0.005))
+    pieces = _vessel(rim * rng.uniform(0.7, 1), rim, height, rng.uniform(0.003, 0.005))
     if rng.random() < 0.4:
         pieces.append(box([0.026, 0.009, height / 2]).moved(pose(translation=[rim + 0.008, 0, height * 0.6])))
     return pieces
@@ -46,7 +67,7 @@ def _cup(rng: Generator) -> list[Convex]:
 
 def _bowl(rng: Generator) -> list[Convex]:
     rim = rng.uniform(0.04, 0.065)
-    return vessel(rim * rng.uniform(0.5, 0.75), rim, rng.uniform(0.03, 0.05), rng.uniform(0.004, 0.006))
+    return _vessel(rim * rng.uniform(0.5, 0.75), rim, rng.uniform(0.03, 0.05), rng.uniform(0.004, 0.006))
 
 
 def _bottle(rng: Generator) -> list[Convex]:
@@ -60,7 +81,8 @@ def _bottle(rng: Generator) -> list[Convex]:
 
 def _tool(rng: Generator) -> list[Convex]:
     """A pen, a hammer, a screwdriver or pliers."""
-    radius, length, kind = rng.uniform(0.006, 0.014), rng.uniform(0.07, 0.13), rng.integers(4)
+    radius, length = rng.uniform(0.006, 0.014), rng.uniform(0.07, 0.13)
+    kind = rng.integers(4)
     handle = cylinder(radius, length, sides=12)
     if kind == 0:
         return [handle]
@@ -69,7 +91,8 @@ def _tool(rng: Generator) -> list[Convex]:
         return [handle, head.moved(pose(translation=[rng.uniform(0, 0.015), 0, length / 2]))]
     if kind == 2:
         return [handle, cylinder(0.003, 0.05, sides=6).moved(pose(translation=Z * (length / 2 + 0.025)))]
-    jaw, spread = box([radius * 1.2, radius * 2, length]), rng.uniform(0.15, 0.45)
+    jaw = box([radius * 1.2, radius * 2, length])
+    spread = rng.uniform(0.15, 0.45)
     return [jaw.moved(pose(rotation_about(Y, side * spread)) @ pose(translation=Z * length / 4)) for side in (-1, 1)]
 
 
@@ -90,58 +113,49 @@ def _toy(rng: Generator) -> list[Convex]:
     return pieces
 
 
-KINDS: dict[str, Callable[[Generator], list[Convex]]] = {
-    "box": _box, "can": _can, "ball": _ball, "cup": _cup, "bowl": _bowl, "bottle": _bottle, "tool": _tool,
-    "flat": _flat, "toy": _toy,
-}  # fmt: skip
+def _vessel(foot: float, rim: float, height: float, wall: float) -> list[Convex]:
+    """An open vessel, made of a floor and ten staves. `foot` and `rim` are its outer radii."""
+    staves = []
+    for stave in range(10):
+        angles = np.array([stave, stave + 1]) * np.pi / 5
+        rings = [(foot, 0), (foot - wall, 0), (rim, height), (rim - wall, height)]
+        staves.append(Convex.around(np.array([[r * np.cos(a), r * np.sin(a), z] for r, z in rings for a in angles])))
+    return [revolved([(foot, 0), (foot, wall)], sides=10), *staves]
 
 
-def household_object(number: int) -> Solid:
-    """The same object for the same number. Kinds take turns."""
-    rng = np.random.default_rng([7, number])
-    kind = list(KINDS)[number % len(KINDS)]
-    pieces = KINDS[kind](rng)
-    density = np.exp(rng.uniform(np.log(250), np.log(1200)))
-    return Solid.of(f"{kind}_{number}", pieces, mass=min(density * mass_properties(pieces)[0], _MAX_MASS))
+_HOUSEHOLD_KINDS: dict[str, Callable[[Generator], list[Convex]]] = {
+    "box": _box,
+    "can": _can,
+    "ball": _ball,
+    "cup": _cup,
+    "bowl": _bowl,
+    "bottle": _bottle,
+    "tool": _tool,
+    "flat": _flat,
+    "toy": _toy,
+}
 
 
-# Generated objects of 10 to 300 mm and 5 g to 1.5 kg, as a tote holds them. Sizes are in metres.
-
-MASS_LIMITS = (0.005, 1.5)
-# Ranges of density [kg/m³]. Packages and housings are partly air, and metal parts are slimmer than their hulls.
-_HOLLOW, _PACKED, _PLASTIC, _METAL = (80, 400), (200, 1050), (500, 1300), (3000, 7800)
-
-Parts = list[tuple[Convex, float]]
-"""Each piece with its density."""
-
-
-def _density(limits: tuple[float, float], rng: Generator) -> float:
-    return float(np.exp(rng.uniform(*np.log(limits))))
-
-
-def _made_of(limits: tuple[float, float], rng: Generator, *pieces: Convex) -> Parts:
-    density = _density(limits, rng)
-    return [(piece, density) for piece in pieces]
-
-
-def _at(piece: Convex, x: float, z: float) -> Convex:
-    return piece.moved(pose(translation=[x, 0, z]))
+# The kinds of object in the wide set
 
 
 def _long_tool(rng: Generator) -> Parts:
     """A hammer, a wrench or a ladle, with a metal head; or a screwdriver, with its weight in the handle."""
-    radius, length, kind = rng.uniform(0.008, 0.016), rng.uniform(0.14, 0.26), rng.integers(4)
+    radius, length = rng.uniform(0.008, 0.016), rng.uniform(0.14, 0.26)
+    kind = rng.integers(4)
     if kind == 0:
-        handle, head = cylinder(radius, length, 10), box([rng.uniform(0.07, 0.12), 2 * radius, rng.uniform(0.02, 0.03)])
+        handle = cylinder(radius, length, 10)
+        head = box([rng.uniform(0.07, 0.12), 2 * radius, rng.uniform(0.02, 0.03)])
     elif kind == 1:
-        handle, head = box([2 * radius, 0.008, length]), box([rng.uniform(0.035, 0.06), rng.uniform(0.01, 0.018), 0.04])
+        handle = box([2 * radius, 0.008, length])
+        head = box([rng.uniform(0.035, 0.06), rng.uniform(0.01, 0.018), 0.04])
     elif kind == 2:
-        handle, head = box([1.5 * radius, 0.007, length]), ellipsoid([rng.uniform(0.02, 0.04), 0.008, 0.035])
+        handle = box([1.5 * radius, 0.007, length])
+        head = ellipsoid([rng.uniform(0.02, 0.04), 0.008, 0.035])
     else:
-        handle, head = cylinder(0.0035, 0.55 * length, 6), cylinder(radius + 0.003, 0.45 * length, 10)
-        return _made_of(_METAL, rng, _at(handle, 0, -0.275 * length)) + _made_of(
-            _PLASTIC, rng, _at(head, 0, 0.225 * length)
-        )
+        shaft = _at(cylinder(0.0035, 0.55 * length, 6), 0, -0.275 * length)
+        handle = _at(cylinder(radius + 0.003, 0.45 * length, 10), 0, 0.225 * length)
+        return _made_of(_METAL, rng, shaft) + _made_of(_PLASTIC, rng, handle)
     return _made_of(_PLASTIC, rng, handle) + _made_of(_METAL, rng, _at(head, 0, length / 2))
 
 
@@ -159,7 +173,7 @@ def _large_can(rng: Generator) -> Parts:
 
 
 def _large_bottle(rng: Generator) -> Parts:
-    """A round one for drinks, or a flattened one for sauce or soap."""
+    """A round bottle for drinks, or a flattened one for sauce or soap."""
     radius, height, neck = rng.uniform(0.027, 0.05), rng.uniform(0.1, 0.21), rng.uniform(0.012, 0.018)
     shoulder = height + rng.uniform(0.025, 0.055)
     body = revolved([(radius, 0), (radius, height), (neck, shoulder)])
@@ -173,18 +187,19 @@ def _spray_bottle(rng: Generator) -> Parts:
     top = height + rng.uniform(0.05, 0.08)
     body = revolved([(radius, 0), (radius, height), (0.02, top)], 12).vertices * [1, rng.uniform(0.5, 0.75), 1]
     head = _at(box([rng.uniform(0.06, 0.09), 0.028, 0.035]), 0.015, top + 0.0375)
-    neck, trigger = _at(cylinder(0.013, 0.02, 8), 0, top + 0.01), _at(box([0.008, 0.012, 0.04]), 0.038, top)
+    neck = _at(cylinder(0.013, 0.02, 8), 0, top + 0.01)
+    trigger = _at(box([0.008, 0.012, 0.04]), 0.038, top)
     return _made_of(_PACKED, rng, Convex.around(body)) + _made_of(_HOLLOW, rng, neck, head, trigger)
 
 
 def _large_bowl(rng: Generator) -> Parts:
     rim = rng.uniform(0.06, 0.11)
-    return _made_of(_PLASTIC, rng, *vessel(rim * rng.uniform(0.45, 0.7), rim, rng.uniform(0.04, 0.08), 0.005))
+    return _made_of(_PLASTIC, rng, *_vessel(rim * rng.uniform(0.45, 0.7), rim, rng.uniform(0.04, 0.08), 0.005))
 
 
 def _plate(rng: Generator) -> Parts:
     rim = rng.uniform(0.07, 0.13)
-    return _made_of(_PLASTIC, rng, *vessel(rim * rng.uniform(0.6, 0.75), rim, rng.uniform(0.016, 0.028), 0.007))
+    return _made_of(_PLASTIC, rng, *_vessel(rim * rng.uniform(0.6, 0.75), rim, rng.uniform(0.016, 0.028), 0.007))
 
 
 def _large_ball(rng: Generator) -> Parts:
@@ -196,7 +211,8 @@ def _drill(rng: Generator) -> Parts:
     """A heavy motor and its chuck, a grip, and a battery."""
     radius, length, grip = rng.uniform(0.022, 0.03), rng.uniform(0.1, 0.15), rng.uniform(0.07, 0.1)
     lying = pose(rotation_about(Y, np.pi / 2), [0.02, 0, grip + radius])
-    motor, chuck = cylinder(radius, length, 12), _at(cylinder(0.6 * radius, 0.04, 8), 0, length / 2 + 0.02)
+    motor = cylinder(radius, length, 12)
+    chuck = _at(cylinder(0.6 * radius, 0.04, 8), 0, length / 2 + 0.02)
     battery = _at(box([rng.uniform(0.06, 0.1), rng.uniform(0.045, 0.07), 0.04]), 0.01, -0.02)
     handle = _at(box([0.04, 0.03, grip]), 0, grip / 2)
     heavy = _made_of((1200, 2200), rng, motor.moved(lying), chuck.moved(lying))
@@ -214,33 +230,47 @@ def _scissors(rng: Generator) -> Parts:
 
 def _small_part(rng: Generator) -> Parts:
     """A die, a nut or a bolt."""
-    side, kind = rng.uniform(0.01, 0.022), rng.integers(3)
+    side = rng.uniform(0.01, 0.022)
+    kind = rng.integers(3)
     if kind == 0:
         return _made_of(_PLASTIC, rng, box([side] * 3))
-    head, shank = cylinder(0.7 * side, 0.7 * side, 6), cylinder(0.35 * side, 3 * side, 8)
-    return _made_of(_METAL, rng, *[head, shank.moved(pose(translation=Z * 1.85 * side))][:kind])
+    head = cylinder(0.7 * side, 0.7 * side, 6)
+    if kind == 1:
+        return _made_of(_METAL, rng, head)
+    shank = cylinder(0.35 * side, 3 * side, 8).moved(pose(translation=Z * 1.85 * side))
+    return _made_of(_METAL, rng, head, shank)
 
 
 def _bulky(rng: Generator) -> Parts:
-    """Too thick for most jaws, whichever way it lies."""
+    """A ball or a box that is too thick for most jaws, whichever way it lies."""
     if rng.random() < 0.4:
         return _made_of(_HOLLOW, rng, ellipsoid(np.full(3, rng.uniform(0.055, 0.085))))
     return _made_of(_HOLLOW, rng, box(rng.uniform([0.09, 0.1, 0.1], [0.15, 0.17, 0.22])))
 
 
+def _made_of(limits: tuple[float, float], rng: Generator, *pieces: Convex) -> Parts:
+    """Give the pieces one density, drawn between `limits` evenly on a logarithmic scale."""
+    density = float(np.exp(rng.uniform(*np.log(limits))))
+    return [(piece, density) for piece in pieces]
+
+
+def _at(piece: Convex, x: float, z: float) -> Convex:
+    return piece.moved(pose(translation=[x, 0, z]))
+
+
 WIDE_KINDS: dict[str, Callable[[Generator], Parts]] = {
-    "long_tool": _long_tool, "flat_box": _flat_box, "carton": _carton, "large_can": _large_can,
-    "large_bottle": _large_bottle, "spray_bottle": _spray_bottle, "large_bowl": _large_bowl, "plate": _plate,
-    "large_ball": _large_ball, "drill": _drill, "scissors": _scissors, "small_part": _small_part, "bulky": _bulky,
-}  # fmt: skip
-_TURNS = (*WIDE_KINDS, "long_tool", "long_tool")
-"""Tools come in four shapes, and so more often."""
-
-
-def wide_object(number: int) -> Solid:
-    """The same object for the same number. Kinds take turns."""
-    kind = _TURNS[number % len(_TURNS)]
-    parts = WIDE_KINDS[kind](np.random.default_rng([8, number]))
-    masses = np.array([density * mass_properties([piece])[0] for piece, density in parts])
-    masses *= np.clip(masses.sum(), *MASS_LIMITS) / masses.sum()
-    return Solid.weighted(f"{kind}_{number}", [piece for piece, _ in parts], masses.tolist())
+    "long_tool": _long_tool,
+    "flat_box": _flat_box,
+    "carton": _carton,
+    "large_can": _large_can,
+    "large_bottle": _large_bottle,
+    "spray_bottle": _spray_bottle,
+    "large_bowl": _large_bowl,
+    "plate": _plate,
+    "large_ball": _large_ball,
+    "drill": _drill,
+    "scissors": _scissors,
+    "small_part": _small_part,
+    "bulky": _bulky,
+}
+_WIDE_CYCLE = (*WIDE_KINDS, "long_tool", "long_tool")  # Long tools come in four shapes, so they get three turns.

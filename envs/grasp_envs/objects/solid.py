@@ -1,4 +1,4 @@
-"""A rigid object, ready for the physics."""
+"""`Solid`: a rigid object made of convex pieces, ready for the physics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +8,12 @@ import numpy as np
 from grasp_envs.geometry.convex import Convex, all_vertices, mass_properties
 from grasp_envs.geometry.transforms import inverse, pose
 
-DENSITY = 500.0
-"""kg/m³, for an object whose file gives no mass: between packaged food and hollow plastic."""
-
-
-def triangles_of(pieces: Sequence[Convex]) -> np.ndarray:
-    return np.concatenate([piece.vertices[piece.triangles] for piece in pieces])
+DENSITY = 500.0  # [kg/m³] For an object whose file gives no mass. It lies between packaged food and hollow plastic.
 
 
 @dataclass(frozen=True, eq=False)
 class Solid:
-    """Its frame is at the centre of mass, along the principal axes."""
+    """A rigid object. Its frame is at its centre of mass, along its principal axes."""
 
     name: str
     pieces: tuple[Convex, ...]
@@ -34,13 +29,13 @@ class Solid:
         density: float = DENSITY,
         centre: np.ndarray | None = None,
     ) -> "Solid":
-        """`centre` is that of mass, if not the shape's own. The inertia about it is still that of even density."""
+        """Make a solid of even density. A given `centre` moves the centre of mass, but not the inertia about it."""
         volume, middle, inertia = mass_properties(pieces)
         return Solid._centred(name, pieces, mass or volume * density, middle if centre is None else centre, inertia)
 
     @staticmethod
     def weighted(name: str, pieces: Sequence[Convex], masses: Sequence[float]) -> "Solid":
-        """Each piece has a mass of its own [kg]."""
+        """Make a solid in which each piece has a mass of its own [kg]."""
         _, centres, inertias = map(np.array, zip(*(mass_properties([piece]) for piece in pieces), strict=True))
         shares = np.array(masses) / sum(masses)
         centre = shares @ centres
@@ -59,19 +54,23 @@ class Solid:
 
     @property
     def sides(self) -> np.ndarray:
-        """(3,) its extent along its own axes [m]."""
+        """Its extent along its own axes, (3,) [m]."""
         return np.ptp(all_vertices(self.pieces), axis=0)
 
     @property
     def triangles(self) -> np.ndarray:
-        """(T, 3, 3): its true surface."""
+        """The corners of its pieces' triangles, (T, 3, 3)."""
         return triangles_of(self.pieces)
 
     def fits(self, bin_size: Sequence[float] | None) -> bool:
-        """Whether it can lie flat in a bin of this inner size, below the rim. Everything fits on a table (None)."""
+        """Tell whether it can lie flat below the rim of a bin of this inner size. None means a table."""
         return bin_size is None or bool((np.sort(self.sides) <= [bin_size[2], *sorted(bin_size[:2])]).all())
 
     def varied(self, size: float, density: float) -> "Solid":
-        """This many times as large, and this many times as dense."""
+        """Return a copy that is `size` times as large and `density` times as dense."""
         pieces = tuple(piece.scaled(size) for piece in self.pieces)
         return Solid(self.name, pieces, self.mass * size**3 * density, self.gyration * size**2)
+
+
+def triangles_of(pieces: Sequence[Convex]) -> np.ndarray:
+    return np.concatenate([piece.vertices[piece.triangles] for piece in pieces])
