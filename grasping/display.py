@@ -1,4 +1,4 @@
-"""Progress: a live bar on a terminal, and plain lines anywhere else."""
+"""Shows the progress of training and evaluation: as a live bar on a terminal, and as plain lines anywhere else."""
 
 import contextlib
 import sys
@@ -7,7 +7,8 @@ from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-_SECONDS_BETWEEN_LINES = 2.0
+_SECONDS_BETWEEN_LINES = 2.0  # [s] Plain lines come no more often, so that they do not flood a log file.
+_AVERAGED_EPOCHS = 5  # One epoch has few greedy attempts, so the success that is shown is the mean of several.
 
 
 class Display:
@@ -15,7 +16,7 @@ class Display:
         columns = (BarColumn(12), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, disable=not sys.stdout.isatty())
         self._task = self._bar.add_task("starting", total=1)
-        self._printed = -_SECONDS_BETWEEN_LINES
+        self._printed_at = -_SECONDS_BETWEEN_LINES
 
     def __enter__(self) -> "Display":
         if not self._bar.disable:
@@ -28,26 +29,29 @@ class Display:
                 self._bar.stop()
 
     def show(self, text: str, done: float) -> None:
-        """`done` is the share of the work. A closed pipe or terminal is no reason to stop working."""
+        """Show a line of text, and the share of the work that is `done`."""
         self._bar.update(self._task, description=text, completed=done)
-        if self._bar.disable and (time.monotonic() > self._printed + _SECONDS_BETWEEN_LINES or done >= 1):
-            self._printed = time.monotonic()
+        is_due = time.monotonic() > self._printed_at + _SECONDS_BETWEEN_LINES or done >= 1
+        if self._bar.disable and is_due:
+            self._printed_at = time.monotonic()
             say(text)
 
 
 def say(text: str) -> None:
+    """Print a line if that can be done. A closed pipe or terminal is no reason to stop working."""
     with contextlib.suppress(OSError):
         print(text, flush=True)
 
 
 def epoch_line(history: list[dict[str, Any]], seconds_left: float) -> str:
+    """Sum up the latest epoch of a training run, from the rows of its metrics."""
     row = history[-1]
     parts = [f"epoch {row['epoch']}"]
     if "validation_loss" in row:
         parts += [f"{name.replace('_', ' ')} {row[name]:.3f}" for name in ("loss", "validation_loss") if row[name]]
         parts.append(f"{row['samples'] / max(row['train_seconds'], 1e-9):.0f} samples/s")
     else:
-        greedy = [past["greedy_reward"] for past in history[-5:] if past["greedy_reward"] is not None]
+        greedy = [past["greedy_reward"] for past in history[-_AVERAGED_EPOCHS:] if past["greedy_reward"] is not None]
         parts += [f"{row['attempts']} attempts", f"{row['attempts_per_second']:.0f}/s"]
         parts.append(f"greedy success {sum(greedy) / len(greedy):.0%}" if greedy else "no greedy attempt yet")
     minutes, seconds = divmod(round(max(seconds_left, 0)), 60)

@@ -1,4 +1,7 @@
-"""Flags that several commands share."""
+"""The flags that training and evaluation share: which scenes to play, and on which simulators.
+
+The docstring of each field is its text in `--help`. `grasping.simulators` makes what the flags ask for.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +11,11 @@ from grasp_envs.sim.scene import Noise, SceneSettings
 from grasp_envs.workers.pool import check_workers
 
 Units = Literal["m", "cm", "mm"]
-DEFAULT_TARGETS, PILE_TARGETS, BIN_TARGETS = 5, 15, 10
+
+# The protocols of docs/evaluation.md fix how many targets a scene has, so that figures stay comparable.
+_TARGETS_ON_TABLE = 5
+_TARGETS_IN_PILE = 15
+_TARGETS_IN_BIN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +62,9 @@ class WorldFlags:
     def targets(self) -> int:
         if self.target_num is not None:
             return self.target_num
-        return PILE_TARGETS if self.pile else BIN_TARGETS if self.bin else DEFAULT_TARGETS
+        if self.pile:
+            return _TARGETS_IN_PILE
+        return _TARGETS_IN_BIN if self.bin else _TARGETS_ON_TABLE
 
     @property
     def is_wide(self) -> bool:
@@ -84,5 +93,5 @@ class WorldFlags:
         require(0 <= self.seed < 2**63, f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
         require(self.gpu is None or self.gpu >= -1, f"--gpu must be a GPU's number, or -1 for the CPU, not {self.gpu}.")
         require(not (self.wide and self.narrow), "--wide and --narrow exclude each other.")
-        self.scene_settings()
+        self.scene_settings()  # Making the settings checks their flags.
         check_workers(self.num_envs, self.gui, self.ray_address, self.worker_timeout)

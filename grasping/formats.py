@@ -13,14 +13,13 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import as_pose
 from grasp_envs.planning.observing import as_grippers
 
-_CLOSING_SECONDS = 1
-_DEPTH = 0.02
-"""How far graspnetAPI's fingertips lie beyond its grasp's centre, along the approach. It is its default [m]."""
-_NO_OBJECT = -1
+_CLOSING_SECONDS = 1  # [s] MoveIt wants each posture as a trajectory, whose one point needs a time.
+_DEPTH = 0.02  # [m] graspnetAPI's fingertips lie this far beyond its grasp's centre. The value is its default.
+_NO_OBJECT = -1  # graspnetAPI has this object id for a grasp whose object is not known.
 
 
 def to_moveit(grasps: Sequence[Grasp], frame_id: str) -> list[dict[str, Any]]:
-    """The fields of a `moveit_msgs/Grasp` for each. The pose is that of the gripper's base link."""
+    """Return the fields of a `moveit_msgs/Grasp` for each grasp. The pose is that of the gripper's base link."""
     header = {"frame_id": frame_id}
 
     def posture(joints: Mapping[str, float]) -> dict[str, Any]:
@@ -28,7 +27,7 @@ def to_moveit(grasps: Sequence[Grasp], frame_id: str) -> list[dict[str, Any]]:
         return {"joint_names": list(joints), "points": [point]}
 
     def move(direction: np.ndarray, length: float) -> dict[str, Any]:
-        """All of it is needed: the hand is clear of everything only at its far end."""
+        """MoveIt may not shorten this move, since the hand is clear of everything only at its far end."""
         vector = {"header": header, "vector": _named("xyz", direction)}
         return {"direction": vector, "desired_distance": length, "min_distance": length}
 
@@ -49,30 +48,33 @@ def to_moveit(grasps: Sequence[Grasp], frame_id: str) -> list[dict[str, Any]]:
     ]
 
 
-def pose_fields(grasp: Grasp) -> dict[str, dict[str, float]]:
-    """Those of a `geometry_msgs/Pose`, for the base link."""
-    return {"position": _named("xyz", grasp.T_world_base[:3, 3]), "orientation": _named("xyzw", grasp.quaternion)}
-
-
-def _named(names: str, values: np.ndarray) -> dict[str, float]:
-    return dict(zip(names, (values + 0.0).tolist(), strict=True))
-
-
 def to_graspnet(
     grasps: Sequence[Grasp], gripper: Gripper | Sequence[Gripper], T_frame_world: ArrayLike | None = None
 ) -> np.ndarray:
-    """(N, 17) for graspnetAPI's `GraspGroup`: score, width, height, depth, rotation by rows, translation, object.
+    """Return the (N, 17) array of graspnetAPI's `GraspGroup`.
 
-    Its grasp frame has x along the approach, and y along the closing direction. Its height is the pads' width.
+    A row holds the score, width, height, depth, rotation by rows, translation and object id. That grasp frame has x
+    along the approach, and y along the closing direction. The height is the pads' width.
     """
-    hands, rows = {each.name: each for each in as_grippers(gripper)}, []
+    hands = {each.name: each for each in as_grippers(gripper)}
     T = np.eye(4) if T_frame_world is None else as_pose(T_frame_world)
+    rows = []
     for grasp in grasps:
         require(grasp.gripper in hands, f"a grasp is for the gripper {grasp.gripper}, which was not given.")
         hand = hands[grasp.gripper]
         require(hand.fingers == 2, f"graspnetAPI's format is for two fingers, and {hand.name} has {hand.fingers}.")
         closing = grasp.T_world_grasp[:3, 0]
         rotation = T[:3, :3] @ np.column_stack([grasp.approach, closing, np.cross(grasp.approach, closing)])
-        centre, height = apply(T, grasp.position - _DEPTH * grasp.approach), 2 * hand.stroke.half_widths.max()
+        centre = apply(T, grasp.position - _DEPTH * grasp.approach)
+        height = 2 * hand.stroke.half_widths.max()
         rows.append([np.nan_to_num(grasp.score), grasp.width, height, _DEPTH, *rotation.ravel(), *centre, _NO_OBJECT])
     return np.array(rows, float).reshape(-1, 17)
+
+
+def pose_fields(grasp: Grasp) -> dict[str, dict[str, float]]:
+    """Return the fields of a `geometry_msgs/Pose` for the gripper's base link."""
+    return {"position": _named("xyz", grasp.T_world_base[:3, 3]), "orientation": _named("xyzw", grasp.quaternion)}
+
+
+def _named(names: str, values: np.ndarray) -> dict[str, float]:
+    return dict(zip(names, (values + 0.0).tolist(), strict=True))  # Adding 0.0 turns -0.0 into 0.0.

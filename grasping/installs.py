@@ -1,11 +1,11 @@
-"""Telling the light install, which has neither torch nor PyBullet, from the full one."""
+"""Tells a user of the light install, which has neither torch nor PyBullet, when a task needs the full one."""
 
 from importlib.util import find_spec
 
 from grasp_envs.errors import require
 
 FULL_INSTALL = "Get the full install: `pip install .` in a checkout of grasping, in an environment with Python 3.11."
-ONLY_IN_FULL_INSTALL = ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")
+ONLY_IN_FULL_INSTALL = ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")  # deploy/runtime lacks these.
 
 
 def has(module: str) -> bool:
@@ -13,5 +13,6 @@ def has(module: str) -> bool:
 
 
 def require_installed(what: str, *modules: str) -> None:
+    """Refuse the task that `what` names, unless all of these modules can be imported."""
     missing = " and ".join(module for module in modules if not has(module))
     require(not missing, f"{what} needs {missing}, which the light install lacks. {FULL_INSTALL}")

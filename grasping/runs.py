@@ -1,25 +1,26 @@
-"""Finding runs, checkpoints and replay buffers by name."""
+"""Turns the names that users give for runs, checkpoints and replay buffers into paths."""
 
 from pathlib import Path
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.files import ASSETS
 
-EXP = Path("exp")
-SHIPPED, SHIPPED_NAME = ASSETS / "policy.pth", "shipped"
-SHIPPED_ONNX = SHIPPED.with_suffix(".onnx")
+EXP = Path("exp")  # Each run has a folder in here, under the working directory.
+SHIPPED_NAME = "shipped"  # Wherever a checkpoint is named, this stands for the policy that comes with the package.
+SHIPPED = ASSETS / "policy.pth"
+SHIPPED_ONNX = ASSETS / "policy.onnx"  # This is the same policy, for the light install.
 
 
 def run_folder(name: str) -> Path:
-    """`exp/NAME`, for a name that stays inside `exp/`."""
+    """Return `exp/NAME`, and refuse a name that leads out of `exp/`."""
     folder = EXP / name
     try:
         is_inside = EXP.resolve() in folder.resolve().parents
         is_usable = not any(path.is_file() for path in (folder, *folder.parents))
     except (OSError, ValueError) as error:
         raise InputError(f"--exp '{name}' cannot name a folder: {error}.") from error
-    plain = name.strip() and not Path(name).is_absolute() and ".." not in Path(name).parts
-    require(plain and is_inside, f"--exp must name a folder inside exp/, which '{name}' does not.")
+    is_plain = name.strip() and not Path(name).is_absolute() and ".." not in Path(name).parts
+    require(is_plain and is_inside, f"--exp must name a folder inside exp/, which '{name}' does not.")
     require(is_usable, f"--exp {name} cannot be used: a file is in the way of the folder {folder}.")
     return folder
 
@@ -28,22 +29,14 @@ def is_exported(name: str) -> bool:
     return name.lower().endswith(".onnx")
 
 
-def _find(name: str, what: str) -> Path:
-    for path in (EXP / name, Path(name).expanduser()):
-        if name and path.exists():
-            return path
-    known = sorted(path.name for path in EXP.glob("*") if path.is_dir())
-    raise InputError(f"no {what} '{name}': it is neither a path nor a run in exp/ ({', '.join(known) or 'none'}).")
-
-
 def find_replay(name: str) -> Path:
-    """The replay folder of a run name, a run folder, or itself."""
+    """Find the replay folder, given a run's name, a run's folder, or that folder itself."""
     path = _find(name, "replay buffer")
     return path / "replay_buffer" if (path / "replay_buffer").is_dir() else path
 
 
 def checkpoint_files(name: str) -> list[Path]:
-    """The file named, or a run's checkpoints from the newest back. A run named `shipped` goes by its path."""
+    """List the file that is named, or a run's checkpoints. A run that is called `shipped` must go by its path."""
     if name == SHIPPED_NAME:
         return [SHIPPED]
     path = _find(name, "checkpoint")
@@ -55,6 +48,15 @@ def checkpoint_files(name: str) -> list[Path]:
 
 
 def saved_checkpoints(models: Path) -> list[Path]:
+    """List the checkpoints in a run's `models` folder in the order to try them, which starts with the newest."""
     snapshots = sorted(models.glob("epoch_*.pth"), reverse=True)
     paths = [models / "latest.pth", models / "previous.pth", *snapshots, models / "best.pth"]
     return [path for path in paths if path.is_file()]
+
+
+def _find(name: str, what: str) -> Path:
+    for path in (EXP / name, Path(name).expanduser()):
+        if name and path.exists():
+            return path
+    known = sorted(path.name for path in EXP.glob("*") if path.is_dir())
+    raise InputError(f"no {what} '{name}': it is neither a path nor a run in exp/ ({', '.join(known) or 'none'}).")

@@ -1,4 +1,4 @@
-"""From flags to the grippers, objects and workers that scenes are played with."""
+"""Makes what `WorldFlags` ask for: a sampler of episodes with its grippers and objects, and a pool of simulators."""
 
 import logging
 import sys
@@ -19,11 +19,14 @@ from grasp_envs.workers.pool import Pool
 from grasping.flags import WorldFlags
 from grasping.installs import require_installed
 
+_MOST_REASONS = 20  # If no object is usable, the error says why for this many, so that it fits on a screen.
+_PROGRESS_LINES = 5  # Without a terminal, preparing objects logs about this many lines in place of a bar.
+
 log = logging.getLogger("grasping")
 
 
 def load_sampler(flags: WorldFlags, settings: SceneSettings, split: Split) -> EpisodeSampler:
-    """Reads the user's files, so that any fault in them shows before a worker starts."""
+    """Make the sampler of episodes. This reads the user's files, so that a fault shows before any worker starts."""
     require_installed("the simulator", "pybullet")
     grippers = GripperSet(flags.gripper_types, split)
     for gripper in grippers.named:
@@ -32,7 +35,7 @@ def load_sampler(flags: WorldFlags, settings: SceneSettings, split: Split) -> Ep
         return EpisodeSampler(grippers, ObjectSet(split, wide=flags.is_wide), settings)
     report = read_objects(Path(flags.objects).expanduser(), flags.object_units)
     reasons = [f"{name}: {reason}" for name, reason in report.rejected.items()]
-    require(report.usable, "\n".join([f"no object in {flags.objects} is usable.", *reasons[:20]]))
+    require(report.usable, "\n".join([f"no object in {flags.objects} is usable.", *reasons[:_MOST_REASONS]]))
     for reason in reasons:
         log.warning("left out %s", reason)
     objects = ObjectSet(split, report.usable, flags.is_wide)
@@ -43,7 +46,7 @@ def load_sampler(flags: WorldFlags, settings: SceneSettings, split: Split) -> Ep
 
 
 def warned_about(gripper: Gripper) -> Gripper:
-    """The same gripper, once its warnings are logged."""
+    """Log a gripper's warnings, and return the gripper."""
     for warning in gripper.warnings:
         log.warning("%s: %s", gripper.name, warning)
     return gripper
@@ -65,6 +68,6 @@ def _progress(paths: Sequence[Path]) -> Iterable[Path]:
 
 def _plain_progress(paths: Sequence[Path]) -> Iterator[Path]:
     for number, path in enumerate(paths):
-        if number % max(len(paths) // 5, 1) == 0:
+        if number % max(len(paths) // _PROGRESS_LINES, 1) == 0:
             log.info("preparing object %d of %d", number + 1, len(paths))
         yield path

@@ -62,10 +62,8 @@ def test_masks_explanations_and_pictures(cli):
     cv2.imwrite("mask.png", (LABEL == 0).astype(np.uint8) * 255)
     result = cli(PREDICT, "--depth mm.png --obstacle_mask mask.png --image plain.png").json
     assert result["grasps"] == [] and "target" in result["reason"]
-    assert (
-        len(cli(PREDICT, "--depth mm.png --target_mask mask.png --top-k 3 --explain --image why.png").json["grasps"])
-        == 3
-    )
+    result = cli(PREDICT, "--depth mm.png --target_mask mask.png --top-k 3 --explain --image why.png").json
+    assert len(result["grasps"]) == 3
     assert Image.open("why.png").height > Image.open("plain.png").height + 200
 
 

@@ -1,3 +1,5 @@
+"""The replay store and its files, and the `grasping replay` commands."""
+
 import gzip
 import json
 import os
@@ -232,7 +234,7 @@ def test_a_gripper_file_that_unpacks_without_end_is_refused_by_its_limit(cli):
 
 
 @pytest.mark.parametrize("command", ["merge", "split"])
-@pytest.mark.parametrize("dies_in", ["grasping.replay.datasets.describe", "grasping.replay.datasets.sync_folder"])
+@pytest.mark.parametrize("dies_in", ["grasping.replay.datasets.describe", "grasping.cli.replay.sync_folder"])
 def test_a_killed_merge_or_split_can_be_given_again(cli, command, dies_in):
     fill(Path("a"), range(40))
     script = f"import os, unittest.mock as m\nm.patch('{dies_in}', lambda *_: os._exit(9)).start()\n"

@@ -1,4 +1,4 @@
-"""`grasping predict`"""
+"""`grasping predict` ranks the grasps in the views that `predict_inputs` reads, and prints, saves and draws them."""
 
 import logging
 import math
@@ -64,14 +64,17 @@ def predict(arguments: Sequence[str]) -> None:
     require(flags.json or not flags.formats, "--formats adds to the file that --json names.")
     check_output(image, "--image")
     check_output(flags.json, "--json")
-    workspace, views = read_workspace(flags), read_views(flags)
-    colours, grippers = _read_colours(flags.color, views), _load_grippers(flags.gripper)
+    workspace = read_workspace(flags)
+    views = read_views(flags)
+    colours = _read_colours(flags.color, views)
+    grippers = _load_grippers(flags.gripper)
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
     try:
-        limits: dict[str, Any] = {"max_tilt": flags.max_tilt, "min_score": flags.min_score}
-        grasps = policy.predict(views, list(grippers.values()), workspace, flags.top_k, **limits)
+        grasps = policy.predict(
+            views, list(grippers.values()), workspace, flags.top_k, max_tilt=flags.max_tilt, min_score=flags.min_score
+        )
     except InputError as error:
-        if image:
+        if image:  # The picture often shows what is wrong with the input.
             write_png(image, prediction_picture(survey(views, workspace), colours, [], grippers, [str(error)]))
         raise
 
@@ -81,16 +84,17 @@ def predict(arguments: Sequence[str]) -> None:
     if "graspnet" in flags.formats:
         result["graspnet"] = formats.to_graspnet(grasps, list(grippers.values())).tolist()
     write_json(flags.json, result)
-    _show(grasps)
+    _print_grasps(grasps)
     if image:
         surveyed = survey(views, workspace)
         parts = [prediction_picture(surveyed, colours, grasps, grippers, [grasps.reason or "", *grasps.warnings])]
         if flags.explain and grasps:
             from grasping.reports.explanation import explanation_picture  # It imports torch.
 
-            best, model = grasps[0], cast(Any, policy.scorer)
-            seen = surveyed.capture().project(best.approach)
-            parts.append(explanation_picture(model, seen, grippers[best.gripper], best, 2 * SIDE // 3))
+            best = grasps[0]
+            height_map = surveyed.capture().project(best.approach)
+            model = cast(Any, policy.scorer)
+            parts.append(explanation_picture(model, height_map, grippers[best.gripper], best, 2 * SIDE // 3))
         write_png(image, stacked(parts))
         print(f"Picture: {image}")
 
@@ -117,7 +121,7 @@ def _load_grippers(sources: Sequence[str]) -> dict[str, Gripper]:
     return {gripper.name: gripper for gripper in grippers}
 
 
-def _show(grasps: Grasps) -> None:
+def _print_grasps(grasps: Grasps) -> None:
     for warning in grasps.warnings:
         log.warning("%s", warning)
     if not grasps:
@@ -140,6 +144,8 @@ def _show(grasps: Grasps) -> None:
 
 
 def _forecast(grasp: Grasp) -> dict[str, float]:
-    """What the policy knows beyond the score, if anything."""
+    """Return the score's uncertainty and the chance of each way to fail, if the policy estimates them."""
+    if grasp.uncertainty is None:
+        return {}
     risks = {name: chance for name, chance in grasp.outcomes.items() if name != "held"}
-    return {} if grasp.uncertainty is None else {"uncertainty": grasp.uncertainty} | risks
+    return {"uncertainty": grasp.uncertainty} | risks

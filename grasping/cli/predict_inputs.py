@@ -1,4 +1,4 @@
-"""The flags of `grasping predict` that name its views and workspace, and reading what they name."""
+"""The flags of `grasping predict` that describe its input. `read_workspace` and `read_views` load what they name."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from grasp_envs.perception.height_map import SIZE
 from grasp_envs.setup.workspace import Workspace
 from grasping.ros.messages import view_of
 
-_BOX_NUMBERS = 7
+_BOX_NUMBERS = 7  # A box in --fixtures has three numbers for its centre, three for its size, and its yaw.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class Inputs:
     bag: Path | None = None
     """Or one view from a ROS 1 or ROS 2 bag: a depth image with its CameraInfo, or a PointCloud2."""
     topic: str | None = None
-    """Of that image or cloud, if the bag has several."""
+    """The topic of that image or cloud, if the bag has several."""
     bag_time: float | None = None
     """Take the last message up to this many seconds into the bag. By default the last of all."""
     world_frame: str | None = None
@@ -42,7 +42,7 @@ class Inputs:
     pose: tuple[Path, ...] = ()
     """T_world_camera or T_world_cloud for each view. Without it, results are in the camera's or the cloud's frame."""
     quaternion_order: QuaternionOrder | None = None
-    """Of a pose's quaternion whose parts have no names. Seven numbers start with x, y, z."""
+    """The order of a pose's quaternion, if its parts have no names. Seven numbers start with x, y, z."""
     viewpoint: tuple[float, ...] = ()
     """The camera's x, y, z in the frame of each cloud, or of all. By default a PCD's VIEWPOINT, or the origin."""
     depth_scale: float | None = None
@@ -70,7 +70,7 @@ class Inputs:
 
 
 def read_workspace(flags: Inputs) -> Workspace | None:
-    """None if no flag says anything about it."""
+    """Make the workspace, or return None if no flag says anything about it."""
     given = (flags.workspace, flags.yaw, flags.bin, flags.wall, flags.clear_above)
     if all(value is None for value in given) and not flags.workspace_size and not flags.fixtures:
         return None
@@ -87,20 +87,12 @@ def read_workspace(flags: Inputs) -> Workspace | None:
     return Workspace(center, (size[0], size[-1]), **shared)
 
 
-def _fixtures(flags: Inputs) -> list[Box]:
-    for numbers in flags.fixtures:
-        require(
-            numbers and len(numbers) % _BOX_NUMBERS == 0,
-            f"--fixtures takes seven numbers for each box (centre x y z, size x y z, yaw), not {len(numbers)}.",
-        )
-    rows = [row for numbers in flags.fixtures for row in np.reshape(numbers, (-1, _BOX_NUMBERS))]
-    return [Box(center=tuple(row[:3].tolist()), size=tuple(row[3:6].tolist()), yaw=row[6]) for row in rows]
-
-
 def read_views(flags: Inputs) -> list[DepthView]:
-    """Those of --depth, and then those of --cloud."""
+    """Read the views of --depth and then those of --cloud, or the one view of --bag."""
     require(flags.bag or (flags.topic, flags.bag_time) == (None, None), "--topic and --bag_time need --bag.")
-    paths = flags.depth + flags.cloud or ((flags.bag,) if flags.bag else ())
+    paths = flags.depth + flags.cloud
+    if flags.bag and not paths:
+        paths = (flags.bag,)
     require(paths, "give a depth image with --depth, a point cloud with --cloud, or a ROS bag with --bag.")
     require(len(paths) <= MAX_VIEWS, f"--depth and --cloud take 1 to {MAX_VIEWS} files in all, not {len(paths)}.")
     for name in ("pose", "target_mask", "obstacle_mask"):
@@ -111,18 +103,30 @@ def read_views(flags: Inputs) -> list[DepthView]:
         )
     if flags.bag:
         return [_read_bag(flags, flags.bag)]
-    clouds = [number for number, path in enumerate(paths) if number >= len(flags.depth) or holds_cloud(path)]
-    images = [number for number in range(len(paths)) if number not in clouds]
-    calibrations, viewpoints = _calibrations(flags, len(images)), _viewpoints(flags, len(clouds))
+    # A file under --depth may turn out to hold a cloud.
+    is_cloud = [number >= len(flags.depth) or holds_cloud(path) for number, path in enumerate(paths)]
+    calibrations = iter(_calibrations(flags, is_cloud.count(False)))
+    viewpoints = iter(_viewpoints(flags, is_cloud.count(True)))
     return [
-        _read_cloud(flags, number, viewpoints[clouds.index(number)])
-        if number in clouds
-        else _read_image(flags, number, calibrations[images.index(number)])
+        _read_cloud(flags, number, next(viewpoints))
+        if is_cloud[number]
+        else _read_image(flags, number, next(calibrations))
         for number in range(len(paths))
     ]
 
 
+def _fixtures(flags: Inputs) -> list[Box]:
+    for numbers in flags.fixtures:
+        require(
+            numbers and len(numbers) % _BOX_NUMBERS == 0,
+            f"--fixtures takes seven numbers for each box (centre x y z, size x y z, yaw), not {len(numbers)}.",
+        )
+    rows = [row for numbers in flags.fixtures for row in np.reshape(numbers, (-1, _BOX_NUMBERS))]
+    return [Box(center=tuple(row[:3].tolist()), size=tuple(row[3:6].tolist()), yaw=row[6]) for row in rows]
+
+
 def _calibrations(flags: Inputs, images: int) -> tuple[Path, ...]:
+    """List one calibration file for each depth image."""
     given = len(flags.intrinsics)
     require(
         images == 0 or given in (1, images),
@@ -132,6 +136,7 @@ def _calibrations(flags: Inputs, images: int) -> tuple[Path, ...]:
 
 
 def _viewpoints(flags: Inputs, clouds: int) -> list[np.ndarray | None]:
+    """List one viewpoint for each cloud. None leaves it to the cloud's file."""
     if not flags.viewpoint:
         return [None] * clouds
     require(clouds, "--viewpoint is for point clouds. A depth image's camera is placed by --pose.")
@@ -141,7 +146,8 @@ def _viewpoints(flags: Inputs, clouds: int) -> list[np.ndarray | None]:
 
 def _read_image(flags: Inputs, number: int, calibration_file: Path) -> DepthView:
     depth = read_image(flags.depth[number])
-    pose, options = _read_pose(flags, number), _read_options(flags, number)
+    pose = _read_pose(flags, number)
+    options = _read_options(flags, number)
     calibration = read_calibration(calibration_file, depth.shape, flags.raw)
     with naming(_files(flags, number, calibration_file)):
         return calibration.view(depth, pose, flags.depth_scale, **options)
@@ -153,15 +159,17 @@ def _read_bag(flags: Inputs, path: Path) -> DepthView:
     others = flags.depth or flags.cloud or flags.intrinsics or flags.viewpoint
     require(not others, "--bag holds the view and its calibration, so leave out --depth, --cloud and --intrinsics.")
     require(not (flags.pose and flags.world_frame), "--pose and --world_frame both place the camera. Give one.")
-    frame = read_bag(path, flags.topic, flags.bag_time, flags.world_frame)
-    pose, options = frame.T_world_sensor if flags.world_frame else _read_pose(flags, 0), _read_options(flags, 0)
+    reading = read_bag(path, flags.topic, flags.bag_time, flags.world_frame)
+    pose = reading.T_world_sensor if flags.world_frame else _read_pose(flags, 0)
+    options = _read_options(flags, 0)
     with naming(path):
-        return view_of(frame.message, frame.camera_info, pose, raw=flags.raw, scale=flags.depth_scale, **options)
+        return view_of(reading.message, reading.camera_info, pose, raw=flags.raw, scale=flags.depth_scale, **options)
 
 
 def _read_cloud(flags: Inputs, number: int, viewpoint: np.ndarray | None) -> PointCloud:
     cloud = read_cloud((flags.depth + flags.cloud)[number])
-    pose, options = _read_pose(flags, number), _read_options(flags, number)
+    pose = _read_pose(flags, number)
+    options = _read_options(flags, number)
     points, stated_viewpoint = cloud.points, np.array(cloud.viewpoint)
     if (scale := flags.depth_scale) is not None:
         require(0 < scale < np.inf, f"--depth_scale must be a positive number of metres per unit: {scale}.")
@@ -175,13 +183,14 @@ def _read_pose(flags: Inputs, number: int) -> np.ndarray | None:
 
 
 def _read_options(flags: Inputs, number: int) -> dict[str, Any]:
-    """The keyword arguments that images and clouds share."""
+    """Read one view's masks, and gather the keyword arguments that images and clouds share."""
     masks = {"target_mask": flags.target_mask, "obstacle_mask": flags.obstacle_mask}
     read = {name: read_mask(paths[number]) for name, paths in masks.items() if paths}
     return {**read, "fit_scale": flags.fit_scale}
 
 
 def _files(flags: Inputs, number: int, *others: Path) -> str:
-    """All that make up one view, for a message."""
-    path, rest = (flags.depth + flags.cloud)[number], (*others, *flags.pose[number : number + 1])
+    """Name the files that make up one view, for an error message."""
+    path = (flags.depth + flags.cloud)[number]
+    rest = [*others, flags.pose[number]] if flags.pose else list(others)
     return f"{path} with {' and '.join(map(str, rest))}" if rest else str(path)

@@ -1,7 +1,12 @@
-"""`grasping replay info | verify | merge | split`"""
+"""`grasping replay info`, `verify`, `merge` and `split`, whose work `grasping.replay.datasets` does.
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+The last two build their result in a scratch folder, so that a command that was killed can simply be given again.
+"""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +14,12 @@ from typing import Any
 from tyro.conf import Positional
 
 from grasp_envs.errors import require
+from grasp_envs.files import locked, make_folder, sync_folder, write_atomically
 from grasping.cli.common import check_folder, check_output, parse, write_json
 from grasping.replay import datasets
-from grasping.replay.datasets import filling
 from grasping.runs import find_replay
+
+_SCRATCH = ".unfinished-by-grasping"  # It lies inside --out, so that the finished files can be moved by renaming.
 
 
 @dataclass(frozen=True)
@@ -62,29 +69,16 @@ def verify(arguments: Sequence[str]) -> int:
     return 1 if damaged else 0
 
 
-def _inspect(flags: Inspect, verify: bool) -> dict[str, Any]:
-    check_output(flags.json, "--json")
-    path = find_replay(flags.name)
-    result = datasets.describe(path, verify)
-    write_json(flags.json, result)
-    _show(path, result)
-    for key in ("outcomes", "sources"):
-        print(f"  {key}: {', '.join(f'{count} {name}' for name, count in result[key].items())}")
-    print(f"  {len(result['grippers'])} grippers; {result['bytes'] / 1e6:.1f} MB in {result['shards']} shards")
-    for message in result["damaged"]:
-        print(message)
-    return result
-
-
 def merge(arguments: Sequence[str]) -> None:
     flags = parse(Merge, "replay merge", arguments)
     require(flags.names, "name at least one replay buffer to merge.")
     sources = [find_replay(name) for name in flags.names]
-    with _new_folder(flags, sources) as folder:
+    _check_folders(flags, sources)
+    with _building(flags.out) as folder:
         datasets.merge(sources, folder)
         result = datasets.describe(folder)
     write_json(flags.json, result)
-    _show(flags.out, result)
+    _print_counts(flags.out, result)
 
 
 def split(arguments: Sequence[str]) -> None:
@@ -93,23 +87,73 @@ def split(arguments: Sequence[str]) -> None:
     require(0 < flags.fraction <= 1, f"--fraction must be above 0 and at most 1, not {flags.fraction}.")
     require(flags.seed >= 0, f"--seed must not be negative, but is {flags.seed}.")
     source = find_replay(flags.name)
-    with _new_folder(flags, [source]) as folder:
+    _check_folders(flags, [source])
+    with _building(flags.out) as folder:
         datasets.split(source, folder / "train", folder / "validation", flags.validation, flags.fraction, flags.seed)
         results = {part.name: datasets.describe(part) for part in sorted(folder.iterdir())}
     write_json(flags.json, results)
     for name, result in results.items():
-        _show(flags.out / name, result)
+        _print_counts(flags.out / name, result)
 
 
-def _new_folder(flags: Merge | Split, sources: Sequence[Path]) -> AbstractContextManager[Path]:
+def _inspect(flags: Inspect, verify: bool) -> dict[str, Any]:
+    check_output(flags.json, "--json")
+    path = find_replay(flags.name)
+    result = datasets.describe(path, verify)
+    write_json(flags.json, result)
+    _print_counts(path, result)
+    for key in ("outcomes", "sources"):
+        print(f"  {key}: {', '.join(f'{count} {name}' for name, count in result[key].items())}")
+    print(f"  {len(result['grippers'])} grippers; {result['bytes'] / 1e6:.1f} MB in {result['shards']} shards")
+    for message in result["damaged"]:
+        print(message)
+    return result
+
+
+def _print_counts(path: Path, result: dict[str, Any]) -> None:
+    print(f"{path}: {result['attempts']} attempts, {result['successes']} successes, {result['scenes']} scenes")
+
+
+def _check_folders(flags: Merge | Split, sources: Sequence[Path]) -> None:
     out = flags.out.resolve()
     check_output(flags.json, "--json")
     check_folder(out, "--out")
     for source in sources:
         require(source.resolve() not in out.parents, f"--out {flags.out} lies inside {source}, which must not change.")
         datasets.check_source(source)
-    return filling(out, f"--out {flags.out} is not empty. Name a new folder.")
 
 
-def _show(path: Path, result: dict[str, Any]) -> None:
-    print(f"{path}: {result['attempts']} attempts, {result['successes']} successes, {result['scenes']} scenes")
+@contextlib.contextmanager
+def _building(given_out: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose content moves to --out once it is complete."""
+    out = given_out.resolve()
+    scratch = out / _SCRATCH
+    content = scratch / "content"
+    moving = scratch / "moving.json"  # This lists the finished files before the first of them is moved.
+    # What a killed command had begun to move is ours to remove. Anything else is the user's.
+    ours = json.loads(moving.read_text()) if moving.exists() else []
+    present = [path for path in out.iterdir() if path != scratch] if out.exists() else []
+    require(all(path.name in ours for path in present), f"--out {given_out} is not empty. Name a new folder.")
+    make_folder(scratch)
+    with locked(scratch, f"another command is writing to {out}."):
+        for path in (*present, content, moving):
+            _remove(path)
+        content.mkdir()
+        try:
+            yield content
+        except BaseException:
+            _remove(scratch)
+            raise
+        finished = sorted(content.iterdir())
+        write_atomically(moving, json.dumps([path.name for path in finished]).encode())
+        for path in finished:
+            path.rename(out / path.name)
+        sync_folder(out)
+    _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

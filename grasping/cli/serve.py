@@ -1,4 +1,4 @@
-"""`grasping serve`"""
+"""`grasping serve` checks its flags, loads the policy and the grippers, and runs `grasping.serve.app`."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ from grasping.serve.app import make_app
 from grasping.serve.gate import MOST_REQUESTS, is_loopback
 from grasping.simulators import warned_about
 
-_SHORTEST_TOKEN = 16
+_SHORTEST_TOKEN = 16  # [characters] Guesses are not limited in number, so a token must be too long to guess.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Serve:
     port: int = 8000
     """0 takes a free one."""
     token: str | None = None
-    """That every request must carry. By default GRASPING_TOKEN, which others cannot read from the list of processes."""
+    """A secret that every request must carry. By default GRASPING_TOKEN, which the list of processes does not show."""
     gripper: tuple[str, ...] = ()
     """Files of your own grippers, which requests may then name beside the built-in ones."""
     load_checkpoint: str | None = None
@@ -46,20 +46,28 @@ class Serve:
 
 def serve(arguments: Sequence[str]) -> None:
     flags = parse(Serve, "serve", arguments)
-    token = os.environ.get("GRASPING_TOKEN") or None if flags.token is None else flags.token
-    require(token or is_loopback(flags.host), f"--host {flags.host} is not loopback, so it needs --token.")
-    is_usable = token is None or (len(token) >= _SHORTEST_TOKEN and all("!" <= letter <= "~" for letter in token))
-    require(is_usable, f"a token needs at least {_SHORTEST_TOKEN} ASCII characters, and no spaces.")
+    token = _checked_token(flags)
     require(0 <= flags.port < 2**16, f"--port must be from 0 to 65535, not {flags.port}.")
     require(1 <= flags.concurrency <= MOST_REQUESTS, f"--concurrency must be from 1 to {MOST_REQUESTS}.")
     grippers = with_distinct_names([warned_about(Gripper.load(source)) for source in flags.gripper])
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
-    is_v6 = ":" in flags.host
-    with socket.create_server(
-        (flags.host, flags.port), family=socket.AF_INET6 if is_v6 else socket.AF_INET
-    ) as listener:
-        log = flags.log and ReplayBuffer.open(flags.log).path
-        policy.warm_up()  # So that the first request does not wait for it.
+    is_ipv6 = ":" in flags.host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    with socket.create_server((flags.host, flags.port), family=family) as listener:
+        log = ReplayBuffer.open(flags.log).path if flags.log else None
+        policy.warm_up()  # The first request then does not wait for the compiler.
         app = make_app(policy, grippers, token, log, flags.concurrency)
-        print(f"Serving on http://{f'[{flags.host}]' if is_v6 else flags.host}:{listener.getsockname()[1]}", flush=True)
+        host = f"[{flags.host}]" if is_ipv6 else flags.host
+        print(f"Serving on http://{host}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])
+
+
+def _checked_token(flags: Serve) -> str | None:
+    """Take the token from the flag or the environment. Only a server on loopback may do without one."""
+    token = flags.token
+    if token is None:
+        token = os.environ.get("GRASPING_TOKEN") or None
+    require(token or is_loopback(flags.host), f"--host {flags.host} is not loopback, so it needs --token.")
+    is_usable = token is None or (len(token) >= _SHORTEST_TOKEN and all("!" <= letter <= "~" for letter in token))
+    require(is_usable, f"a token needs at least {_SHORTEST_TOKEN} ASCII characters, and no spaces.")
+    return token

@@ -1,4 +1,8 @@
-"""A replay folder: numbered shards, their index, and the geometry of the grippers that they name."""
+"""The files of a replay folder, which docs/formats.md lists.
+
+`Folder` lists and adds the numbered shards, and the geometry of the grippers that they name. The functions after it
+keep the index: a summary of the shards that saves time and holds the priorities, and that can always be rebuilt.
+"""
 
 import contextlib
 import gzip
@@ -19,30 +23,39 @@ from grasp_envs.attempt import Attempt, content_hash
 from grasp_envs.files import make_folder, sync_folder, write_atomically
 from grasping.replay.shards import Shard, encode, shard_hash
 
-# A replay folder: numbered shards, and the geometry of the grippers that they name.
-
-_SHARD_NAME = re.compile(r"shard-(\d{10})-([0-9a-f]{16})\.h5")
+INDEX = "index.npz"
+# While one shard replaces several, this file holds its name and then theirs.
 _REPLACING = "replacing.txt"
-"""While one shard replaces several: its name, and then theirs."""
-_MAX_GEOMETRY_MB = 50
+_SHARD_NAME = re.compile(r"shard-(\d{10})-([0-9a-f]{16})\.h5")  # The number gives the order, and the hash the content.
+_MAX_GEOMETRY_MB = 50  # [MB] The most that a gripper's file may unzip to, so that a small file cannot fill the memory.
+
+# The index has one byte of flags for each attempt.
+SUCCESS = 0b001
+LOST = 0b010  # The attempt's shard could not be read.
+PUSH = 0b100
+FOLD_SHIFT = 4  # [bits] The upper four bits hold the fold of the attempt's episode.
+_FOLDS = 10  # One fold can be held out for validation, which is then a tenth of the episodes.
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._next: int | None = None
+        self._next_number: int | None = None
 
     def shards(self) -> list[Path]:
-        """Oldest first. Files with other names are not ours, and are never touched."""
+        """List the shards, oldest first. Files with other names are not ours, and are never touched."""
         names = os.listdir(self.path) if self.path.is_dir() else []
         replaced = self._replaced() if _REPLACING in names else []
         return [self.path / name for name in sorted(filter(_SHARD_NAME.fullmatch, names)) if name not in replaced]
 
     def geometry(self, digest: str) -> Path:
+        """The file of the gripper geometry that has this hash."""
         return self.path / "grippers" / f"{digest}.json.gz"
 
     def geometry_fault(self, digest: str) -> str | None:
-        path, limit = self.geometry(digest), _MAX_GEOMETRY_MB * 10**6
+        """Say what is wrong with a gripper's file, or return None if it is whole."""
+        path = self.geometry(digest)
+        limit = _MAX_GEOMETRY_MB * 10**6
         with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(path) as file:
             document = file.read(limit + 1)
             if len(document) > limit:
@@ -67,14 +80,17 @@ class Folder:
         return path
 
     def adopt_shard(self, shard: Path) -> None:
+        """Add another folder's shard as the newest one."""
         _link_or_copy(shard, self._new_name(shard_hash(shard)))
 
     def adopt_geometry(self, source: "Folder", digests: Iterable[str]) -> None:
+        """Add those of another folder's gripper files that are missing here."""
         for digest in digests:
             if source.geometry(digest).exists() and not self.geometry(digest).exists():
                 _link_or_copy(source.geometry(digest), self.geometry(digest))
 
     def _replaced(self) -> list[str]:
+        """Name the shards that do not count because the one that replaces them exists."""
         try:
             names = list(filter(_SHARD_NAME.fullmatch, (self.path / _REPLACING).read_text(errors="replace").split()))
         except FileNotFoundError:
@@ -89,10 +105,11 @@ class Folder:
             (self.path / _REPLACING).unlink()
 
     def _new_name(self, digest: str) -> Path:
-        if self._next is None:
-            self._next = max((int(path.name.split("-")[1]) + 1 for path in self.shards()), default=0)
-        self._next += 1
-        return self.path / f"shard-{self._next - 1:010}-{digest}.h5"
+        if self._next_number is None:
+            self._next_number = max((int(path.name.split("-")[1]) + 1 for path in self.shards()), default=0)
+        name = f"shard-{self._next_number:010}-{digest}.h5"
+        self._next_number += 1
+        return self.path / name
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
@@ -100,37 +117,69 @@ def _link_or_copy(source: Path, target: Path) -> None:
     make_folder(target.parent)
     try:
         os.link(source, target)
-    except OSError:
+    except OSError:  # A link cannot cross file systems, and some have no links at all.
         write_atomically(target, source.read_bytes())
 
 
-# `index.npz`: a summary of a folder's shards. It only saves time and keeps priorities, so it can always be rebuilt.
-
-INDEX = "index.npz"
-SUCCESS, LOST, PUSH, FOLD_SHIFT = 1, 2, 4, 4
-"""An attempt's flags. The upper four bits hold its episode's fold, 0 to 9."""
+# The index
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One shard's line in the index. The fields are stored in this order."""
+
     name: str
-    size: int
-    """In bytes. If the file's differs, the index is out of date."""
-    count: int
-    geometry: str
-    """The hashes that it names, joined by spaces."""
+    size: int  # [bytes] If the file has another size, the entry is out of date.
+    count: int  # How many attempts the shard holds.
+    geometry: str  # The hashes of its grippers' files, joined by spaces.
 
 
 class Summary(NamedTuple):
-    """Of one shard."""
+    """All that the index knows of one shard. The arrays have one value for each attempt."""
 
     entry: Entry
     flags: np.ndarray
     priorities: np.ndarray
 
 
+def read_index(folder: Path) -> tuple[dict[str, Summary], int | None]:
+    """Return each shard's summary by its name, and the buffer's capacity. A damaged index counts as empty."""
+    index = read_arrays(folder / INDEX)
+    try:
+        header = json.loads(index["header"].tobytes())
+        entries = [Entry(*values) for values in header["shards"]]
+        ends = np.cumsum([entry.count for entry in entries], dtype=int)
+        # A shard that could not be read gets another chance: the fault may have passed.
+        flags = np.split(index["flags"] & ~np.uint8(LOST), ends)
+        priorities = np.split(index["priorities"], ends)
+        summaries = {entry.name: Summary(entry, flags[n], priorities[n]) for n, entry in enumerate(entries)}
+        return summaries, header["capacity"]
+    except (ValueError, KeyError, TypeError):
+        return {}, None
+
+
+def write_index(
+    folder: Path, entries: Sequence[Entry], flags: np.ndarray, priorities: np.ndarray, capacity: int | None
+) -> None:
+    header = json.dumps({"capacity": capacity, "shards": [astuple(entry) for entry in entries]})
+    write_arrays(folder / INDEX, header=np.frombuffer(header.encode(), np.uint8), flags=flags, priorities=priorities)
+
+
+def summarize(path: Path, size: int) -> Summary:
+    """Read the summary of a shard that the index lacks. Its priorities start at 1."""
+    with contextlib.closing(Shard(path)) as shard:
+        geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
+        flags = flags_of(shard.rows["success"], shard.rows["kind"] == b"push", shard.episodes)
+    return Summary(Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32))
+
+
+def flags_of(successes: np.ndarray, pushes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    folds = (episodes % _FOLDS).astype(np.uint8)
+    return (successes.astype(np.uint8) * SUCCESS) | (pushes.astype(np.uint8) * PUSH) | (folds << FOLD_SHIFT)
+
+
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Of an .npz file that we can do without: empty if it is missing or damaged in any way."""
+    """Read an .npz file that we can do without. The result is empty if it is missing or damaged in any way."""
     with contextlib.suppress(Exception):  # One flipped bit can make zipfile or numpy raise nearly anything.
         data = io.BytesIO(path.read_bytes())
         if zipfile.ZipFile(data).testzip() is None:
@@ -143,41 +192,3 @@ def write_arrays(path: Path, **arrays: np.ndarray) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     write_atomically(path, buffer.getvalue())
-
-
-def read_index(folder: Path) -> tuple[dict[str, Summary], int | None]:
-    """Each shard's summary by its name, and the buffer's capacity."""
-    index = read_arrays(folder / INDEX)
-    try:
-        header = json.loads(index["header"].tobytes())
-        entries = [Entry(*values) for values in header["shards"]]
-        ends = np.cumsum([entry.count for entry in entries], dtype=int)
-        # A shard that could not be read gets another chance: the fault may have passed.
-        flags, priorities = np.split(index["flags"] & ~np.uint8(LOST), ends), np.split(index["priorities"], ends)
-        return {e.name: Summary(e, flags[n], priorities[n]) for n, e in enumerate(entries)}, header["capacity"]
-    except (ValueError, KeyError, TypeError):
-        return {}, None
-
-
-def write_index(
-    folder: Path, entries: Sequence[Entry], flags: np.ndarray, priorities: np.ndarray, capacity: int | None
-) -> None:
-    header = json.dumps({"capacity": capacity, "shards": [astuple(entry) for entry in entries]})
-    write_arrays(folder / INDEX, header=np.frombuffer(header.encode(), np.uint8), flags=flags, priorities=priorities)
-
-
-def flags_of(successes: np.ndarray, pushes: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    return (
-        successes.astype(np.uint8) * SUCCESS
-        | pushes.astype(np.uint8) * PUSH
-        | (episodes % 10).astype(np.uint8) << FOLD_SHIFT
-    )
-
-
-def summarize(path: Path, size: int) -> Summary:
-    with contextlib.closing(Shard(path)) as shard:
-        geometry = b" ".join(sorted(set(shard.grippers["geometry"]))).decode()
-        flags = flags_of(
-            shard.rows["success"], shard.rows["kind"] == b"push", shard.scenes["episode"][shard.rows["scene"]]
-        )
-    return Summary(Entry(path.name, size, len(flags), geometry), flags, np.ones(len(flags), np.float32))

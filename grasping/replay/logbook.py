@@ -1,4 +1,7 @@
-"""The public way to log a real robot's attempts, and to read any replay buffer."""
+"""`ReplayBuffer`: the public way to log a real robot's attempts, and to read any replay buffer.
+
+Each attempt is written at once, as a shard of its own, so that a crash loses none. `append` later packs those shards.
+"""
 
 import contextlib
 import operator
@@ -15,18 +18,18 @@ from grasp_envs.files import locked, make_folder
 from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
-from grasp_envs.perception.capture import MAX_TILT
+from grasp_envs.perception.capture import MAX_TILT, Capture
 from grasp_envs.planning.observing import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import ReplayStore
 
-_PACKED = 32
-"""Each attempt is written as a shard of its own, and this many of those are then replaced by one."""
-_READ_AT_ONCE = 64
-_WAIT_SECONDS = 60.0
-_LOWEST, _HIGHEST = -0.05, 0.5
-"""Of a logged grasp above the table [m]."""
+_SHARDS_PER_PACK = 32  # This many one-attempt shards are replaced by one, so that a long log has few files.
+_READ_AT_ONCE = 64  # [attempts] Iterating reads no more at a time, so that a large buffer need not fit in memory.
+_LOCK_WAIT = 60.0  # [s] How long to wait for another program that is writing to the same log.
+# A grasp outside this range of heights above the table was made for another workspace.
+_LOWEST_GRASP = -0.05  # [m]
+_HIGHEST_GRASP = 0.5  # [m]
 
 
 class ReplayBuffer:
@@ -37,9 +40,10 @@ class ReplayBuffer:
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "ReplayBuffer":
-        """A replay folder or a run's folder. It is created if it does not exist."""
+        """Open a replay folder or a run's folder. It is created if it does not exist."""
         folder = Path(path).expanduser()
-        folder = folder / "replay_buffer" if (folder / "replay_buffer").is_dir() else folder
+        if (folder / "replay_buffer").is_dir():
+            folder = folder / "replay_buffer"
         try:
             make_folder(folder)
         except OSError as error:
@@ -51,7 +55,7 @@ class ReplayBuffer:
         return len(ReplayStore(self.path))
 
     def __iter__(self) -> Iterator[Attempt]:
-        """The attempts, oldest first. Those in a damaged shard are left out, with a warning."""
+        """Yield the attempts, oldest first. Those in a damaged shard are left out, with a warning."""
         with contextlib.closing(ReplayStore(self.path)) as store:
             ids = store.ids
             for start in range(0, len(ids), _READ_AT_ONCE):
@@ -77,28 +81,33 @@ class ReplayBuffer:
         require(isinstance(grasp, Grasp), "grasp must come from Policy.predict or Gripper.grasp.")
         require(isinstance(gripper, Gripper), "gripper must be the one Gripper that ran the grasp.")
         _check_gripper(gripper, grasp)
-        capture = observe(views, as_grippers(gripper), workspace)[0]
-        offset = (grasp.position - capture.top.center) @ capture.top.rotation
-        require(
-            (np.abs(offset[:2]) <= capture.top.half_size).all() and _LOWEST < offset[2] < _HIGHEST,
-            f"the grasp at {grasp.position.round(3).tolist()} lies outside the workspace at "
-            f"{capture.top.center.round(3).tolist()}. Pass the workspace that it was predicted in.",
-        )
-        tilt = capture.tilt_of(grasp.approach)
-        require(tilt <= MAX_TILT + 1e-6, f"the grasp is {tilt:.2f} rad from straight down; the limit is {MAX_TILT}.")
-        append(
-            self.path, Attempt.of(capture, gripper, grasp, outcome=outcome, source="real", episode=episode_of(capture))
-        )
+        capture, _ = observe(views, as_grippers(gripper), workspace)
+        _check_pose(capture, grasp)
+        attempt = Attempt.of(capture, gripper, grasp, outcome=outcome, source="real", episode=episode_of(capture))
+        append(self.path, attempt)
+
+
+def append(path: Path, attempt: Attempt) -> None:
+    """Add one attempt to a log, which keeps few files and an index so that it opens at once."""
+    with locked(path, f"another program has been writing to {path} for {_LOCK_WAIT:.0f} s.", _LOCK_WAIT):
+        store = ReplayStore(path)
+        store.folder.write([attempt])
+        if store.capacity is None:  # Otherwise it is a training run's buffer, whose files are the trainer's to change.
+            # A store sees the shards that were there when it was opened, so each step opens a new one.
+            _pack(ReplayStore(path))
+            ReplayStore(path).flush()
 
 
 def outcome_of(success: object) -> Outcome:
+    """Turn a user's True or False into an outcome, and refuse anything else."""
     is_label = isinstance(success, int | np.bool_ | np.integer) and success in (0, 1)
     require(is_label, f"success must be True or False, not {success!r}.")
     return Outcome.SUCCESS if success else Outcome.FAILED
 
 
 def _check_gripper(gripper: Gripper, grasp: Grasp) -> None:
-    """Of two grippers with one name, `predict` calls the second `name_2`."""
+    """Refuse a grasp that was made for another gripper."""
+    # Of two grippers with one name, `predict` calls the second `name_2`.
     is_named = re.fullmatch(rf"{re.escape(gripper.name)}(_\d+)?", grasp.gripper)
     require(is_named, f"the grasp is for the gripper {grasp.gripper}, not {gripper.name}.")
     own = gripper.grasp(grasp.position, grasp.yaw, grasp.width, approach=grasp.approach)
@@ -114,25 +123,29 @@ def _check_gripper(gripper: Gripper, grasp: Grasp) -> None:
     )
 
 
-def append(path: Path, attempt: Attempt) -> None:
-    """Add one attempt to a log, which keeps few files and an index so that it opens at once."""
-    with locked(path, f"another program has been writing to {path} for {_WAIT_SECONDS:.0f} s.", _WAIT_SECONDS):
-        store = ReplayStore(path)
-        store.folder.write([attempt])
-        if store.capacity is None:  # Otherwise it is a training run's buffer, whose files are the trainer's to change.
-            _pack(ReplayStore(path))
-            ReplayStore(path).flush()
+def _check_pose(capture: Capture, grasp: Grasp) -> None:
+    """Refuse a grasp that lies outside the workspace, or that is tilted too far."""
+    offset = (grasp.position - capture.top.center) @ capture.top.rotation
+    require(
+        (np.abs(offset[:2]) <= capture.top.half_size).all() and _LOWEST_GRASP < offset[2] < _HIGHEST_GRASP,
+        f"the grasp at {grasp.position.round(3).tolist()} lies outside the workspace at "
+        f"{capture.top.center.round(3).tolist()}. Pass the workspace that it was predicted in.",
+    )
+    tilt = capture.tilt_of(grasp.approach)
+    require(tilt <= MAX_TILT + 1e-6, f"the grasp is {tilt:.2f} rad from straight down; the limit is {MAX_TILT}.")
 
 
 def _pack(store: ReplayStore) -> None:
-    newest = store.entries[-_PACKED:]
-    if len(newest) < _PACKED or any(entry.count > 1 for entry in newest):
+    """Replace the newest shards by one, if there are enough of them and each holds a single attempt."""
+    newest = store.entries[-_SHARDS_PER_PACK:]
+    if len(newest) < _SHARDS_PER_PACK or any(entry.count > 1 for entry in newest):
         return
-    paths, attempts = [store.folder.path / entry.name for entry in newest], []
+    paths = [store.folder.path / entry.name for entry in newest]
+    attempts = []
     with contextlib.suppress(DamagedShard):  # A damaged file stays for its owner.
         for path in paths:
             with contextlib.closing(Shard(path)) as shard:
-                if shard.version == 1:  # Those are never rewritten.
+                if shard.version == 1:  # Shards of format 1 are never rewritten.
                     return
                 attempts += shard.attempts([0])
         store.folder.write(attempts, replacing=paths)
