@@ -21,6 +21,7 @@ from grasping import Gripper, InputError
 from grasping.formats import to_graspnet, to_moveit
 from grasping.ros.messages import depth_of
 
+# The fields of these two types of moveit_msgs, which rosbags does not know.
 MOVEIT = {
     "GripperTranslation": "geometry_msgs/Vector3Stamped direction; float32 desired_distance; float32 min_distance",
     "Grasp": "string id; trajectory_msgs/JointTrajectory pre_grasp_posture; "
@@ -28,7 +29,6 @@ MOVEIT = {
     "GripperTranslation pre_grasp_approach; GripperTranslation post_grasp_retreat; "
     "GripperTranslation post_place_retreat; float32 max_contact_force; string[] allowed_touch_objects",
 }
-"""The fields of moveit_msgs."""
 
 
 def types_of(store):
@@ -117,7 +117,8 @@ def test_predict_reads_an_image_or_a_cloud_from_a_bag_and_places_it_by_tf(cli, p
 
 def test_a_damaged_bag_is_refused(cli):
     Path("cut.bag").write_bytes(b"#ROSBAG V2.0\n\x00")
-    assert "not a ROS bag" in cli("predict --bag cut.bag --gripper parallel_80").err
+    ran = cli("predict --bag cut.bag --gripper parallel_80")
+    assert ran.status == 2 and "cut.bag" in ran.err and "not a ROS bag" in ran.err
 
 
 def test_an_image_may_have_padded_rows_and_either_byte_order():

@@ -59,20 +59,14 @@ def test_it_predicts_what_the_policy_does(server, policy, gripper):
         (PointCloud(points[::2, ::2]), None),
     ]
     for seen, workspace in cases:
-        remote, local = (
-            Client(server.url).predict(seen, gripper.name, workspace, 2),
-            policy.predict(seen, gripper, workspace, 2),
-        )
-        assert remote.warnings == local.warnings
+        remote = Client(server.url).predict(seen, gripper.name, workspace, 2)
+        local = policy.predict(seen, gripper, workspace, 2)
+        assert len(local) == 2 and remote.warnings == local.warnings
         for pair in zip(remote, local, strict=True):
             assert_same(*pair)
     status, page = call(server, "/")
-    assert (
-        status == 200
-        and "data:image/png" in page
-        and "http" not in page.split("<img")[0]
-        and f"{local[0].score:.2f}" in page
-    )
+    assert status == 200 and "data:image/png" in page and f'"number">{local[0].score:.2f}<' in page
+    assert "http:" not in page and "https:" not in page  # It works offline.
     assert "/pickers/{picker}/report" in json.loads(call(server, "/openapi.json")[1])["paths"]
 
 

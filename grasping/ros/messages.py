@@ -1,4 +1,4 @@
-"""From `sensor_msgs` and `geometry_msgs` to views and poses."""
+"""Turns `sensor_msgs` and `geometry_msgs` into views and poses, for the node and for bags. Start with `view_of`."""
 
 from typing import Any
 
@@ -10,10 +10,8 @@ from grasp_envs.io.intrinsics import calibration_in
 from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import DepthView, check_image_size, check_point_count
 
-DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
-"""Millimetres as integers, and metres as floats."""
-_FLOATS = {7: "f4", 8: "f8"}
-"""By their numbers in `PointField`."""
+DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}  # Integers are millimetres, and floats are metres.
+_FLOAT_TYPES = {7: "f4", 8: "f8"}  # These are the numbers of FLOAT32 and FLOAT64 in `sensor_msgs/PointField`.
 
 
 def view_of(
@@ -24,12 +22,13 @@ def view_of(
     scale: float | None = None,
     **options: Any,
 ) -> DepthView:
-    """From an `Image` with its `CameraInfo`, or from a `PointCloud2`. `options` are those of `DepthView`."""
+    """Make a view of an `Image` with its `CameraInfo`, or of a `PointCloud2`. `options` are those of `DepthView`."""
     if hasattr(message, "fields"):
-        return PointCloud(points_of(message) * (scale or 1.0), T_world_sensor, **options)
+        return PointCloud(_points_of(message) * (scale or 1.0), T_world_sensor, **options)
     require(camera_info is not None, "the depth image has no CameraInfo.")
     depth = depth_of(message)
-    return calibration_in(_plain(camera_info), depth.shape, raw).view(depth, T_world_sensor, scale, **options)
+    calibration = calibration_in(_as_dictionary(camera_info), depth.shape, raw)
+    return calibration.view(depth, T_world_sensor, scale, **options)
 
 
 def depth_of(image: Any) -> np.ndarray:
@@ -39,44 +38,52 @@ def depth_of(image: Any) -> np.ndarray:
     )
     check_image_size(image.width, image.height)
     dtype = _dtype(image, DEPTH_ENCODINGS[image.encoding])
-    return _grid(image, dtype, 0, (image.step, dtype.itemsize))
-
-
-def points_of(cloud: Any) -> np.ndarray:
-    """(H, W, 3) if it is organised, and otherwise (N, 3)."""
-    fields = {field.name: field for field in cloud.fields if field.datatype in _FLOATS}
-    require(fields.keys() >= set("xyz"), "the cloud has no floating-point fields x, y and z.")
-    check_point_count(cloud.width * cloud.height)
-    strides, axes = (cloud.row_step, cloud.point_step), map(fields.__getitem__, "xyz")
-    points = np.dstack([_grid(cloud, _dtype(cloud, _FLOATS[each.datatype]), each.offset, strides) for each in axes])
-    return points if cloud.height > 1 else points.reshape(-1, 3)
+    return _strided_values(image, dtype, 0, (image.step, dtype.itemsize))
 
 
 def pose_of(transform: Any) -> np.ndarray:
-    """4 × 4, from a `geometry_msgs/Transform`."""
-    turn, shift = transform.rotation, transform.translation
-    return pose(from_quaternion([turn.x, turn.y, turn.z, turn.w]), [shift.x, shift.y, shift.z])
+    """Turn a `geometry_msgs/Transform` into a 4 × 4 matrix."""
+    q, t = transform.rotation, transform.translation
+    return pose(from_quaternion([q.x, q.y, q.z, q.w]), [t.x, t.y, t.z])
 
 
 def seconds_of(message: Any) -> float:
     return float(message.header.stamp.sec + message.header.stamp.nanosec * 1e-9)
 
 
+def _points_of(cloud: Any) -> np.ndarray:
+    """Return (H, W, 3) points if the cloud is organised, and otherwise (N, 3)."""
+    fields = {field.name: field for field in cloud.fields if field.datatype in _FLOAT_TYPES}
+    require(fields.keys() >= set("xyz"), "the cloud has no floating-point fields x, y and z.")
+    check_point_count(cloud.width * cloud.height)
+    coordinates = []
+    for axis in "xyz":
+        dtype = _dtype(cloud, _FLOAT_TYPES[fields[axis].datatype])
+        coordinates.append(_strided_values(cloud, dtype, fields[axis].offset, (cloud.row_step, cloud.point_step)))
+    points = np.dstack(coordinates)
+    return points if cloud.height > 1 else points.reshape(-1, 3)
+
+
 def _dtype(message: Any, kind: str) -> np.dtype:
     return np.dtype((">" if message.is_bigendian else "<") + kind)
 
 
-def _grid(message: Any, dtype: np.dtype, offset: int, strides: tuple[int, int]) -> np.ndarray:
-    shape, data = (message.height, message.width), np.frombuffer(message.data, np.uint8)
+def _strided_values(message: Any, dtype: np.dtype, offset: int, strides: tuple[int, int]) -> np.ndarray:
+    """Copy (height, width) values out of a message's bytes. `offset` and `strides` are in bytes."""
+    shape = (message.height, message.width)
+    data = np.frombuffer(message.data, np.uint8)
     needed = offset + np.dot(np.subtract(shape, 1), strides) + dtype.itemsize
     require(min(shape) and needed <= len(data), f"{len(data)} bytes are too few for {shape[1]} × {shape[0]} values.")
     return np.ndarray(shape, dtype, data, offset, strides).astype(dtype.newbyteorder("="))
 
 
-def _plain(info: Any) -> dict[str, Any]:
-    """ROS 1 names its matrices in capitals."""
-    matrices = {name: np.array(getattr(info, name if hasattr(info, name) else name.upper())).tolist() for name in "kpd"}
-    require(any(matrices["k"]), "the CameraInfo is not calibrated: its K is all zeros.")
-    plain = {name: getattr(info, name) for name in ("width", "height", "distortion_model", "binning_x", "binning_y")}
-    roi = {name: getattr(info.roi, name) for name in ("x_offset", "y_offset", "width", "height")}
-    return {name: values for name, values in matrices.items() if values} | plain | {"roi": roi}
+def _as_dictionary(info: Any) -> dict[str, Any]:
+    """Put a `CameraInfo` into the form that a calibration file has."""
+    fields = {name: getattr(info, name) for name in ("width", "height", "distortion_model", "binning_x", "binning_y")}
+    fields["roi"] = {name: getattr(info.roi, name) for name in ("x_offset", "y_offset", "width", "height")}
+    for name in ("k", "p", "d"):
+        matrix = getattr(info, name if hasattr(info, name) else name.upper())  # ROS 1 names them in capitals.
+        if len(matrix):
+            fields[name] = np.array(matrix).tolist()
+    require(any(fields.get("k", ())), "the CameraInfo is not calibrated: its K is all zeros.")
+    return fields

@@ -1,4 +1,4 @@
-"""All that the ROS 2 node does, but for subscribing and publishing."""
+"""The work of the ROS 2 node in deploy/ros2, which itself only subscribes, looks poses up and publishes."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,13 +13,13 @@ from grasp_envs.perception.height_map import SIZE
 from grasp_envs.setup.workspace import Workspace
 from grasping.formats import to_moveit
 from grasping.planner.policy import Grasps, Policy
-from grasping.reports.pictures import fork_lines
+from grasping.reports.pictures import gripper_outline
 from grasping.ros.messages import seconds_of, view_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
-    """The node's. ROS has no None, so 0 or empty text stands for it."""
+    """The node's parameters, named like the flags of `grasping predict`. ROS has no None, so 0 stands for it."""
 
     gripper: str = "parallel_80"
     load_checkpoint: str = "shipped"
@@ -34,10 +34,9 @@ class Parameters:
     max_tilt: float = 0.0
     min_score: float = 0.0
     raw: bool = False
-    max_age: float = 1.0
-    """Of the image that a request is answered from [s]."""
+    max_age: float = 1.0  # [s] A request is refused if the image is older, since the scene may have changed.
 
-    def place(self) -> Workspace:
+    def to_workspace(self) -> Workspace:
         shared: dict[str, Any] = {"yaw": self.yaw, "clear_above": self.clear_above or None}
         if any(self.bin):
             return Workspace.bin(self.workspace, self.bin, self.wall, **shared)
@@ -45,16 +44,18 @@ class Parameters:
 
 
 class Marker(NamedTuple):
-    ends: np.ndarray
-    """(2 × lines, 3) in the world frame."""
-    colour: tuple[float, float, float]
-    """From red for a score of 0 to green for 1."""
+    """A grasp as RViz draws it."""
+
+    ends: np.ndarray  # [m] Each line has two rows of x, y and z in the world frame.
+    colour: tuple[float, float, float]  # It goes from red for a score of 0 to green for 1.
 
 
 class Service:
     def __init__(self, parameters: Parameters) -> None:
-        self._parameters, self._workspace = parameters, parameters.place()
-        self._policy, self._gripper = Policy.load(parameters.load_checkpoint), Gripper.load(parameters.gripper)
+        self._parameters = parameters
+        self._workspace = parameters.to_workspace()
+        self._policy = Policy.load(parameters.load_checkpoint)
+        self._gripper = Gripper.load(parameters.gripper)
 
     def check_fresh(self, message: Any, now: float) -> None:
         require(message is not None, "no message has come on the topics depth or points.")
@@ -62,15 +63,18 @@ class Service:
         require(age <= self._parameters.max_age, f"the last image is {age:.1f} s old, which is more than max_age.")
 
     def predict(self, message: Any, camera_info: Any, T_world_sensor: np.ndarray) -> Grasps:
-        flags, view = self._parameters, view_of(message, camera_info, T_world_sensor, self._parameters.raw)
-        limits: dict[str, Any] = {"max_tilt": flags.max_tilt, "min_score": flags.min_score}
-        return self._policy.predict(view, self._gripper, self._workspace, flags.top_k, **limits)
+        given = self._parameters
+        view = view_of(message, camera_info, T_world_sensor, given.raw)
+        return self._policy.predict(
+            view, self._gripper, self._workspace, given.top_k, max_tilt=given.max_tilt, min_score=given.min_score
+        )
 
     def answer(self, grasps: Grasps) -> dict[str, Any]:
-        """As `grasping predict --json --formats moveit` writes it."""
+        """Return what `grasping predict --json --formats moveit` would write."""
         return grasps.to_dict() | {"moveit": to_moveit(grasps, self._parameters.world_frame)}
 
     def marker(self, grasp: Grasp) -> Marker:
-        lines = [line for line, _ in fork_lines(self._gripper.opening(grasp.width))]
+        lines = [line for line, _ in gripper_outline(self._gripper.opening(grasp.width))]
+        # RViz wants separate segments, so each inner point both ends one and starts the next.
         ends = np.vstack([np.repeat(line, 2, axis=0)[1:-1] for line in lines])
         return Marker(apply(grasp.T_world_grasp, ends), (1 - grasp.score, grasp.score, 0.1))

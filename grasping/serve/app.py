@@ -1,12 +1,15 @@
-"""The server's routes."""
+"""The server's routes, which `make_app` lists, and its front page.
+
+The name and the docstring of each route's function appear in the OpenAPI schema.
+"""
 
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -27,58 +30,29 @@ from grasping.serve import messages
 from grasping.serve.gate import Gate
 from grasping.serve.pickers import Session, Sessions
 
-# The last scene that was decided on. It is drawn only when someone looks.
+# These two keep the answer to a bad request short, however much is wrong with it.
+_MOST_FAULTS = 5  # It names no more invalid fields than this.
+_LONGEST_CAUSE = 2000  # [characters] A longer message is cut off.
 
 
-class _Scene(NamedTuple):
-    grippers: Sequence[Gripper]
-    workspace: Workspace | None
-    views: Sequence[DepthView]
-    actions: Sequence[Action]
-    notes: Sequence[str]
-    seconds: float
-
-
-class FrontPage:
-    def __init__(self) -> None:
-        self._last: _Scene | None = None
-
-    def show(
-        self,
-        grippers: Sequence[Gripper],
-        workspace: Workspace | None,
-        views: Sequence[DepthView],
-        actions: Sequence[Action],
-        notes: Sequence[str],
-    ) -> None:
-        self._last = _Scene(grippers, workspace, views, actions, list(filter(None, notes)), time.monotonic())
-
-    def html(self) -> bytes:
-        if (last := self._last) is None:
-            return render("server.html", last=None)
-        grasps, hands = [each for each in last.actions if isinstance(each, Grasp)], {g.name: g for g in last.grippers}
-        picture = prediction_picture(survey(last.views, last.workspace), [], grasps, hands, [])
-        return render("server.html", last=last, picture=picture, age=time.monotonic() - last.seconds)
-
-
-# The server's routes.
-
-_MOST_FAULTS, _LONGEST_CAUSE = 5, 2000
-
-
-def make_app(policy: Policy, own: Sequence[Gripper], token: str | None, log: Path | None, concurrency: int) -> FastAPI:
-    """Requests name grippers, and never files: the built-in ones, and the `own` ones, which go first."""
+def make_app(
+    policy: Policy, own_grippers: Sequence[Gripper], token: str | None, log: Path | None, concurrency: int
+) -> FastAPI:
+    """Build the server. Requests name grippers, never files. One of `own_grippers` outranks a built-in namesake."""
     app = FastAPI(title="grasping", version="1", docs_url=None, redoc_url=None)  # Those pages need the internet.
     app.add_middleware(Gate, token=token)
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_input)
-    sessions, page, deciding = Sessions(), FrontPage(), threading.Semaphore(concurrency)
-    loaded, built_in = {each.name: each for each in own}, cache(Gripper.load)
-    names = list(dict.fromkeys([*loaded, *built_in_names()]))
+    sessions = Sessions()
+    page = _FrontPage()
+    deciding = threading.Semaphore(concurrency)
+    own_by_name = {gripper.name: gripper for gripper in own_grippers}
+    load_built_in = cache(Gripper.load)
+    names = list(dict.fromkeys([*own_by_name, *built_in_names()]))
 
     def grippers_of(job: messages.Job) -> list[Gripper]:
         require(set(job.grippers) <= set(names), f"grippers must be among {', '.join(names)}.")
-        return as_grippers([loaded.get(name) or built_in(name) for name in dict.fromkeys(job.grippers)])
+        return as_grippers([own_by_name.get(name) or load_built_in(name) for name in dict.fromkeys(job.grippers)])
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     def front_page() -> bytes:
@@ -93,24 +67,27 @@ def make_app(policy: Policy, own: Sequence[Gripper], token: str | None, log: Pat
     def predict(job: messages.Predict) -> messages.Prediction:
         """As `Policy.predict`."""
         with deciding:
-            views, hands, workspace = [each.view() for each in job.views], grippers_of(job), job.place()
+            views = [each.to_view() for each in job.views]
+            hands = grippers_of(job)
+            workspace = job.to_workspace()
             grasps = policy.predict(views, hands, workspace, job.top_k, max_tilt=job.max_tilt, min_score=job.min_score)
         page.show(hands, workspace, views, grasps, [grasps.reason or "", *grasps.warnings])
         return messages.Prediction(**grasps.to_dict())
 
     @app.post("/pickers", status_code=HTTPStatus.CREATED)
     def new_picker(job: messages.NewPicker) -> messages.PickerMade:
-        hands, workspace = grippers_of(job), job.place()
+        hands = grippers_of(job)
+        workspace = job.to_workspace()
         options = job.model_dump(include={"max_tilt", "min_score", "pushes", "dig"})
-        make = partial(Picker, policy, hands, workspace, log=log, **options)
-        session = Session(make, job.asks_reachable, partial(page.show, hands, workspace))
+        make_picker = partial(Picker, policy, hands, workspace, log=log, **options)
+        session = Session(make_picker, job.asks_reachable, partial(page.show, hands, workspace))
         return messages.PickerMade(picker=sessions.add(session))
 
     @app.post("/pickers/{picker}/next")
     def next_action(picker: str, seen: messages.Views) -> messages.Step:
         """As `Picker.next`."""
         with sessions.using(picker) as session, deciding:
-            return session.next([each.view() for each in seen.views])
+            return session.next([each.to_view() for each in seen.views])
 
     @app.post("/pickers/{picker}/reachable")
     def reachable(picker: str, answer: messages.Reachable) -> messages.Step:
@@ -132,9 +109,47 @@ def make_app(policy: Policy, own: Sequence[Gripper], token: str | None, log: Pat
 
 
 def _bad_input(_: Request, error: Exception) -> JSONResponse:
-    """FastAPI's own answer would repeat the input, images and all."""
-    cause = str(error) if isinstance(error, InputError) else ""
+    """Answer with the cause alone. FastAPI's own answer would repeat the input, images and all."""
     if isinstance(error, RequestValidationError):
-        cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_MOST_FAULTS])
+        faults = error.errors()[:_MOST_FAULTS]
+        cause = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    else:
+        cause = str(error)
     printable = cause[:_LONGEST_CAUSE].encode(errors="replace").decode()
     return JSONResponse({"detail": printable}, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+@dataclass(frozen=True)
+class _Decision:
+    grippers: Sequence[Gripper]
+    workspace: Workspace | None
+    views: Sequence[DepthView]
+    actions: Sequence[Action]
+    notes: Sequence[str]
+    made_at: float = field(default_factory=time.monotonic)
+
+
+class _FrontPage:
+    """Keeps the last decision, and draws it only when someone looks."""
+
+    def __init__(self) -> None:
+        self._last: _Decision | None = None
+
+    def show(
+        self,
+        grippers: Sequence[Gripper],
+        workspace: Workspace | None,
+        views: Sequence[DepthView],
+        actions: Sequence[Action],
+        notes: Sequence[str],
+    ) -> None:
+        self._last = _Decision(grippers, workspace, views, actions, [note for note in notes if note])
+
+    def html(self) -> bytes:
+        last = self._last  # Another request may replace it while it is drawn.
+        if last is None:
+            return render("server.html", last=None)
+        grasps = [action for action in last.actions if isinstance(action, Grasp)]
+        grippers = {gripper.name: gripper for gripper in last.grippers}
+        picture = prediction_picture(survey(last.views, last.workspace), [], grasps, grippers, [])
+        return render("server.html", last=last, picture=picture, age=time.monotonic() - last.made_at)

@@ -1,4 +1,4 @@
-"""`Policy.predict` and `Picker`, run by `grasping serve`."""
+"""`Client` does what `Policy.predict` and `Picker` do, by asking a server that `grasping serve` runs."""
 
 import json
 import urllib.error
@@ -18,13 +18,17 @@ from grasping.serve import messages
 
 
 class Client:
-    """A gripper is a name that the server knows. What the server refuses raises `InputError`."""
+    """Calls a server. A gripper is given by a name that the server knows. A refusal raises `InputError`."""
 
     def __init__(self, url: str = "http://127.0.0.1:8000", token: str | None = None, timeout: float = 120.0) -> None:
         require(url.startswith(("http://", "https://")), f"the server's address must start with http://, unlike {url}.")
-        self._url, self._timeout = url.rstrip("/"), timeout
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A robot's server is next door.
+        self._url = url.rstrip("/")
+        self._timeout = timeout
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        # A robot's server is on its own network, so any proxy that the environment names is bypassed.
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def predict(
         self,
@@ -37,9 +41,9 @@ class Client:
         min_score: float = 0.0,
     ) -> Grasps:
         job = _job(gripper, workspace, max_tilt, min_score)
-        sent = messages.Predict(views=list(map(messages.View.of, as_views(views))), top_k=top_k, **job)
+        sent = messages.Predict(views=_encoded(views), top_k=top_k, **job)
         answer = messages.Prediction(**self.request("POST", "/predict", sent))
-        grasps = Grasps((each.action() for each in answer.grasps), answer.reason)
+        grasps = Grasps((each.to_action() for each in answer.grasps), answer.reason)
         grasps.warnings = answer.warnings
         return grasps
 
@@ -59,6 +63,7 @@ class Client:
         return RemotePicker(self, self.request("POST", "/pickers", sent)["picker"], reachable)
 
     def request(self, method: str, path: str, message: BaseModel | None = None) -> Any:
+        """Send one request, and return the JSON of its answer."""
         body = message.model_dump_json(exclude_none=True).encode() if message else None
         request = urllib.request.Request(self._url + path, body, self._headers, method=method)
         try:
@@ -72,29 +77,33 @@ class Client:
 
 
 class RemotePicker:
-    """It has a `Picker`'s members. `close`, or the end of a `with`, frees its place on the server."""
+    """Stands for a `Picker` on the server. `close`, or the end of a `with`, frees its place there."""
 
     def __init__(self, client: Client, name: str, reachable: Callable[[Any], object] | None) -> None:
-        self._client, self._path, self._reachable, self._number = client, f"/pickers/{name}", reachable, 0
+        self._client = client
+        self._path = f"/pickers/{name}"
+        self._reachable = reachable
+        self._step_number = 0  # A report names the step that it is about.
         self.reason: str | None = None
         self.warnings: list[str] = []
         self.motions_needed: float | None = None
 
     def next(self, views: DepthView | Sequence[DepthView]) -> Action | None:
-        step = self._step("next", messages.Views(views=list(map(messages.View.of, as_views(views)))))
+        step = self._step("next", messages.Views(views=_encoded(views)))
         while step.question and self._reachable:
-            is_reachable = bool(self._reachable(step.question.action()))
+            is_reachable = bool(self._reachable(step.question.to_action()))
             step = self._step("reachable", messages.Reachable(number=step.number, reachable=is_reachable))
-        self.reason, self.warnings, self.motions_needed = step.reason, step.warnings, step.motions_needed
-        self._number = step.number
-        return step.action.action() if step.action else None
+        self.reason = step.reason
+        self.warnings = step.warnings
+        self.motions_needed = step.motions_needed
+        self._step_number = step.number
+        return step.action.to_action() if step.action else None
 
     def report(self, success: bool) -> None:
-        """After a lost connection, call it again: it counts once."""
-        outcome_of(success)
-        self._client.request(
-            "POST", f"{self._path}/report", messages.Report(number=self._number, success=bool(success))
-        )
+        """Say how the last action went. After a lost connection, call this again: it counts once."""
+        outcome_of(success)  # Refuses anything but True and False.
+        sent = messages.Report(number=self._step_number, success=bool(success))
+        self._client.request("POST", f"{self._path}/report", sent)
 
     def close(self) -> None:
         self._client.request("DELETE", self._path)
@@ -109,9 +118,14 @@ class RemotePicker:
         return messages.Step(**self._client.request("POST", f"{self._path}/{route}", message))
 
 
+def _encoded(views: DepthView | Sequence[DepthView]) -> list[messages.View]:
+    return [messages.View.of(view) for view in as_views(views)]
+
+
 def _job(
     gripper: str | Sequence[str], workspace: Workspace | None, max_tilt: float, min_score: float
 ) -> dict[str, Any]:
+    """Gather the fields of `messages.Job`, which a prediction and a picker share."""
     names = list(gripper) if isinstance(gripper, list | tuple) else [gripper]
     require(all(isinstance(each, str) for each in names), "a gripper must be given by the name that the server has.")
     return {"grippers": names, "workspace": workspace, "max_tilt": max_tilt, "min_score": min_score}

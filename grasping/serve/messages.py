@@ -1,4 +1,8 @@
-"""What requests and answers hold. The OpenAPI schema is made from these. Metres and radians, as everywhere."""
+"""What requests and answers hold, in metres and radians.
+
+The OpenAPI schema is made from these classes, with their names and the docstrings of the classes and fields. `of`
+makes a message from one of our objects, and the `to_` methods turn it back.
+"""
 
 import base64
 import binascii
@@ -18,11 +22,14 @@ from grasp_envs.setup.workspace import Workspace
 
 Vector = tuple[float, float, float]
 Matrix = list[list[float]]
-_MOST_GRIPPERS = 8
+_MOST_GRIPPERS = 8  # A decision searches for each gripper, so this bounds the work that one request can ask for.
 
 
 class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+# The parts of requests
 
 
 class Array(Message):
@@ -37,7 +44,7 @@ class Array(Message):
         dtype: Any = values.dtype.name
         return cls(dtype=dtype, shape=list(values.shape), data=base64.b64encode(values.data).decode())
 
-    def values(self) -> np.ndarray:
+    def to_array(self) -> np.ndarray:
         try:
             data = base64.b64decode(self.data, validate=True)
         except (binascii.Error, ValueError) as error:
@@ -67,35 +74,31 @@ class View(Message):
 
     @classmethod
     def of(cls, view: DepthView) -> Self:
-        """Depth goes as integers where that loses nothing."""
+        """Encode a view. Its depth goes as 16-bit integers where that loses nothing, which halves its size."""
         scale = np.float32(view.depth_scale)
         units = np.rint(view.depth / scale).clip(0, np.iinfo(np.uint16).max - 1).astype(np.uint16)
         is_whole = np.array_equal(units * scale, view.depth)
-        target, obstacle = (None if mask is None else Array.of(mask) for mask in (view.target_mask, view.obstacle_mask))
         return cls(
             depth=Array.of(units if is_whole else view.depth),
             depth_scale=view.depth_scale if is_whole else None,
             intrinsics=view.intrinsics.tolist(),
             pose=view.T_world_camera.tolist(),
             is_level=view.is_posed,
-            target_mask=target,
-            obstacle_mask=obstacle,
+            target_mask=None if view.target_mask is None else Array.of(view.target_mask),
+            obstacle_mask=None if view.obstacle_mask is None else Array.of(view.obstacle_mask),
             fit_scale=view.fit_scale,
         )
 
-    def view(self) -> DepthView:
+    def to_view(self) -> DepthView:
         masks = {"target_mask": self.target_mask, "obstacle_mask": self.obstacle_mask}
-        options: dict[str, Any] = {name: mask.values() for name, mask in masks.items() if mask}
+        options: dict[str, Any] = {name: mask.to_array() for name, mask in masks.items() if mask}
+        options["fit_scale"] = self.fit_scale
         view: DepthView
         if self.points and not self.depth:
-            view = PointCloud(
-                self.points.values(), self.pose, viewpoint=self.viewpoint, fit_scale=self.fit_scale, **options
-            )
+            view = PointCloud(self.points.to_array(), self.pose, viewpoint=self.viewpoint, **options)
         elif self.depth and self.intrinsics and not self.points:
             options |= {"distortion": self.distortion, "distortion_model": self.distortion_model}
-            view = DepthView(
-                self.depth.values(), self.intrinsics, self.pose, self.depth_scale, fit_scale=self.fit_scale, **options
-            )
+            view = DepthView(self.depth.to_array(), self.intrinsics, self.pose, self.depth_scale, **options)
         else:
             raise InputError("a view holds either depth and intrinsics, or points.")
         view.is_posed &= self.is_level
@@ -113,6 +116,10 @@ class Bin(Message):
     clear_above: float | None = None
 
 
+# Requests
+
+
+# These are the fields that a prediction and a new picker share.
 class Job(Message):
     grippers: Annotated[list[str], Field(min_length=1, max_length=_MOST_GRIPPERS)]
     """Of the names that /grippers lists."""
@@ -121,7 +128,7 @@ class Job(Message):
     max_tilt: float = 0.0
     min_score: float = 0.0
 
-    def place(self) -> Workspace | None:
+    def to_workspace(self) -> Workspace | None:
         require(not (self.workspace and self.bin), "give workspace or bin, but not both.")
         return Workspace.bin(**dict(self.bin)) if self.bin else self.workspace
 
@@ -139,6 +146,19 @@ class NewPicker(Job):
     dig: bool = False
     asks_reachable: bool = False
     """Then `next` may answer with a `question`, as often as it needs to."""
+
+
+class Reachable(Message):
+    number: int
+    reachable: StrictBool
+
+
+class Report(Message):
+    number: int
+    success: StrictBool
+
+
+# Answers
 
 
 class Motion(Message):
@@ -166,11 +186,13 @@ class Motion(Message):
     def of(cls, action: Action) -> Self:
         return cls(**action.to_dict())
 
-    def action(self) -> Any:
+    def to_action(self) -> Any:
         kind: Any = Push if self.displacement else Grasp
-        values = {each.name: getattr(self, each.name) for each in fields(kind)} | {"warnings": tuple(self.warnings)}
-        arrays = values.keys() & {"position", "T_world_base", "approach", "displacement"}
-        return kind(**values | {name: np.array(values[name]) for name in arrays})
+        values = {field.name: getattr(self, field.name) for field in fields(kind)}
+        values["warnings"] = tuple(self.warnings)
+        for name in values.keys() & {"position", "T_world_base", "approach", "displacement"}:
+            values[name] = np.array(values[name])
+        return kind(**values)
 
 
 class Prediction(Message):
@@ -192,16 +214,6 @@ class Step(Message):
     reason: str | None = None
     warnings: list[str] = []
     motions_needed: float | None = None
-
-
-class Reachable(Message):
-    number: int
-    reachable: StrictBool
-
-
-class Report(Message):
-    number: int
-    success: StrictBool
 
 
 class Reported(Message):

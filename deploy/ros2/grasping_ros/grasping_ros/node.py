@@ -1,4 +1,4 @@
-"""Depth or a cloud, and tf, go in. The service `~/predict` returns grasps, and shows them in RViz."""
+"""The node listens to depth images or clouds, and to tf. Its service `~/predict` returns and publishes grasps."""
 
 import json
 from collections import deque
@@ -22,62 +22,75 @@ from grasping.formats import pose_fields
 from grasping.ros.messages import pose_of
 from grasping.ros.service import Parameters, Service
 
-_LINE_WIDTH = 0.003
-_KEPT_FRAMES = 10
-"""An image often comes before the tf of its moment, so an older one may be the newest that can be placed."""
+_LINE_WIDTH = 0.003  # [m] The thickness of a grasp's lines in RViz.
+# An image often comes before the tf of its moment, so an older one may be the newest that can be placed.
+_KEPT_IMAGES = 10
 
 
 class GraspingNode(Node):
     def __init__(self, **options: Any) -> None:
         super().__init__("grasping", **options)
         given = {name: self.declare_parameter(name, default).value for name, default in asdict(Parameters()).items()}
-        self._service, self._world = Service(Parameters(**given)), given["world_frame"]
-        self._frames: deque[Any] = deque(maxlen=_KEPT_FRAMES)
+        self._service = Service(Parameters(**given))
+        self._world_frame = given["world_frame"]
+        self._images: deque[Any] = deque(maxlen=_KEPT_IMAGES)  # Depth images or clouds, newest first.
         self._info: CameraInfo | None = None
         self._tf = tf2_ros.Buffer()
         self._listener = tf2_ros.TransformListener(self._tf, self)
-        self.create_subscription(Image, "depth", self._keep_frame, qos_profile_sensor_data)
-        self.create_subscription(PointCloud2, "points", self._keep_frame, qos_profile_sensor_data)
+        self.create_subscription(Image, "depth", self._keep_image, qos_profile_sensor_data)
+        self.create_subscription(PointCloud2, "points", self._keep_image, qos_profile_sensor_data)
         self.create_subscription(CameraInfo, "camera_info", self._keep_info, qos_profile_sensor_data)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._markers = self.create_publisher(MarkerArray, "~/markers", latched)
         self._poses = self.create_publisher(PoseArray, "~/poses", latched)
         self.create_service(Trigger, "~/predict", self._predict)
 
-    def _keep_frame(self, frame: Image | PointCloud2) -> None:
-        self._frames.appendleft(frame)
+    def _keep_image(self, image: Image | PointCloud2) -> None:
+        self._images.appendleft(image)
 
     def _keep_info(self, info: CameraInfo) -> None:
         self._info = info
 
     def _predict(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        placed = (each for each in self._frames if self._tf.can_transform(*self._lookup(each)))
-        frame = next(placed, self._frames[0] if self._frames else None)
+        image = self._choose_image()
         try:
-            self._service.check_fresh(frame, self.get_clock().now().nanoseconds * 1e-9)
-            T_world_sensor = pose_of(self._tf.lookup_transform(*self._lookup(frame)).transform)
-            grasps = self._service.predict(frame, self._info, T_world_sensor)
+            self._service.check_fresh(image, self.get_clock().now().nanoseconds * 1e-9)
+            T_world_sensor = pose_of(self._tf.lookup_transform(*self._tf_query(image)).transform)
+            grasps = self._service.predict(image, self._info, T_world_sensor)
         except (InputError, tf2_ros.TransformException) as error:
-            self._show([])
-            response.success, response.message = False, str(error)
+            self._publish([])
+            response.success = False
+            response.message = str(error)
             return response
-        self._show(grasps)
-        response.success, response.message = True, json.dumps(self._service.answer(grasps))
+        self._publish(grasps)
+        response.success = True
+        response.message = json.dumps(self._service.answer(grasps))
         return response
 
-    def _lookup(self, frame: Any) -> tuple[str, str, Time]:
-        return self._world, frame.header.frame_id, Time.from_msg(frame.header.stamp)
+    def _choose_image(self) -> Any:
+        """Take the newest image that tf can place, or else the newest of all, so that tf says what is missing."""
+        for image in self._images:
+            if self._tf.can_transform(*self._tf_query(image)):
+                return image
+        return self._images[0] if self._images else None
 
-    def _show(self, grasps: list[Grasp]) -> None:
-        header = Header(frame_id=self._world, stamp=self.get_clock().now().to_msg())
+    def _tf_query(self, image: Any) -> tuple[str, str, Time]:
+        return self._world_frame, image.header.frame_id, Time.from_msg(image.header.stamp)
+
+    def _publish(self, grasps: list[Grasp]) -> None:
+        header = Header(frame_id=self._world_frame, stamp=self.get_clock().now().to_msg())
         markers = [Marker(header=header, action=Marker.DELETEALL)]
-        for rank, (ends, (r, g, b)) in enumerate(map(self._service.marker, grasps), 1):
-            points, colour = [Point(x=x, y=y, z=z) for x, y, z in ends.tolist()], ColorRGBA(r=r, g=g, b=b, a=1.0)
-            markers.append(Marker(header=header, id=rank, type=Marker.LINE_LIST, points=points, color=colour))
-            markers[-1].scale.x = _LINE_WIDTH
+        poses = []
+        for rank, grasp in enumerate(grasps, 1):
+            ends, (red, green, blue) = self._service.marker(grasp)
+            marker = Marker(header=header, id=rank, type=Marker.LINE_LIST)
+            marker.points = [Point(x=x, y=y, z=z) for x, y, z in ends.tolist()]
+            marker.color = ColorRGBA(r=red, g=green, b=blue, a=1.0)
+            marker.scale.x = _LINE_WIDTH
+            markers.append(marker)
+            fields = pose_fields(grasp)
+            poses.append(Pose(position=Point(**fields["position"]), orientation=Quaternion(**fields["orientation"])))
         self._markers.publish(MarkerArray(markers=markers))
-        fields = map(pose_fields, grasps)
-        poses = [Pose(position=Point(**f["position"]), orientation=Quaternion(**f["orientation"])) for f in fields]
         self._poses.publish(PoseArray(header=header, poses=poses))
 
 
