@@ -1,3 +1,5 @@
+"""`grasping evaluate`: how scenes are played, and how their figures are counted."""
+
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -33,8 +35,8 @@ def pool():
 
 def played(pool, policy, numbers, noise="none", **flags):
     flags = WorldFlags(gripper_types=("parallel_80",), **flags)
-    stage = load_sampler(flags, replace(flags.scene_settings(noise), clear_above=Evaluate().clear_above), "test")
-    return list(play([stage.episode(0, number) for number in numbers], lambda _: policy, Rules(), pool, 1))
+    sampler = load_sampler(flags, replace(flags.scene_settings(noise), clear_above=Evaluate().clear_above), "test")
+    return list(play([sampler.episode(0, number) for number in numbers], lambda _: policy, Rules(), pool, 1))
 
 
 def test_a_scene_gives_one_record_alone_or_among_others_on_any_number_of_workers(cli, pool, policy):
@@ -139,6 +141,7 @@ def test_adagrasps_flags_are_honoured(cli):
     result = cli(EVALUATE, flags, "--model_type adagrasp --category_name train").json
     attempts = [attempt for record in result["records"] for attempt in record["attempts"]]
     assert [attempt["width"] for attempt in attempts] == pytest.approx([0.072] * 2, abs=1e-4)
+    assert [np.sin(2 * attempt["yaw"]) for attempt in attempts] == pytest.approx([0, 0], abs=1e-6)  # Quarter turns.
     assert all(int(record["targets"][0].split("_")[1]) < 900 for record in result["records"])
     ran = cli(EVALUATE, "--model_type scene_only")
     assert ran.status == 2 and "the checkpoint's is adagrasp" in ran.err

@@ -1,4 +1,7 @@
-"""Playing episodes to their end with a policy's best action, many at a time."""
+"""`play` takes many episodes to their end at once, always with a policy's best action.
+
+The policy decides in this process, while the pool's workers simulate.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -14,48 +17,53 @@ from grasping.planner.policy import Policy
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """How a policy may play. The same go for all that are compared."""
+    """How a policy may play. Policies that are compared get the same rules."""
 
-    max_tilt: float = 0.0
-    min_score: float = 0.0
-    memory: bool = False
-    """Report each result to the Picker, and stop when it does, as a robot would."""
-    random_opening: bool = False
+    max_tilt: float = 0.0  # [rad] How far from straight down a grasp may come in.
+    min_score: float = 0.0  # The policy declines if no grasp scores this much.
+    memory: bool = False  # Report each result to the Picker, and stop when it does, as a robot would.
+    random_opening: bool = False  # Draw each attempt's opening, and do not let the policy choose it.
     pushes: bool = False
 
 
 class Player:
-    """One policy in one episode."""
+    """Chooses one policy's actions in one episode."""
 
     def __init__(self, policy: Policy, episode: Episode, rules: Rules) -> None:
-        self.episode, self._policy, self._rules = episode, policy, rules
+        self.episode = episode
+        self._policy = policy
+        self._rules = rules
         self._picker = Picker(
             policy, episode.grippers, max_tilt=rules.max_tilt, min_score=rules.min_score, pushes=rules.pushes
         )
 
     def next_job(self) -> Job:
+        """Decide on the episode's latest capture, and return the simulator's job of trying that action."""
         episode, rules = self.episode, self._rules
         assert episode.capture is not None
         if rules.memory and episode.steps:
             self._picker.report(episode.steps[-1].trial.outcome.is_as_planned)
         options = self._policy.tools(episode.grippers)
         if rules.random_opening:
-            options = [(each, [openings[int(episode.rng.integers(len(openings)))]]) for each, openings in options]
+            options = [(hand, [openings[int(episode.rng.integers(len(openings)))]]) for hand, openings in options]
         action = self._picker.decide(episode.capture, options)
-        if action is None and rules.memory:
-            episode.most_steps = len(episode.steps) + 1
-        gripper = next(each for each in episode.grippers if action is None or each.name == action.gripper)
-        return episode.try_actions(gripper, [action] if action else [])
+        if action is None:
+            if rules.memory:  # A robot would stop here, so this declined step is the last.
+                episode.most_steps = len(episode.steps) + 1
+            return episode.try_actions(episode.grippers[0], [])
+        gripper = next(each for each in episode.grippers if each.name == action.gripper)
+        return episode.try_actions(gripper, [action])
 
 
 def play(
     episodes: Iterable[Episode], policy_for: Callable[[Episode], Policy], rules: Rules, pool: Pool, at_once: int
 ) -> Iterator[Episode]:
-    """Each episode as it ends, in no fixed order."""
+    """Keep up to `at_once` episodes going, and yield each as it ends, in no fixed order."""
     waiting = (Player(policy_for(episode), episode, rules) for episode in episodes)
     running: dict[Future[Result], Player] = {}
     while True:
-        running |= {pool.submit(each.episode.first_job()): each for each in islice(waiting, at_once - len(running))}
+        for player in islice(waiting, at_once - len(running)):
+            running[pool.submit(player.episode.first_job())] = player
         if not running:
             return
         for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -1,4 +1,4 @@
-"""Evaluation flags."""
+"""The flags of `grasping evaluate`. The docstring of each field is its text in `--help`."""
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -58,21 +58,25 @@ class Evaluate(WorldFlags):
     """Write the result to this file."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "noise", self.noise or self.default_noise)
-        object.__setattr__(self, "memory", self.bin is not None or self.pushes if self.memory is None else self.memory)
+        """Fill in the defaults that depend on other flags, so that the result reports what was used."""
+        if self.noise is None:
+            object.__setattr__(self, "noise", self.default_noise)
+        if self.memory is None:
+            object.__setattr__(self, "memory", self.bin is not None or self.pushes)
 
     def grid(self, own: ActionGrid | None = None) -> ActionGrid:
-        """A policy's own action grid, but for the flags that are given."""
+        """Return a policy's own action grid, or the default one, changed by the flags that are given."""
         values = {field.name: getattr(self, field.name) for field in fields(ActionGrid)}
         return (own or ActionGrid()).overridden({name: value for name, value in values.items() if value is not None})
 
     def with_category_folder(self) -> "Evaluate":
+        """Narrow --objects to its folder named like --category_name, if it has one."""
         folder = Path(self.objects or "", self.category_name or "").expanduser()
         return replace(self, objects=str(folder)) if self.objects and folder.is_dir() else self
 
     def check(self) -> None:
         super().check()
-        self.grid()
+        self.grid()  # Making the grid checks its flags.
         require(
             0 <= self.max_tilt <= MAX_TILT, f"--max_tilt must be from 0 to {MAX_TILT} radians, not {self.max_tilt}."
         )

@@ -1,4 +1,8 @@
-"""From played episodes to rates with their intervals, and the paired differences between two policies."""
+"""The figures of an evaluation, under the keys that docs/evaluation.md lists.
+
+`scene_record` reduces an episode to plain values, `summarize` turns those records into rates, and `compare` sets two
+policies against each other. Attempts in one scene tend to fail together, so every interval takes scenes into account.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -9,122 +13,135 @@ import numpy as np
 from scipy.special import stdtrit
 
 from grasp_envs.grasp import Grasp, Outcome, Push
-from grasp_envs.sim.episode import Episode
+from grasp_envs.sim.episode import Episode, Step
 
-# From played episodes to figures.
+Records = Sequence[dict[str, Any]]  # One result of `scene_record` for each scene.
 
-_Z = 1.959964
+_Z_95 = 1.959964  # [standard deviations] 95% of a normal distribution lies this near to its mean.
 
 
 def scene_record(episode: Episode) -> dict[str, Any]:
-    """All that the figures need, as plain values."""
+    """Reduce an episode to all that the figures need, as plain values."""
     scene = episode.scene
     names = [solid.name for solid in scene.solids]
-    attempts = [
-        {
-            "gripper": step.gripper.name,
-            "fingers": step.gripper.fingers,
-            "object": None if step.trial.object is None else names[step.trial.object],
-            "outcome": step.trial.outcome.value,
-            "position": step.action and step.action.position.tolist(),
-            "yaw": step.action and step.action.yaw,
-            "width": step.action and step.action.width,
-            "score": step.action.score if isinstance(step.action, Grasp) and math.isfinite(step.action.score) else None,
-            "approach": step.action and step.action.approach.tolist(),
-            "warnings": list(step.action.warnings) if step.action else [],
-            "displacement": step.action.displacement.tolist() if isinstance(step.action, Push) else None,
-            "hit_bin": step.trial.hit_fixture,
-        }
-        for step in episode.steps
-    ]
     return {
         "scene": episode.number,
         "targets": [name for number, name in enumerate(names) if number not in scene.obstacles],
         "obstacles": [names[number] for number in sorted(scene.obstacles)],
         "lost": [names[number] for number in episode.lost if number not in scene.obstacles],
-        "attempts": attempts,
+        "attempts": [_attempt_record(step, names) for step in episode.steps],
     }
 
 
-def interval(successes: Sequence[int], attempts: Sequence[int]) -> list[float]:
-    """Wilson's 95% interval from counts per scene, widened as far as attempts in one scene go together."""
-    total, scenes = sum(attempts), len(attempts)
-    if not total:
-        return [0.0, 1.0]
-    rate = sum(successes) / total
-    size = float(total)
-    if 0 < rate < 1 and scenes > 1:
-        spread = np.sum((np.array(successes) - rate * np.array(attempts)) ** 2) * scenes / (scenes - 1)
-        size /= max(float(spread) / (total * rate * (1 - rate)), 1.0)
-    middle = (rate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
-    return [min(max(middle - half, 0.0), rate), max(min(middle + half, 1.0), rate)]
-
-
-def _rate(outcomes: Iterable[tuple[int, str]]) -> dict[str, Any]:
-    """From pairs of scene number and outcome."""
-    tried, won = Counter[int](), Counter[int]()
-    for scene, outcome in outcomes:
-        tried[scene] += 1
-        won[scene] += outcome == Outcome.SUCCESS
-    return {
-        "attempts": tried.total(),
-        "successes": won.total(),
-        "success_rate": won.total() / max(tried.total(), 1),
-        "ci95": interval([won[scene] for scene in tried], list(tried.values())),
-    }
-
-
-def summarize(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def summarize(records: Records) -> dict[str, Any]:
+    """Count one policy's results. Its success rate leaves pushes out, and its motions leave declined steps out."""
     records = sorted(records, key=lambda record: record["scene"])
-    attempts = [(record["scene"], attempt) for record in records for attempt in record["attempts"]]
-    grasps = [(scene, attempt) for scene, attempt in attempts if not attempt.get("displacement")]
-
-    def by(key: str) -> dict[str, Any]:
-        groups = defaultdict(list)
-        for scene, attempt in grasps:
-            groups[str(attempt[key])].append((scene, attempt["outcome"]))
-        return {name: _rate(groups[name]) for name in sorted(groups)}
-
-    overall = _rate((scene, attempt["outcome"]) for scene, attempt in grasps)
-    motions = _rate(
-        (scene, attempt["outcome"]) for scene, attempt in attempts if attempt["outcome"] != Outcome.DECLINED
-    )
+    attempts = [attempt | {"scene": record["scene"]} for record in records for attempt in record["attempts"]]
+    grasps = [attempt for attempt in attempts if not attempt.get("displacement")]
+    overall = _success_rate(grasps)
+    motions = _success_rate(attempt for attempt in attempts if attempt["outcome"] != Outcome.DECLINED)
     cleared = [sum(attempt["outcome"] == Outcome.SUCCESS for attempt in record["attempts"]) for record in records]
-    targets = sum(len(record["targets"]) for record in records)
-    failures = Counter(attempt["outcome"] for _, attempt in attempts if not Outcome(attempt["outcome"]).is_as_planned)
+    targets = [len(record["targets"]) for record in records]
+    failures = Counter(attempt["outcome"] for attempt in attempts if not Outcome(attempt["outcome"]).is_as_planned)
     return overall | {
         "motions": motions["attempts"],
         "pushes": len(attempts) - len(grasps),
         "motion_success_rate": motions["success_rate"],
         "motion_ci95": motions["ci95"],
-        "cleared_ci95": interval(cleared, [len(record["targets"]) for record in records]),
-        "warned": sum(bool(attempt.get("warnings")) for _, attempt in attempts),
+        "cleared_ci95": interval(cleared, targets),
+        "warned": sum(bool(attempt.get("warnings")) for attempt in attempts),
         "scenes": len(records),
-        "targets": targets,
-        "cleared_rate": overall["successes"] / max(targets, 1),
+        "targets": sum(targets),
+        "cleared_rate": overall["successes"] / max(sum(targets), 1),
         "lost": sum(len(record["lost"]) for record in records),
-        "bin_hits": sum(attempt.get("hit_bin", False) for _, attempt in attempts),
+        "bin_hits": sum(attempt.get("hit_bin", False) for attempt in attempts),
         "failures": dict(failures.most_common()),
-        "by_gripper": by("gripper"),
-        "by_fingers": by("fingers"),
-        "by_object": by("object"),
+        "by_gripper": _success_rates_by("gripper", grasps),
+        "by_fingers": _success_rates_by("fingers", grasps),
+        "by_object": _success_rates_by("object", grasps),
         "records": records,
     }
 
 
-# The difference between two policies that played the same scenes.
-
-Records = Sequence[dict[str, Any]]
-
-
 def compare(own: Records, rival: Records) -> dict[str, Any]:
-    """For each rate, the first policy's less the rival's, with its paired 95% interval. Scenes are in one order."""
-    own_counts, rival_counts = _counts(own), _counts(rival)
+    """Subtract each of the rival's rates from the first policy's. Both must list the same scenes in the same order."""
+    own_counts, rival_counts = _counts_per_scene(own), _counts_per_scene(rival)
     return {rate: paired_difference(own_counts[rate], rival_counts[rate]) for rate in own_counts}
 
 
-def _counts(records: Records) -> dict[str, np.ndarray]:
+def interval(successes: Sequence[int], attempts: Sequence[int]) -> list[float]:
+    """Return Wilson's 95% interval from counts per scene, widened as far as attempts in one scene go together."""
+    total, scenes = sum(attempts), len(attempts)
+    if not total:
+        return [0.0, 1.0]
+    rate = sum(successes) / total
+    n = float(total)  # The effective sample size: this many independent attempts would say as much.
+    if 0 < rate < 1 and scenes > 1:
+        variance = np.sum((np.array(successes) - rate * np.array(attempts)) ** 2) * scenes / (scenes - 1)
+        design_effect = float(variance) / (total * rate * (1 - rate))
+        n /= max(design_effect, 1.0)
+    middle = (rate + _Z_95**2 / (2 * n)) / (1 + _Z_95**2 / n)
+    half = _Z_95 * math.sqrt(rate * (1 - rate) / n + _Z_95**2 / (4 * n**2)) / (1 + _Z_95**2 / n)
+    return [min(max(middle - half, 0.0), rate), max(min(middle + half, 1.0), rate)]
+
+
+def paired_difference(own: np.ndarray, rival: np.ndarray) -> dict[str, Any]:
+    """Return the difference of two rates with Student's 95% interval, taking the scene as the unit.
+
+    Each array has a row for each scene: its successes, and out of how many.
+    """
+    own_rate, own_residuals = _pooled_rate(own)
+    rival_rate, rival_residuals = _pooled_rate(rival)
+    difference = own_rate - rival_rate
+    scenes = len(own)
+    if scenes < 2:
+        return {"difference": difference, "ci95": [-1.0, 1.0]}
+    standard_error = np.sqrt(np.sum((own_residuals - rival_residuals) ** 2) * scenes / (scenes - 1))
+    half = float(stdtrit(scenes - 1, 0.975) * standard_error)  # stdtrit is the quantile of Student's t.
+    return {"difference": difference, "ci95": [max(difference - half, -1.0), min(difference + half, 1.0)]}
+
+
+def _attempt_record(step: Step, object_names: Sequence[str]) -> dict[str, Any]:
+    action, trial = step.action, step.trial
+    return {
+        "gripper": step.gripper.name,
+        "fingers": step.gripper.fingers,
+        "object": None if trial.object is None else object_names[trial.object],
+        "outcome": trial.outcome.value,
+        "position": action.position.tolist() if action else None,
+        "yaw": action.yaw if action else None,
+        "width": action.width if action else None,
+        "score": action.score if isinstance(action, Grasp) and math.isfinite(action.score) else None,
+        "approach": action.approach.tolist() if action else None,
+        "warnings": list(action.warnings) if action else [],
+        "displacement": action.displacement.tolist() if isinstance(action, Push) else None,
+        "hit_bin": trial.hit_fixture,
+    }
+
+
+def _success_rate(attempts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    tries, successes = Counter[int](), Counter[int]()
+    for attempt in attempts:
+        tries[attempt["scene"]] += 1
+        if attempt["outcome"] == Outcome.SUCCESS:
+            successes[attempt["scene"]] += 1
+    return {
+        "attempts": tries.total(),
+        "successes": successes.total(),
+        "success_rate": successes.total() / max(tries.total(), 1),
+        "ci95": interval([successes[scene] for scene in tries], list(tries.values())),
+    }
+
+
+def _success_rates_by(key: str, attempts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    groups = defaultdict(list)
+    for attempt in attempts:
+        groups[str(attempt[key])].append(attempt)
+    return {name: _success_rate(groups[name]) for name in sorted(groups)}
+
+
+def _counts_per_scene(records: Records) -> dict[str, np.ndarray]:
+    """For each rate, make the array that `paired_difference` takes."""
     outcomes = [[attempt["outcome"] for attempt in record["attempts"]] for record in records]
     totals = {
         "success_rate": [sum(not each.get("displacement") for each in record["attempts"]) for record in records],
@@ -135,19 +152,8 @@ def _counts(records: Records) -> dict[str, np.ndarray]:
     return {rate: np.column_stack([successes, total]) for rate, total in totals.items()}
 
 
-def paired_difference(own: np.ndarray, rival: np.ndarray) -> dict[str, Any]:
-    """Each is (scenes, 2): successes, and out of how many. Student's interval, with the scene as the unit."""
-    (own_rate, own_shares), (rival_rate, rival_shares) = _pooled_rate(own), _pooled_rate(rival)
-    difference, scenes = own_rate - rival_rate, len(own)
-    if scenes < 2:
-        return {"difference": difference, "ci95": [-1.0, 1.0]}
-    error = np.sqrt(np.sum((own_shares - rival_shares) ** 2) * scenes / (scenes - 1))
-    half = float(stdtrit(scenes - 1, 0.975) * error)
-    return {"difference": difference, "ci95": [max(difference - half, -1.0), min(difference + half, 1.0)]}
-
-
 def _pooled_rate(counts: np.ndarray) -> tuple[float, np.ndarray]:
-    """The rate over all scenes, and how far each scene pulls it up or down."""
+    """Return the rate over all scenes, and how far each scene pulls it up or down."""
     successes, tries = counts.T
     total = max(int(tries.sum()), 1)
     rate = float(successes.sum() / total)
