@@ -1,0 +1,562 @@
+"""The examples in README.md and docs/, read from the pages and run as a user would run them.
+
+A page's examples run in order, in one folder that holds the files of `support/manual.py`. Each is either checked or in
+`NOT_RUN`. A command is checked by its entry in `COMMANDS`, and a block of Python or TOML by its entry in `BLOCKS`.
+"""
+
+import ast
+import json
+import math
+import os
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import threading
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import uvicorn
+from markdown_it import MarkdownIt
+from PIL import Image
+from support import manual
+from support.manual import IN_TOTE, ON_TABLE, ROOT, T_WORLD_CAMERA, TOTE, WANTED, Cell, assert_holds
+from support.processes import metrics, wait_until
+from threadpoolctl import threadpool_limits
+
+import grasping
+from grasping import Client, Gripper, Policy, ReplayBuffer, Workspace
+from grasping.cli import main
+
+# Patterns of what is not run, and why.
+NOT_RUN = {
+    r"^make ": "It builds an environment. .ci/run does so, and runs the tests in it.",
+    r"^pip install ": "It needs a package index. .ci/run installs the wheel and the light install.",
+    r"^ros2 ": "It needs a ROS workspace. test_ros.py runs the node.",
+    r"^(grasping|python) .* --gui": "It opens a window, as test_gui.py does. Only its flags are parsed here.",
+    r"^(grasping|python) .* --ray_address": "It needs a cluster, as in test_ray.py. Only its flags are parsed here.",
+    r"─►": "It is a diagram.",
+}
+
+# All that makes an example shorter than the page has it. These words are added to a command, and outrank its own.
+SHORTER = {
+    "train": "--num_envs 1 --target_num 2 --num_cam 1 --attempts_per_scene 2 --warmup_attempts 2 --batch_size 16 "
+    "--num_vis 0",
+    "evaluate": "--num_envs 1 --n_test 1 --target_num 2 --num_cam 1 --seq_len 2",
+    "benchmarks.vgn": "--rounds 1 --processes 1 --max_tilt 0",
+    "examples/panda_tote.py": "100 1",  # The seed, and the number of objects.
+}
+EPOCHS = 1  # A training command stops after this many more.
+ROUNDS = 3  # A `range` in a block of Python ends after this many.
+
+
+# Reading the pages.
+
+
+@dataclass(frozen=True)
+class Example:
+    """A block of Python or TOML, or one command of a shell block."""
+
+    page: str
+    language: str
+    text: str
+
+    @property
+    def is_run(self):
+        return not any(re.search(pattern, self.text) for pattern in NOT_RUN)
+
+    @property
+    def words(self):
+        return shlex.split(self.text)
+
+    @property
+    def command(self):
+        """Such as `predict` or `replay merge`; or the script or module that Python is given."""
+        words = [word for word in self.words[1:] if word != "-m"] if self.language == "sh" else [None]
+        name = " ".join(words[:2]) if words[0] in ("gripper", "objects", "replay") else words[0]
+        return {"train.py": "train", "test.py": "evaluate"}.get(name, name)
+
+    @property
+    def is_slow(self):
+        return self.command in SHORTER or self.command == "benchmarks.cornell"
+
+    def values(self, flag):
+        """The words that follow a flag."""
+        after = self.words[self.words.index(flag) + 1 :] if self.language == "sh" and flag in self.words else []
+        return list(takewhile(lambda word: not word.startswith("--"), after))
+
+    def value(self, flag, default=None):
+        return next(iter(self.values(flag)), default)
+
+
+def read_examples(path):
+    for token in MarkdownIt().parse(path.read_text(encoding="utf-8")):
+        if token.type == "fence" and token.info == "sh":
+            for line in token.content.replace("\\\n", " ").splitlines():
+                if words := shlex.split(line, comments=True):
+                    yield Example(path.name, "sh", shlex.join(words))
+        elif token.type in ("fence", "code_block"):
+            yield Example(path.name, token.info, token.content)
+
+
+EXAMPLES = [each for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) for each in read_examples(path)]
+RUN = [each for each in EXAMPLES if each.is_run]
+PARSED = [each for each in EXAMPLES if not each.is_run and each.text.startswith(("grasping ", "python "))]
+
+
+# The tests.
+
+
+@pytest.mark.parametrize("page", sorted({each.page for each in RUN if not each.is_slow}))
+def test_a_page_s_quick_examples_do_what_it_says(user, page):
+    user.follow([each for each in RUN if each.page == page and not each.is_slow])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted({each.page for each in RUN if each.is_slow}))
+def test_a_page_s_training_and_evaluation_do_what_it_says(user, page):
+    """The page's Python runs again, since it may write the attempts or the model that a command learns with."""
+    user.follow([each for each in RUN if each.page == page and (each.is_slow or each.language == "python")])
+
+
+@pytest.mark.parametrize("example", PARSED, ids=lambda each: each.text)
+def test_a_command_that_is_not_run_has_valid_flags(cli, example):
+    """One unknown flag keeps it from running, and must be all that is wrong with it."""
+    refused = cli(example.command, *example.words[2:], "--unknown")
+    assert refused.status == 2 and "--unknown" in refused.err
+    assert refused == cli(example.command, "--unknown")
+
+
+def test_every_example_has_a_check_or_a_reason():
+    for example in RUN:
+        if example.language == "sh":
+            assert example.words[0] in ("grasping", "python") and example.command in COMMANDS, example
+        else:
+            assert example.language in ("python", "toml") and (defines_a_model(example) or checks_of(example)), example
+
+
+def test_no_check_or_reason_outlives_its_example():
+    assert [pattern for pattern in NOT_RUN if not any(re.search(pattern, each.text) for each in EXAMPLES)] == []
+    assert [phrase for phrase in BLOCKS if not any(BLOCKS[phrase] in checks_of(each) for each in RUN)] == []
+    assert {*COMMANDS, *SHORTER} <= {each.command for each in RUN}
+
+
+# Running the examples.
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    manual.write_files(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hand(files):
+    return Gripper.load(files / "hand.urdf")
+
+
+@pytest.fixture
+def user(files, policy, hand, cli, capfd, monkeypatch):
+    shutil.copytree(files, ".", dirs_exist_ok=True)
+    monkeypatch.setattr(sys, "path", sys.path.copy())  # --model adds the working folder.
+    monkeypatch.delenv("GRASPING_TOKEN", raising=False)
+    user = User(policy, hand, cli, capfd, monkeypatch)
+    with threadpool_limits(1):  # The work is too small to share, and idle threads spin.
+        yield user
+    user.stop_server()
+    sys.modules.pop("my_model", None)
+
+
+class User:
+    def __init__(self, policy, hand, cli, capfd, monkeypatch):
+        self.policy, self.hand = policy, hand
+        self.cli, self.capfd, self.monkeypatch = cli, capfd, monkeypatch
+        self.url = self.server = self.thread = None
+
+    def follow(self, examples):
+        for example in examples:  # A page that makes a run or a folder starts without it.
+            for name in (*example.values("--out"), *(f"exp/{run}" for run in example.values("--exp"))):
+                shutil.rmtree(name, ignore_errors=True)
+        for example in examples:
+            try:
+                if example.language == "sh":
+                    COMMANDS[example.command](self, example)
+                else:
+                    self.run_block(example)
+            except Exception as error:
+                error.add_note(f"In this example of {example.page}:\n{example.text}")
+                raise
+
+    def run_block(self, example):
+        if defines_a_model(example):  # It takes the place of the class in that file, and the page's commands train it.
+            Path("my_model.py").write_text(f"{Path('my_model.py').read_text()}\n\n{example.text}")
+            assert runpy.run_path("my_model.py")["Toy"].architecture
+        elif example.language == "toml":
+            Path("described.toml").write_text(example.text)
+            for check in checks_of(example):
+                check(Gripper.load("described.toml"))
+        else:
+            variables = self.run_python(example.text)
+            for check in checks_of(example):
+                check(variables)
+
+    def run_python(self, code):
+        """Return its variables. As in a notebook, `Out` has the values of the lines that are bare expressions."""
+        for url in re.findall(r"https?://[^\"'\s]+", code):
+            assert url == "http://127.0.0.1:8000" and self.url, "an example may only reach the page's own server"
+            code = code.replace(url, self.url)
+        variables = manual.stand_ins(self.policy, self.hand) | {
+            "Out": [],
+            "range": lambda *bounds: range(*bounds)[:ROUNDS],
+        }
+        if "from grasping import" not in code:  # A block with imports must have all that it needs.
+            variables |= {name: getattr(grasping, name) for name in grasping.__all__}
+        for statement in ast.parse(code).body:
+            if isinstance(statement, ast.Expr):
+                variables["Out"].append(eval(ast.unparse(statement), variables))
+            else:
+                exec(ast.unparse(statement), variables)
+        return variables
+
+    def run(self, example, more=""):
+        """Run a command in this process. Return what it printed, and a script's variables."""
+        program, *words = [*example.words, *SHORTER.get(example.command, "").split(), *more.split()]
+        if program == "grasping":
+            ran = self.cli(*map(Path, words))
+            assert ran.status == 0, ran.err
+            return ran.out, {}
+        self.capfd.readouterr()
+        self.monkeypatch.setattr(sys, "argv", [word for word in words if word != "-m"])
+        variables = {}
+        try:
+            if words[0] == "-m":
+                variables = runpy.run_module(words[1], run_name="__main__")
+            else:
+                variables = runpy.run_path(str(ROOT / words[0]), run_name="__main__")
+        except SystemExit as end:
+            assert not end.code, self.capfd.readouterr().err
+        return self.capfd.readouterr().out, variables
+
+    def result(self, example):
+        """Run a command, and return what it writes with --json."""
+        self.run(example, "" if example.value("--json") else "--json result.json")
+        return json.loads(Path(example.value("--json", "result.json")).read_text())
+
+    def best_grasp(self, policy):
+        return policy.predict(Cell([ON_TABLE]).view(), self.hand, Workspace((0.5, 0, 0)))[0]
+
+    def start_server(self, example):
+        """In a thread, on a free port of loopback. uvicorn's server is caught as it starts, to be stopped later."""
+        startup = uvicorn.Server.startup
+
+        async def caught(server, sockets=None):
+            await startup(server, sockets)
+            self.server = server
+
+        self.monkeypatch.setattr(uvicorn.Server, "startup", caught)
+        words = [*example.words[1:], "--host", "127.0.0.1", "--port", "0"]
+        self.thread = threading.Thread(target=main, args=[words], daemon=True)
+        self.thread.start()
+        wait_until(lambda: self.server or not self.thread.is_alive(), "the server listens")
+        assert self.server, self.capfd.readouterr().err
+        self.url = f"http://127.0.0.1:{self.server.servers[0].sockets[0].getsockname()[1]}"
+
+    def stop_server(self):
+        if self.server:
+            self.server.should_exit = True
+            self.thread.join()
+
+
+def defines_a_model(example):
+    return example.language == "python" and "class Toy(" in example.text
+
+
+def checks_of(example):
+    return [check for phrase, check in BLOCKS.items() if example.language != "sh" and phrase in example.text]
+
+
+# What each command must bring about.
+
+
+def predict(user, example):
+    grasps = user.result(example)["grasps"]
+    if example.value("--pose") == "T_world_camera.json":
+        T_world_frame = manual.T_WORLD_TABLE
+    else:
+        T_world_frame = None if example.value("--pose") or example.value("--world_frame") else T_WORLD_CAMERA
+    assert_holds(grasps[0], ON_TABLE, T_world_frame)
+    assert len(grasps) == int(example.value("--top_k", 1))
+    for picture in example.values("--image"):
+        assert_is_drawn(picture)
+
+
+def serve(user, example):
+    user.start_server(example)
+    (grasp,) = Client(user.url).predict(Cell([ON_TABLE]).view(), "hand", Workspace((0.5, 0, 0)))
+    assert_holds(grasp, ON_TABLE)
+
+
+def export(user, example):
+    user.run(example)
+    exported, original = (
+        user.best_grasp(Policy.load(example.value(flag))) for flag in ("--output", "--load_checkpoint")
+    )
+    assert_holds(exported, ON_TABLE)
+    assert exported.score == pytest.approx(original.score, abs=1e-3)
+
+
+def gripper_check(user, example):
+    result, name = user.result(example), Path(example.words[3]).stem
+    fingers, width = {"hand": (2, 0.08), "suction_30": (0, 0.03)}[name]
+    assert (result["fingers"], result["max_width"]) == pytest.approx((fingers, width), abs=1e-3)
+    assert result["lifts_cube"]
+    assert_is_drawn(f"{name}_check.png")
+
+
+def objects_check(user, example):
+    usable = {Path(each["name"]).stem: each for each in user.result(example)["usable"]}
+    for name, sides in manual.MESHES.items():
+        size = np.divide(sides, 1000)
+        assert usable[name]["size"] == pytest.approx(size, abs=1e-4)
+        assert usable[name]["mass"] == pytest.approx(500 * size.prod(), rel=0.01)
+
+
+def replay_info(user, example):
+    result, last_epoch = user.result(example), metrics(f"exp/{example.words[3]}")[-1]
+    assert (result["attempts"], result["successes"]) == (last_epoch["attempts"], last_epoch["buffer_successes"])
+    assert result["damaged"] == []
+
+
+def replay_merge(user, example):
+    user.run(example)
+    sources = example.words[3 : example.words.index("--out")]
+    assert places(example.value("--out")) == sorted(place for run in sources for place in places(f"exp/{run}"))
+
+
+def replay_split(user, example):
+    user.run(example)
+    sides = [f"{example.value('--out')}/{side}" for side in ("train", "validation")]
+    training, validation = ({attempt.episode for attempt in attempts(side)} for side in sides)
+    assert training and validation and not training & validation
+    assert {*places(sides[0]), *places(sides[1])} < set(places(example.words[3]))
+
+
+def train(user, example):
+    run, start = f"exp/{example.value('--exp')}", example.value("--load_checkpoint")
+    sources = [name if Path(name).is_dir() else f"exp/{name}" for name in example.values("--load_replay_buffer")]
+    known = {place for folder in (run, *sources) for place in places(folder)}
+    last_epoch = EPOCHS + max((row["epoch"] for row in metrics(run) + metrics(f"exp/{start}")), default=0)
+    user.run(example, f"--epoch {last_epoch}")
+
+    assert metrics(run)[-1]["epoch"] == last_epoch
+    assert known <= set(places(run))
+    new = [attempt for attempt in attempts(run) if tuple(attempt.position) not in known]
+    if "--learn_only" in example.words:
+        assert known and not new
+    else:
+        assert new and all(attempt.source == "simulation" for attempt in new)
+    for file in example.values("--gripper_types"):
+        assert {attempt.gripper for attempt in new} == {Path(file).stem}
+
+    grasp = user.best_grasp(Policy.load(example.value("--exp"), model=example.value("--model")))
+    if start or "--collect_only" in example.words:
+        assert_holds(grasp, ON_TABLE)
+    if "--collect_only" in example.words or example.value("--iter_per_epoch") == "0":
+        assert grasp.position == pytest.approx(user.best_grasp(Policy.load(start)).position)
+    else:
+        assert metrics(run)[-1]["samples"] > 0 and math.isfinite(metrics(run)[-1]["loss"])
+        assert 0 < grasp.score < 1 and math.dist(grasp.position[:2], ON_TABLE.at) < 0.07
+
+
+def evaluate(user, example):
+    result = user.result(example)
+    if not example.value("--model"):  # A model of one's own starts from nothing, and has had one epoch.
+        assert result["successes"] > 0
+    assert result["motions"] > 0 and result["success_rate"] == result["successes"] / result["attempts"]
+    if tools := example.values("--gripper_types") + example.values("--with_tools"):
+        assert set(result["by_gripper"]) <= {Path(tool).stem for tool in tools}
+    if example.value("--objects"):
+        assert {Path(name).stem for name in result["by_object"]} <= set(manual.MESHES)
+    if example.value("--compare"):
+        comparison, rival = result["comparison"], result["comparison"]["result"]
+        assert comparison["policy"] == example.value("--compare") and rival["motions"] > 0
+        assert comparison["cleared_rate"]["difference"] == pytest.approx(result["cleared_rate"] - rival["cleared_rate"])
+
+
+def panda_tote(user, example):
+    _, script = user.run(example)
+    assert script["cleared"] == script["count"] and script["picker"].reason.startswith("empty")
+
+
+def vgn(user, example):
+    (cell,) = benchmark(user, example)
+    assert cell["cell"] == f"{example.value('--sights')}, {example.value('--kinds')}"
+    assert cell["cleared_rate"] > 0 and cell["comparison"]["result"]["objects"] == cell["objects"]
+
+
+def cornell(user, example):
+    (result,) = benchmark(user, example)
+    assert result["frames"] == 12 and result["agreeing"] > 6
+
+
+def benchmark(user, example):
+    if not os.environ.get("GRASPING_DATA"):
+        pytest.skip("the rest of the page needs the folder that GRASPING_DATA names")
+    printed, _ = user.run(example)
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+def attempts(folder):
+    return list(ReplayBuffer.open(folder)) if Path(folder).is_dir() else []
+
+
+def places(folder):
+    """The positions of a buffer's attempts, which tell them apart."""
+    return sorted(tuple(attempt.position) for attempt in attempts(folder))
+
+
+def assert_is_drawn(path):
+    assert np.std(Image.open(path).convert("L")) > 10
+
+
+COMMANDS = {
+    "predict": predict,
+    "serve": serve,
+    "export": export,
+    "gripper check": gripper_check,
+    "objects check": objects_check,
+    "replay info": replay_info,
+    "replay verify": replay_info,
+    "replay merge": replay_merge,
+    "replay split": replay_split,
+    "train": train,
+    "evaluate": evaluate,
+    "examples/panda_tote.py": panda_tote,
+    "benchmarks.vgn": vgn,
+    "benchmarks.cornell": cornell,
+}
+
+
+# What each block must bring about. A check of Python gets the block's variables, and one of TOML its gripper.
+
+
+def grasps_the_box(block):
+    assert_holds(block["grasps"][0], ON_TABLE)
+
+
+def grasps_the_box_in_the_cloud(block):
+    assert_holds(block["grasps"][0], ON_TABLE, manual.T_WORLD_TABLE)
+
+
+def grasps_in_every_frame(block):
+    without_pose, with_pose, in_tote = block["Out"]
+    assert_holds(without_pose[0], ON_TABLE, T_WORLD_CAMERA)
+    assert_holds(with_pose[0], ON_TABLE)
+    assert block["arm"].run(in_tote[0])
+    assert block["workspace"].center == pytest.approx(TOTE.centre, abs=0.005)
+
+
+def projects_as_opencv_does(block):
+    T = np.linalg.inv(T_WORLD_CAMERA)
+    lens = np.array(list(manual.LENS.values()))
+    pixels, _ = cv2.projectPoints(block["points_world"], cv2.Rodrigues(T[:3, :3])[0], T[:3, 3], manual.K, lens)
+    assert block["columns_and_rows"] == pytest.approx(pixels[:, 0], abs=0.01)
+
+
+def empties_the_tote(block):
+    assert block["arm"].boxes == [] and block["picker"].reason.startswith("empty")
+
+
+def empties_the_tote_and_logs(block):
+    empties_the_tote(block)
+    motions = block["arm"].motions
+    assert {tuple(each.position) for each in motions} <= {tuple(each.position) for each in block["arm"].asked}
+    assert_logged("exp/robot", motions)
+
+
+def serves_grasps_and_picks(block):
+    empties_the_tote_and_logs(block)
+    full = Cell(IN_TOTE)
+    assert [full.run(grasp) for grasp in block["grasps"]] == [True] * len(IN_TOTE)
+
+
+def takes_only_what_is_wanted(block):
+    assert set(IN_TOTE) - set(block["arm"].boxes) == {WANTED} and block["picker"].reason.startswith("empty")
+
+
+def picks_with_either_tool(block):
+    action = block["action"]
+    if action.gripper == "hand":
+        assert block["arm"].run(action)
+    else:
+        (box,) = [box for box in IN_TOTE if box.is_under(action.position)]
+        assert action.gripper == "suction_30"
+        assert action.position[2] == pytest.approx(box.lift + box.size[2] - 0.003, abs=0.002)
+
+
+def reads_every_attempt(block):
+    last_epoch = metrics("exp/demo")[-1]
+    assert len(block["buffer"]) == last_epoch["attempts"]
+    assert sum(attempt.success for attempt in block["buffer"]) == last_epoch["buffer_successes"]
+
+
+def logs_every_round(block):
+    assert_logged("robot_attempts", [block["grasps"][0]] * ROUNDS)
+
+
+def assert_logged(folder, grasps):
+    logged = attempts(folder)
+    assert [(each.gripper, each.source, each.success) for each in logged] == [("hand", "real", True)] * len(grasps)
+    np.testing.assert_allclose([each.position for each in logged], [each.position for each in grasps], atol=1e-5)
+
+
+def steps_where_the_number_says(block):
+    with block["discrete"] as env:
+        assert env.action_space.n == 5 * 16 * 40 * 40
+        env.reset(seed=0)
+        *_, info = env.step(np.ravel_multi_index((4, 0, 20, 10), (5, 16, 40, 40)))
+        assert info["gripper"] == "parallel_80"
+        assert info["position"][:2] == pytest.approx((-0.076, 0.004), abs=0.004)  # Cells of 8 mm, from -16 cm.
+        assert np.std(env.render()) > 10
+
+
+def has_the_prefix(gripper):
+    assert set(gripper.grasp((0, 0, 0), 0, 0.08).joints) == {"left_finger_0_joint", "left_finger_1_joint"}
+    assert not gripper.warnings
+
+
+def is_the_described_panda(gripper):
+    assert (gripper.name, gripper.fingers, gripper.force) == ("panda", 2, 40)
+    assert gripper.max_width == pytest.approx(0.06, abs=1e-3)
+    assert gripper.grasp((0, 0, 0), 0, 0.06).T_world_base[:3, 3] == pytest.approx((0, 0, 0.112), abs=1e-3)
+
+
+def is_the_described_cup(gripper):
+    assert (gripper.fingers, gripper.max_width) == (0, 0.025) and not gripper.warnings
+    assert gripper.force == pytest.approx(60_000 * math.pi * 0.0125**2)
+
+
+# A block gets the checks whose phrases it holds.
+BLOCKS = {
+    "print(grasps.warnings": grasps_the_box,
+    "PointCloud(": grasps_the_box_in_the_cloud,
+    "Workspace.find(": grasps_in_every_frame,
+    "view.pixels(": projects_as_opencv_does,
+    'log="exp/robot"': empties_the_tote_and_logs,
+    "arm.push(": empties_the_tote,
+    "dig=True": takes_only_what_is_wanted,
+    "client.picker(": serves_grasps_and_picks,
+    'Gripper.load("suction_30")': picks_with_either_tool,
+    "for attempt in buffer": reads_every_attempt,
+    "log.add(": logs_every_round,
+    "DiscreteGrasps(": steps_where_the_number_says,
+    "[xacro_args]": has_the_prefix,
+    'urdf = "panda.urdf"': is_the_described_panda,
+    "[suction]": is_the_described_cup,
+}
