@@ -16,7 +16,7 @@ from benchmarks.data import TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows
 from grasp_envs.perception.height_map import Kind
-from grasp_envs.planning.observing import observe
+from grasp_envs.planning.inputs import observe
 from grasp_envs.planning.segments import parts_of
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode

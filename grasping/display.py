@@ -3,12 +3,10 @@
 import contextlib
 import sys
 import time
-from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_LINES = 2.0  # [s] Plain lines come no more often, so that they do not flood a log file.
-_AVERAGED_EPOCHS = 5  # One epoch has few greedy attempts, so the success that is shown is the mean of several.
 
 
 class Display:
@@ -41,18 +39,3 @@ def say(text: str) -> None:
     """Print a line if that can be done. A closed pipe or terminal is no reason to stop working."""
     with contextlib.suppress(OSError):
         print(text, flush=True)
-
-
-def epoch_line(history: list[dict[str, Any]], seconds_left: float) -> str:
-    """Sum up the latest epoch of a training run, from the rows of its metrics."""
-    row = history[-1]
-    parts = [f"epoch {row['epoch']}"]
-    if "validation_loss" in row:
-        parts += [f"{name.replace('_', ' ')} {row[name]:.3f}" for name in ("loss", "validation_loss") if row[name]]
-        parts.append(f"{row['samples'] / max(row['train_seconds'], 1e-9):.0f} samples/s")
-    else:
-        greedy = [past["greedy_reward"] for past in history[-_AVERAGED_EPOCHS:] if past["greedy_reward"] is not None]
-        parts += [f"{row['attempts']} attempts", f"{row['attempts_per_second']:.0f}/s"]
-        parts.append(f"greedy success {sum(greedy) / len(greedy):.0%}" if greedy else "no greedy attempt yet")
-    minutes, seconds = divmod(round(max(seconds_left, 0)), 60)
-    return ", ".join([*parts, f"{minutes}:{seconds:02} left"])

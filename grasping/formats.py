@@ -11,7 +11,7 @@ from grasp_envs.geometry.transforms import apply
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import as_pose
-from grasp_envs.planning.observing import as_grippers
+from grasp_envs.planning.inputs import as_grippers
 
 _CLOSING_SECONDS = 1  # [s] MoveIt wants each posture as a trajectory, whose one point needs a time.
 _DEPTH = 0.02  # [m] graspnetAPI's fingertips lie this far beyond its grasp's centre. The value is its default.

@@ -12,7 +12,7 @@ from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
-from grasp_envs.sim.cameras import corrupt
+from grasp_envs.sim.cameras import add_sensor_noise
 
 TOTE, RAISED = Tote(degrees=20), Tote(centre=(0.02, 0.0, 0.06), degrees=-35)
 POSE = camera(0.8, 8, 30)
@@ -20,7 +20,7 @@ POSE = camera(0.8, 8, 30)
 
 def view(slabs, T=POSE, *, factor=1.0, reported=None, **options):
     depth, K = render(slabs, T, scale=2)
-    depth = corrupt(depth, 1.0, np.random.default_rng(0)) * factor
+    depth = add_sensor_noise(depth, 1.0, np.random.default_rng(0)) * factor
     return DepthView(depth, K, T if reported is None else reported, **options)
 
 

@@ -18,7 +18,7 @@ from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.height_map import Kind
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
-from grasp_envs.sim.cameras import corrupt
+from grasp_envs.sim.cameras import add_sensor_noise
 
 TOP = np.array([0.05, -0.03, 0.04])
 BOX = slab((0.05, -0.03, 0.02), (0.03, 0.06, 0.04), turn("z", 30))
@@ -73,7 +73,7 @@ def test_fit_scale_does_not_hide_wrong_units():
 @seeded
 @given(st.floats(1.05, 6), st.floats(0, 360), st.sampled_from([1.0, 1.05]))
 def test_a_tilted_pose_is_turned_back_with_a_warning(degrees, azimuth, factor):
-    depth = corrupt(DEPTH, 0.5, np.random.default_rng(0)) * factor
+    depth = add_sensor_noise(DEPTH, 0.5, np.random.default_rng(0)) * factor
     views = [DepthView(depth, K, turned_about_camera(POSE, degrees, azimuth), fit_scale=factor != 1)]
     (warning,) = survey(views, None).warnings
     assert int(re.search(r"about (\d+) mm", warning)[1]) == pytest.approx(800 * np.radians(degrees), abs=2)
@@ -91,7 +91,9 @@ def test_a_table_that_really_slopes_is_not_taken_for_a_wrong_pose():
 @pytest.mark.parametrize("thickness", [0.003, 0.006])
 def test_a_mat_on_half_of_the_table_is_not_taken_for_a_wrong_pose(thickness):
     depth = render([slab((0.15, 0, thickness / 2), (0.3, 0.6, thickness))], POSE, scale=2)[0]
-    (image,) = survey([DepthView(corrupt(depth, 1.0, np.random.default_rng(0)), K, POSE)], Workspace(size=0.3)).images
+    (image,) = survey(
+        [DepthView(add_sensor_noise(depth, 1.0, np.random.default_rng(0)), K, POSE)], Workspace(size=0.3)
+    ).images
     assert image.T_grid_camera[:2] == pytest.approx(POSE[:2], abs=1e-9)
 
 
@@ -131,7 +133,7 @@ WALL, DESK = slab((0, 0.16, 0.5), (3, 0.02, 3)), slab((0, 0, -0.015), (0.4, 0.3,
 def test_with_no_pose_the_table_is_preferred_to_a_wall_and_to_the_floor(tilt, azimuth, roll, ground):
     T = camera(0.7, tilt, azimuth, roll, target=(0, 0, 0.04))
     depth, intrinsics = render([BOX, WALL, DESK], T, ground)
-    views = [DepthView(corrupt(depth, 0.3, np.random.default_rng(0)), intrinsics)]
+    views = [DepthView(add_sensor_noise(depth, 0.3, np.random.default_rng(0)), intrinsics)]
     surveyed = survey(views, None)
     assert surveyed.warnings == surveyed.errors == [] and surveyed.workspace.inside is None
     assert (T @ surveyed.T_world_grid)[2] == pytest.approx([0, 0, 1, 0], abs=0.005)

@@ -17,7 +17,7 @@ from support.scenes import POSE, SHAPE, K
 
 from grasp_envs.files import read_text
 from grasp_envs.io.array_files import read_cloud, read_image, read_mask
-from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.intrinsics import read_camera_info
 from grasp_envs.io.poses import read_pose
 from grasping import Box, DepthView, InputError, Workspace
 from grasping.cli.common import parse
@@ -125,7 +125,7 @@ def test_a_bare_quaternion_needs_its_order_stated(order, quaternion):
 
 
 def test_ros_gives_p_for_a_rectified_image_and_k_with_distortion_for_a_raw_one():
-    rectified, raw = (read_calibration(saved("c.yaml", ROS), SHAPE, raw) for raw in (False, True))
+    rectified, raw = (read_camera_info(saved("c.yaml", ROS), SHAPE, raw) for raw in (False, True))
     assert (rectified.intrinsics.tolist(), rectified.distortion, rectified.warnings) == (K.tolist(), None, ())
     assert (raw.intrinsics.tolist(), raw.distortion.tolist()) == (RAW_K, DISTORTION)
 
@@ -133,9 +133,9 @@ def test_ros_gives_p_for_a_rectified_image_and_k_with_distortion_for_a_raw_one()
 def test_binning_and_a_region_of_interest_move_the_intrinsics():
     roi = {"x_offset": 100, "y_offset": 40, "width": 400, "height": 320}
     path = saved("c.yaml", ROS | {"binning_x": 2, "binning_y": 2, "roi": roi})
-    assert read_calibration(path, (160, 200)).intrinsics.tolist() == [[300, 0, 109.75], [0, 300, 99.75], [0, 0, 1]]
+    assert read_camera_info(path, (160, 200)).intrinsics.tolist() == [[300, 0, 109.75], [0, 300, 99.75], [0, 0, 1]]
     with pytest.raises(InputError, match="resolution of 200 × 160"):
-        read_calibration(path, SHAPE)
+        read_camera_info(path, SHAPE)
 
 
 @pytest.mark.parametrize("suffix", ["xml", "yml", "json", "npz"])
@@ -149,9 +149,9 @@ def test_opencvs_files_are_read_and_unused_distortion_is_a_warning(suffix):
             storage.write(key, value)
         storage.release()
         np.testing.assert_allclose(read_pose(path), POSE, atol=1e-9)
-    np.testing.assert_array_equal(read_calibration(path, SHAPE).intrinsics, K)
-    assert "--raw" in read_calibration(path, SHAPE).warnings[0]
-    assert read_calibration(path, SHAPE, raw=True).distortion.tolist() == DISTORTION
+    np.testing.assert_array_equal(read_camera_info(path, SHAPE).intrinsics, K)
+    assert "--raw" in read_camera_info(path, SHAPE).warnings[0]
+    assert read_camera_info(path, SHAPE, raw=True).distortion.tolist() == DISTORTION
 
 
 @pytest.mark.parametrize(
@@ -166,17 +166,17 @@ def test_opencvs_files_are_read_and_unused_distortion_is_a_warning(suffix):
     ],
 )
 def test_the_camera_that_fits_the_image_is_found(content):
-    np.testing.assert_array_equal(read_calibration(saved("c.json", content), SHAPE).intrinsics, K)
+    np.testing.assert_array_equal(read_camera_info(saved("c.json", content), SHAPE).intrinsics, K)
 
 
 def test_two_cameras_that_fit_are_not_guessed_between():
     with pytest.raises(InputError, match="2 different cameras"):
-        read_calibration(saved("c.json", {"color": REALSENSE | {"fx": 610}, "depth": REALSENSE}), SHAPE)
+        read_camera_info(saved("c.json", {"color": REALSENSE | {"fx": 610}, "depth": REALSENSE}), SHAPE)
 
 
 def test_the_shared_samples_give_the_same_camera(data):
     for name in ("cv.xml", "cv_camel.yml", "cal.npz", "ros_rect.yaml", "rs_float.json", "rs_viewer.json"):
-        np.testing.assert_array_equal(read_calibration(data / "cases" / name, SHAPE).intrinsics, K)
+        np.testing.assert_array_equal(read_camera_info(data / "cases" / name, SHAPE).intrinsics, K)
     assert read_pose(data / "cases/T_camera_world.json")[:3, 3] == pytest.approx([0.03, 0, 0.6])
 
 
@@ -199,7 +199,7 @@ def test_a_short_text_comes_back_as_it_was_saved(encoding, text):
 )
 def test_a_comment_in_another_encoding_does_no_harm(encoding, comment):
     path = saved("K.txt", f"# {comment}\n600 0 319.5\n0 600 239.5\n0 0 1\n".encode(encoding))
-    np.testing.assert_array_equal(read_calibration(path, SHAPE).intrinsics, K)
+    np.testing.assert_array_equal(read_camera_info(path, SHAPE).intrinsics, K)
 
 
 def palette_picture():

@@ -8,7 +8,7 @@ from support.scenes import BOX, POSE, Box, K, assert_across, camera, capture_of,
 from grasp_envs.geometry import convex, raycast
 from grasp_envs.geometry.transforms import pose
 from grasp_envs.perception.height_map import Kind
-from grasp_envs.sim.cameras import corrupt
+from grasp_envs.sim.cameras import add_sensor_noise
 from grasping import DepthView, Gripper, InputError, Workspace
 
 DEPTH = render()[0]
@@ -41,11 +41,11 @@ def test_the_observation_tells_free_target_obstacle_and_unknown_apart():
 def test_the_sensor_model_has_the_stated_size():
     rng = np.random.default_rng(0)
     for distance, sigma in ((0.6, 0.0015), (1.2, 0.006)):
-        noisy = corrupt(np.full((480, 640), distance, np.float32), 1.0, rng)
+        noisy = add_sensor_noise(np.full((480, 640), distance, np.float32), 1.0, rng)
         assert noisy[noisy > 0].std() == pytest.approx(sigma, rel=0.02)
         assert (noisy == 0).mean() == pytest.approx(0.02, abs=0.004)
     stairs = np.tile(np.arange(640, dtype=np.float32) // 20 * 0.02 + 0.3, (480, 1))
-    assert (corrupt(stairs, 1.0, rng)[:, 20::20] == 0).mean() == pytest.approx(0.5, abs=0.03)
+    assert (add_sensor_noise(stairs, 1.0, rng)[:, 20::20] == 0).mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_zero_nan_and_infinite_pixels_are_all_unknown_alike(policy, gripper):
@@ -136,7 +136,9 @@ def test_the_raw_urdf_at_the_grasp_straddles_the_box_and_clears_the_table(policy
 
 def test_an_empty_noisy_table_gives_no_grasp_and_a_reason(policy, gripper):
     for seed in range(3):
-        grasps = policy.predict([DepthView(corrupt(render([])[0], 1.0, np.random.default_rng(seed)), K, POSE)], gripper)
+        grasps = policy.predict(
+            [DepthView(add_sensor_noise(render([])[0], 1.0, np.random.default_rng(seed)), K, POSE)], gripper
+        )
         assert not grasps and "empty" in grasps.reason
 
 

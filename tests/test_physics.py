@@ -12,7 +12,7 @@ from grasp_envs.sim.cube import cube_job
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene
-from grasp_envs.sim.trial import Lifting
+from grasp_envs.sim.trial import GraspExecution
 from grasp_envs.sim.world import World
 from grasping import Gripper
 
@@ -28,7 +28,7 @@ def test_centred_grasps_hold_cubes_without_sinking_in(bullet, name, side):
     job = cube_job(Gripper.load(name), side)
     world = World(bullet, job.scene, job.poses)
     hand = Hand(bullet, job.gripper)
-    assert Lifting(world, hand, job.actions[0]).run().outcome == "success"
+    assert GraspExecution(world, hand, job.actions[0]).run().outcome == "success"
     assert world.poses()[0][2] == pytest.approx(0.15 + side / 2, abs=0.005)
     assert min(contact[8] for contact in bullet.getContactPoints(hand.id)) > -0.001
 
@@ -61,7 +61,7 @@ def test_at_each_corner_the_executed_pose_is_the_stored_pose(bullet, gripper, co
     job = cubes(gripper, grasp, [corner])
     world = World(bullet, job.scene, job.poses)
     hand = Hand(bullet, gripper)
-    assert Lifting(world, hand, grasp).descend()
+    assert GraspExecution(world, hand, grasp).descend()
     np.testing.assert_allclose(hand.T_world_base(), grasp.T_world_base, atol=1e-4)
     assert hand.joints() == pytest.approx(grasp.joints, abs=1e-4)
     assert run_job(bullet, job).trials[0].outcome == "success"

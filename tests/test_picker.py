@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.scenes import BOX, POSE, Box, K, assert_across, render, view
 
-from grasp_envs.sim.cameras import corrupt
+from grasp_envs.sim.cameras import add_sensor_noise
 from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
 from grasping.models.scorer import ScoreCalibration
 
@@ -15,7 +15,7 @@ OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
 
 
 def noisy(boxes, seed):
-    return DepthView(corrupt(render(boxes)[0], 1.0, np.random.default_rng(seed)), K, POSE)
+    return DepthView(add_sensor_noise(render(boxes)[0], 1.0, np.random.default_rng(seed)), K, POSE)
 
 
 def is_alike(one, other):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from support.scenes import POSE, K, assert_across, render
 
-from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.intrinsics import read_camera_info
 from grasp_envs.io.poses import read_pose
 from grasping import InputError
 
@@ -106,7 +106,7 @@ def rows(matrix, between=" ", end="\n"):
 def test_matrices_read_alike_in_every_form(name, write):
     path = Path(name)
     path.write_bytes(write(K))
-    np.testing.assert_array_equal(read_calibration(path, DEPTH.shape).intrinsics, K)
+    np.testing.assert_array_equal(read_camera_info(path, DEPTH.shape).intrinsics, K)
     path.write_bytes(write(POSE))
     np.testing.assert_array_equal(read_pose(path), POSE)
 
@@ -116,9 +116,9 @@ def test_matrices_read_alike_in_every_form(name, write):
 )
 def test_ros_camera_info_is_read_and_checked_against_the_image(text):
     Path("camera.yaml").write_text(text)
-    np.testing.assert_array_equal(read_calibration(Path("camera.yaml"), DEPTH.shape).intrinsics, K)
+    np.testing.assert_array_equal(read_camera_info(Path("camera.yaml"), DEPTH.shape).intrinsics, K)
     with pytest.raises(InputError, match="resolution of 640 × 480"):
-        read_calibration(Path("camera.yaml"), (720, 1280))
+        read_camera_info(Path("camera.yaml"), (720, 1280))
 
 
 @pytest.mark.parametrize(

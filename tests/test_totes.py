@@ -18,7 +18,7 @@ from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
-from grasp_envs.sim.trial import Lifting
+from grasp_envs.sim.trial import GraspExecution
 from grasp_envs.sim.world import World
 from grasping import Gripper
 from grasping.evaluation.settings import Evaluate
@@ -51,7 +51,7 @@ def test_a_tilted_grasp_is_run_as_returned(bullet, gripper, approach, yaw):
     grasp = replace(gripper.grasp((0.1, 0.1, 0.1), yaw, 0.06, approach=approach), standoff=0.13)
     world = World(bullet, Scene((CUBE,)), cube_at(-0.15))
     hand = Hand(bullet, gripper, tilts=True)
-    execution = Lifting(world, hand, grasp, film=True)
+    execution = GraspExecution(world, hand, grasp, film=True)
     assert execution.descend()
     np.testing.assert_allclose(hand.T_world_base(), grasp.T_world_base, atol=1e-4)
     assert hand.joints() == pytest.approx(grasp.joints, abs=1e-4)
@@ -128,7 +128,7 @@ def test_the_tote_protocol_drops_ten_objects_inside_and_sees_the_walls(bullet):
     flags, rng = Evaluate(bin=TOTE), np.random.default_rng(0)
     settings = flags.scene_settings(flags.noise)
     scene = draw_scene(ObjectSet("tune", wide=flags.is_wide).draw(settings.count, rng, TOTE), settings, rng)
-    assert (len(scene.solids), settings.most_steps, len(scene.cameras), scene.noise) == (10, 20, 1, 1)
+    assert (len(scene.solids), settings.max_steps, len(scene.cameras), scene.noise) == (10, 20, 1, 1)
     T_world_camera = scene.cameras[0][0]
     assert T_world_camera[2, 3] == pytest.approx(0.7) and -T_world_camera[2, 2] > math.cos(math.radians(10))
     result = run_job(bullet, Job(scene, observe=False))

@@ -9,8 +9,6 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from grasp_envs.errors import InputError, require
 
 log = logging.getLogger("grasping")
@@ -116,6 +114,8 @@ def locked(folder: Path, refusal: str, wait_seconds: float = 0.0) -> Iterator[No
 
     Raises `InputError(refusal)` if another process holds the folder for longer than `wait_seconds`.
     """
+    from filelock import FileLock, Timeout  # It is slow to import, and workers lock nothing.
+
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / ".lock", timeout=wait_seconds, fallback_to_soft=False))

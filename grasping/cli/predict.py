@@ -14,7 +14,7 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.array_files import read_colour
 from grasp_envs.io.views import DepthView
-from grasp_envs.planning.observing import as_grippers
+from grasp_envs.planning.inputs import as_grippers
 from grasp_envs.setup.survey import survey
 from grasping import formats
 from grasping.cli.common import check_output, parse, print_table, write_json, write_png

@@ -9,7 +9,7 @@ import tyro
 
 from grasp_envs.errors import naming, require
 from grasp_envs.io.array_files import holds_cloud, read_cloud, read_image, read_mask
-from grasp_envs.io.intrinsics import read_calibration
+from grasp_envs.io.intrinsics import read_camera_info
 from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.poses import QuaternionOrder, read_pose
 from grasp_envs.io.views import MAX_VIEWS, DepthView
@@ -148,7 +148,7 @@ def _read_image(flags: Inputs, number: int, calibration_file: Path) -> DepthView
     depth = read_image(flags.depth[number])
     pose = _read_pose(flags, number)
     options = _read_options(flags, number)
-    calibration = read_calibration(calibration_file, depth.shape, flags.raw)
+    calibration = read_camera_info(calibration_file, depth.shape, flags.raw)
     with naming(_files(flags, number, calibration_file)):
         return calibration.view(depth, pose, flags.depth_scale, **options)
 

@@ -13,6 +13,7 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers.pool import Pool
 from grasping.planner.picker import Picker
 from grasping.planner.policy import Policy
+from grasping.planner.search import Tool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +44,13 @@ class Player:
         assert episode.capture is not None
         if rules.memory and episode.steps:
             self._picker.report(episode.steps[-1].trial.outcome.is_as_planned)
-        options = self._policy.tools(episode.grippers)
+        tools = self._policy.tools(episode.grippers)
         if rules.random_opening:
-            options = [(hand, [openings[int(episode.rng.integers(len(openings)))]]) for hand, openings in options]
-        action = self._picker.decide(episode.capture, options)
+            tools = [Tool(hand, [openings[int(episode.rng.integers(len(openings)))]]) for hand, openings in tools]
+        action = self._picker.decide(episode.capture, tools)
         if action is None:
             if rules.memory:  # A robot would stop here, so this declined step is the last.
-                episode.most_steps = len(episode.steps) + 1
+                episode.max_steps = len(episode.steps) + 1
             return episode.try_actions(episode.grippers[0], [])
         gripper = next(each for each in episode.grippers if each.name == action.gripper)
         return episode.try_actions(gripper, [action])

@@ -14,7 +14,7 @@ from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
-from grasp_envs.planning.observing import as_grippers, observe
+from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.planner.lookahead import Decision, Lookahead
 from grasping.planner.memory import Memory

@@ -16,7 +16,7 @@ from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import HeightMap, Kind
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.planning.observing import as_grippers, observe
+from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.installs import has, require_installed
 from grasping.models.scorer import ScoreCalibration, Scorer

@@ -19,7 +19,7 @@ from grasp_envs.grasp import Grasp, Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import MAX_TILT, Capture
-from grasp_envs.planning.observing import as_grippers, observe
+from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import ReplayStore

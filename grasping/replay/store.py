@@ -175,7 +175,7 @@ class ReplayStore:
         """The id of each shard's first attempt."""
         return {self.folder.path / entry.name: start for entry, start in zip(self.entries, self._starts, strict=False)}
 
-    def scene_mates(self, attempt_id: int) -> list[int]:
+    def ids_in_scene(self, attempt_id: int) -> list[int]:
         """The ids that are stored with the same scene as this one, itself included."""
         number = self._shard_number(attempt_id)
         first = self._starts[number]

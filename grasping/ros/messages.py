@@ -6,7 +6,7 @@ import numpy as np
 
 from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import from_quaternion, pose
-from grasp_envs.io.intrinsics import calibration_in
+from grasp_envs.io.intrinsics import camera_info_in
 from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import DepthView, check_image_size, check_point_count
 
@@ -27,7 +27,7 @@ def view_of(
         return PointCloud(_points_of(message) * (scale or 1.0), T_world_sensor, **options)
     require(camera_info is not None, "the depth image has no CameraInfo.")
     depth = depth_of(message)
-    calibration = calibration_in(_as_dictionary(camera_info), depth.shape, raw)
+    calibration = camera_info_in(_as_dictionary(camera_info), depth.shape, raw)
     return calibration.view(depth, T_world_sensor, scale, **options)
 
 

@@ -19,7 +19,7 @@ from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Action, Grasp
 from grasp_envs.grippers.gripper import Gripper, built_in_names
 from grasp_envs.io.views import DepthView
-from grasp_envs.planning.observing import as_grippers
+from grasp_envs.planning.inputs import as_grippers
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
 from grasping.planner.picker import Picker

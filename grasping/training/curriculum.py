@@ -47,7 +47,7 @@ def draw_task(sampler: EpisodeSampler, flags: Settings, number: int, rng: np.ran
             objects = replace(objects, wide=objects.wide or in_bin, large=is_large and not objects.own)
             tilts = in_bin or rng.random() < _TILTING_TABLE_SHARE
     scene = replace(sampler, settings=settings, objects=objects).scene(rng)
-    episode = _episode(scene, sampler.grippers.pick(number, rng), settings.most_steps)
+    episode = _episode(scene, sampler.grippers.pick(number, rng), settings.max_steps)
     max_tilt = flags.max_tilt
     if max_tilt is None:
         max_tilt = _MAX_TILT if tilts else 0.0
@@ -65,8 +65,8 @@ def _for_values(sampler: EpisodeSampler, number: int, rng: np.random.Generator, 
     return Task(_episode(scene, sampler.grippers.pick(number, rng), sampler.settings.steps or _MAX_STEPS), 0.0, digs)
 
 
-def _episode(scene: Scene, gripper: Gripper, most_steps: int) -> Episode:
-    return Episode(scene, [gripper], most_steps, np.random.default_rng([scene.seed, 2]))
+def _episode(scene: Scene, gripper: Gripper, max_steps: int) -> Episode:
+    return Episode(scene, [gripper], max_steps, np.random.default_rng([scene.seed, 2]))
 
 
 def _any_table(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings:

@@ -58,7 +58,7 @@ class ExampleCache:
         """The examples and labels of these attempts, but for any that could not be read."""
         missing = {each for each in ids.tolist() if each not in self._cache}
         if len(self._cache) < self._capacity:  # While there is room, a scene is worth reading only once.
-            missing = {mate for each in missing for mate in self._replay.scene_mates(each) if mate not in self._cache}
+            missing = {mate for each in missing for mate in self._replay.ids_in_scene(each) if mate not in self._cache}
         self._cache.update(_prepared(self._model, self._replay.read(sorted(missing))))
         readable = [each for each in ids.tolist() if each in self._cache]
         entries = [self._cache[each] for each in readable]

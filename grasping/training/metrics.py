@@ -16,6 +16,7 @@ from grasp_envs.attempt import Attempt
 from grasp_envs.files import write_atomically
 
 Row = dict[str, Any]
+_AVERAGED_EPOCHS = 5  # One epoch has few greedy attempts, so the success that is shown is the mean of several.
 _QUALITY_EPOCHS = 10  # One epoch's success is too noisy to choose the best snapshot by.
 _TAGS = {
     "reward": "Data Collection/Reward",
@@ -104,3 +105,18 @@ class Metrics:
 
         self._events.write_event(Event(wall_time=time.time(), step=step, **content))
         self._events.flush()
+
+
+def epoch_line(history: list[dict[str, Any]], seconds_left: float) -> str:
+    """Sum up the latest epoch of a training run, from the rows of its metrics."""
+    row = history[-1]
+    parts = [f"epoch {row['epoch']}"]
+    if "validation_loss" in row:
+        parts += [f"{name.replace('_', ' ')} {row[name]:.3f}" for name in ("loss", "validation_loss") if row[name]]
+        parts.append(f"{row['samples'] / max(row['train_seconds'], 1e-9):.0f} samples/s")
+    else:
+        greedy = [past["greedy_reward"] for past in history[-_AVERAGED_EPOCHS:] if past["greedy_reward"] is not None]
+        parts += [f"{row['attempts']} attempts", f"{row['attempts_per_second']:.0f}/s"]
+        parts.append(f"greedy success {sum(greedy) / len(greedy):.0%}" if greedy else "no greedy attempt yet")
+    minutes, seconds = divmod(round(max(seconds_left, 0)), 60)
+    return ", ".join([*parts, f"{minutes}:{seconds:02} left"])

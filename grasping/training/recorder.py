@@ -11,7 +11,7 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.workers.pool import Pool
-from grasping.display import Display, epoch_line
+from grasping.display import Display
 from grasping.evaluation.play import Rules, play
 from grasping.planner.policy import Policy
 from grasping.replay.store import ReplayStore
@@ -19,7 +19,7 @@ from grasping.reports.pages import write_index
 from grasping.reports.snapshot import write_snapshot
 from grasping.training.collector import Timing
 from grasping.training.learner import Learner, Losses
-from grasping.training.metrics import Metrics, attempt_figures, never_fatal, snapshot_quality
+from grasping.training.metrics import Metrics, attempt_figures, epoch_line, never_fatal, snapshot_quality
 from grasping.training.plan import Plan
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
@@ -165,7 +165,7 @@ class Recorder:
             return
         episodes = [sampler.episode(settings.seed, number, film=True) for number in range(settings.num_vis)]
         for episode in episodes:
-            episode.most_steps = min(episode.most_steps, _SNAPSHOT_STEPS)
+            episode.max_steps = min(episode.max_steps, _SNAPSHOT_STEPS)
         rules = Rules(max_tilt=settings.max_tilt or 0.0, pushes=settings.pushes, memory=settings.pushes)
         played = play(episodes, lambda _: policy, rules, self.pool, 1 if settings.gui else _SNAPSHOT_EPISODES_AT_ONCE)
         page = self.plan.run.pages / f"epoch_{epoch:06}" / "vis.html"

@@ -1,6 +1,6 @@
 """A camera's intrinsics and distortion, as ROS, OpenCV, RealSense and Open3D save them.
 
-Start at `calibration_in`. It finds every camera in a file, keeps those of the image's resolution, and reads them.
+Start at `camera_info_in`. It finds every camera in a file, keeps those of the image's resolution, and reads them.
 """
 
 from collections.abc import Iterator
@@ -56,15 +56,15 @@ class CameraInfo:
         return view
 
 
-def read_calibration(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> CameraInfo:
+def read_camera_info(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> CameraInfo:
     """Read the camera of a rectified image of this shape, or of a `raw` one, which still has its distortion."""
     content = read_document(path)
     with naming(path):
-        return calibration_in(content, image_shape, raw)
+        return camera_info_in(content, image_shape, raw)
 
 
-def calibration_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> CameraInfo:
-    """Find the camera in the plain values of a file or a ROS message, as `read_calibration` does."""
+def camera_info_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> CameraInfo:
+    """Find the camera in the plain values of a file or a ROS message, as `read_camera_info` does."""
     cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
     found = [_camera_info(camera, raw) for camera in _of_resolution(cameras, image_shape)]
     require(

@@ -72,7 +72,7 @@ def with_warnings(grasp: AnyAction, hull: Hull, capture: Capture) -> AnyAction:
     T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
     points = apply(T_capture_grasp.astype(np.float32), hull.swept(grasp.standoff))
     faults = {}
-    if overhead := [box for box in capture.fixtures if box.center[2] - box.size[2] / 2 > _TALL]:
+    if overhead := [box for box in capture.fixtures if box.bottom > _TALL]:
         faults["meets a fixture"] = points[np.any([is_within(box, points) for box in overhead], axis=0)]
     in_view = np.zeros(len(points), bool)
     for free_space in capture.free_space:

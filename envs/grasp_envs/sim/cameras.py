@@ -1,6 +1,6 @@
 """Simulated depth cameras: where they stand, what they see, and the faults that real ones have.
 
-`photograph` takes one view, and `corrupt` adds the sensor's noise to it.
+`photograph` takes one view, and `add_sensor_noise` adds the sensor's noise to it.
 """
 
 import math
@@ -82,7 +82,7 @@ def photograph(
     """Render one view. `obstacles` and `target` are the labels to put in its masks, and `noise` may be 0."""
     depth, label = cast(pieces, INTRINSICS, T_world_camera, SHAPE)
     return DepthView(
-        corrupt(depth, noise, rng) if noise else depth,
+        add_sensor_noise(depth, noise, rng) if noise else depth,
         INTRINSICS,
         T_reported,
         target_mask=None if target is None else label == target,
@@ -90,7 +90,7 @@ def photograph(
     )
 
 
-def corrupt(depth: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
+def add_sensor_noise(depth: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
     """Add Gaussian noise to a depth image, and leave depth out along edges and in patches. 0 means no depth."""
     sigma = np.float32(noise * _DEPTH_SIGMA / _AT_RANGE**2) * depth**2
     noisy = depth + sigma * rng.standard_normal(depth.shape, np.float32)

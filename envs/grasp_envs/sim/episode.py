@@ -51,7 +51,7 @@ class Episode:
     scene: Scene
     grippers: list[Gripper]
     """The grippers that the policy may choose from."""
-    most_steps: int
+    max_steps: int
     rng: np.random.Generator
     """The source of the policy's own random choices."""
     number: int = 0
@@ -73,7 +73,7 @@ class Episode:
 
     @property
     def is_over(self) -> bool:
-        return not self.targets_left or self.steps_taken >= self.most_steps
+        return not self.targets_left or self.steps_taken >= self.max_steps
 
     def first_job(self) -> Job:
         """Return the job that drops the objects in and looks at them."""
@@ -147,4 +147,4 @@ class EpisodeSampler:
         turns = range(rivals) if select_gripper else [number]
         grippers = list(dict.fromkeys(self.grippers.pick(turn, gripper_rng) for turn in turns))
         grippers = with_distinct_names([*grippers, *self.tools])
-        return Episode(self.scene(scene_rng), grippers, self.settings.most_steps, policy_rng, number, film)
+        return Episode(self.scene(scene_rng), grippers, self.settings.max_steps, policy_rng, number, film)

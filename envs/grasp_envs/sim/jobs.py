@@ -12,7 +12,7 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.cup import Cup
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import Poses, Scene, is_tilted
-from grasp_envs.sim.trial import Lifting, Pushing, Trial
+from grasp_envs.sim.trial import GraspExecution, PushExecution, Trial
 from grasp_envs.sim.world import World
 
 
@@ -61,9 +61,9 @@ def run_job(bullet: Bullet, job: Job) -> Result:
         for action in reversed(job.actions):  # The first runs last, so that its end state is the one that stays.
             world.restore(start)
             if isinstance(action, Push):
-                trials.insert(0, Pushing(world, tool, action, job.film).run())
+                trials.insert(0, PushExecution(world, tool, action, job.film).run())
             else:
-                trials.insert(0, Lifting(world, tool, action, job.film).run())
+                trials.insert(0, GraspExecution(world, tool, action, job.film).run())
         bullet.removeBody(tool.id)
         if trials[0].outcome == Outcome.SUCCESS and trials[0].object is not None:
             world.remove(trials[0].object)

@@ -138,7 +138,7 @@ class SceneSettings:
         return self.targets + self.obstacles
 
     @property
-    def most_steps(self) -> int:
+    def max_steps(self) -> int:
         return self.steps or self.targets * (_BIN_STEPS_PER_TARGET if self.bin else 1)
 
 

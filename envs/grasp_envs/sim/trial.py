@@ -1,7 +1,8 @@
 """Running one grasp or push in the simulator, and judging how it ended.
 
 `Execution` holds what the two share: the way in, watching the walls, and filling in the `Trial`. Start reading at
-`Lifting._outcome` for a grasp, or at `Pushing._outcome`. docs/evaluation.md fixes the speeds, distances and forces.
+`GraspExecution._outcome` for a grasp, or at `PushExecution._outcome`. docs/evaluation.md fixes the speeds,
+distances and forces.
 """
 
 import math
@@ -176,7 +177,7 @@ _STILL_HELD = 0.003  # [m] The hand goes on carrying for as long as an object is
 _WELL_ABOVE = 0.02  # [m] More than a dropped object falls between two such looks.
 
 
-class Lifting(Execution):
+class GraspExecution(Execution):
     """Runs a grasp."""
 
     def __init__(self, world: World, hand: Hand | Cup, grasp: Grasp, film: bool = False) -> None:
@@ -328,7 +329,7 @@ _RETREAT = 0.06  # [m] Enough to come free of what was pushed.
 _OBSTACLE_MOVED = 0.005  # [m] A push fails if it moves an obstacle further than this.
 
 
-class Pushing(Execution):
+class PushExecution(Execution):
     """Runs a push."""
 
     def __init__(self, world: World, hand: Hand | Cup, push: Push, film: bool = False) -> None:

@@ -113,7 +113,7 @@ class World:
     def remove(self, number: int) -> None:
         self.bullet.removeBody(self.bodies.pop(number))
 
-    def settle(self, most_steps: int = 480) -> None:
+    def settle(self, max_steps: int = 480) -> None:
         """Let things come to rest between attempts.
 
         Nothing is squeezed now, so the solver needs fewer iterations. Damping stands in for rolling resistance.
@@ -125,7 +125,7 @@ class World:
             self.bullet.changeDynamics(body, -1, activationState=awake, **_ROLLING_RESISTANCE)
         self.bullet.performCollisionDetection()
         calm = 0
-        for _ in range(most_steps // _STEPS_PER_CHECK):
+        for _ in range(max_steps // _STEPS_PER_CHECK):
             self.bullet.step(_STEPS_PER_CHECK)
             calm = calm + 1 if all(map(self._is_at_rest, self.bodies)) else 0
             if calm == 2:

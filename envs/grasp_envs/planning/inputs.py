@@ -1,4 +1,4 @@
-"""A caller's views and grippers, checked and fused."""
+"""What a caller hands to a decision: checking the grippers, and turning the views into a `Capture`."""
 
 from collections.abc import Sequence
 
