@@ -231,7 +231,7 @@ print(work.scorer.score(work.candidates).max(), "torch" in sys.modules)
 
 @pytest.mark.parametrize("end", [-1, 1])
 def test_the_shipped_policy_tells_a_hammer_from_its_handle_by_the_images_alone(policy, gripper, end):
-    """The hand-made features stay those of a bare handle, gripped at its middle. Only the images show the heavy head."""
+    """The hand-made features stay those of a bare handle, gripped at its middle. Only the images show the head."""
     net, grip = policy.scorer, ([gripper.opening(0.05)], [(0, 0, 0.002)], [0.0])
     handle, head = Box((0.02, 0.2, 0.02), (0, 0), 0), Box((0.08, 0.03, 0.05), (0, 0.1 * end), 0)
     (bare,), (hammer,) = (
