@@ -3,13 +3,17 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from support.processes import SMALL, metrics
 from support.scenes import assert_across, view
 
 from grasping import InputError, Policy
+from grasping.replay.store import ReplayStore
+from grasping.training.examples import ExampleCache
 
 MODEL = "my_model:Toy"
 
@@ -22,6 +26,7 @@ def _model_file(_in_own_folder, monkeypatch):
     sys.modules.pop("my_model", None)
 
 
+@pytest.mark.slow
 def test_it_trains_saves_loads_and_predicts(cli, gripper, random_attempts):
     flags = f"--model {MODEL} --learning_rate 0.02 --load_replay_buffer"
     assert cli("train --exp run --learn_only --epoch 2 --iter_per_epoch 100", flags, random_attempts).status == 0
@@ -39,6 +44,32 @@ def test_it_trains_saves_loads_and_predicts(cli, gripper, random_attempts):
         Policy.load("run")
     assert cli("train --exp run --resume --epoch 4").status == 2
     assert "my_model" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("))[:, 0]", "))", "Toy.forward gave the shape (3, 1) for 3 examples"),
+        ("axis=1)", "axis=0)", "Toy.examples gave 2 examples for 3 candidates"),
+        ("open_hand.clip(0, 0.02)", "open_hand", "NaN or infinite"),
+    ],
+)
+def test_a_beginners_mistake_is_named_before_any_file_is_written(cli, right, wrong, cause):
+    Path("my_model.py").write_text(Path("my_model.py").read_text().replace(right, wrong))
+    ran = cli(f"train --model {MODEL}")
+    assert ran.status == 2 and cause in ran.err and not Path("exp").exists()
+
+
+def test_the_manual_shows_this_very_model():
+    _, code = Path("my_model.py").read_text().split('"""\n\n', 1)
+    assert code in (Path(__file__).parents[1] / "docs/code.md").read_text()
+
+
+def test_large_examples_keep_to_the_caches_size(finished_run):
+    large = SimpleNamespace(examples=lambda candidates: np.zeros((len(candidates), 200_000), np.uint8))
+    replay = ReplayStore(finished_run / "replay_buffer")
+    cache = ExampleCache(replay, large, cache_mb=1)
+    assert len(cache.get(replay.ids).examples) == 48 and len(cache._cache) == 5
 
 
 @pytest.mark.parametrize(

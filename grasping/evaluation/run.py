@@ -55,7 +55,7 @@ def evaluate(flags: Evaluate) -> tuple[dict[str, Any], Filmed]:
                 filmed = _keep_for_page(filmed, flags.n_vis_stored)
         result |= summarize(records)
         if rival:
-            episodes = _play_scenes(flags, sampler, rival, pool, film=False)
+            episodes = _play_scenes(flags, sampler, rival, pool, film=False, label=f"{flags.compare}: ")
             rival_result = summarize([scene_record(episode) for episode in episodes])
             differences = compare(result["records"], rival_result["records"])
             result["comparison"] = {"policy": flags.compare, **differences, "result": rival_result}
@@ -102,7 +102,7 @@ def _load_learned(name: str, flags: Evaluate, is_under_test: bool) -> Policy:
 
 
 def _play_scenes(
-    flags: Evaluate, sampler: EpisodeSampler, policy_for: PolicyFor, pool: Pool, film: bool
+    flags: Evaluate, sampler: EpisodeSampler, policy_for: PolicyFor, pool: Pool, film: bool, label: str = ""
 ) -> Iterator[Episode]:
     """Play all the seeded scenes with one policy, and show the progress."""
     selects_gripper = flags.mode == "select_gripper"
@@ -117,7 +117,7 @@ def _play_scenes(
     at_once = 1 if flags.gui else 2 * flags.workers + 1  # Then workers have jobs waiting while the policy decides.
     with Display() as display:
         for count, episode in enumerate(play(episodes, policy_for, rules, pool, at_once), 1):
-            display.show(f"scene {count} of {flags.n_test}", count / flags.n_test)
+            display.show(f"{label}scene {count} of {flags.n_test}", count / flags.n_test)
             yield episode
 
 

@@ -11,14 +11,15 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from grasp_envs.attempt import Attempt, GraspedObject, content_hash
+from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import approach_rotation
 from grasp_envs.grasp import Outcome
-from grasp_envs.planning.candidates import Candidates
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.perception.height_map import made_up_block
+from grasp_envs.planning.candidates import STRIDE, Candidates
 from grasping.models.scorer import ModelType, Scorer
 
-_DISTURBED = (
-    0.02  # [m] Another object that ends this far from where it was has been disturbed, and has not just settled.
-)
+_DISTURBED = 0.02  # [m] Another object that ends this far from where it was has not just settled, but been disturbed.
 _SCORED_AT_ONCE = 1024  # Candidates in one batch of the default `score`, which bounds its memory.
 
 
@@ -93,7 +94,7 @@ class Model(torch.nn.Module):
         return binary_cross_entropy_with_logits(logits, self.tensor([each.held for each in labels])), logits
 
     def outputs(self, examples: Sequence[Any]) -> Tensor:
-        """All that it says of each example, (N, ...). Fine-tuning keeps these as they were on other scenes."""
+        """The network's raw outputs, (N, ...). Fine-tuning keeps these as they were on other scenes."""
         return self.forward(examples)
 
     def portable(self) -> Scorer | None:
@@ -107,3 +108,25 @@ class Model(torch.nn.Module):
     def decays(self, parameter_name: str) -> bool:
         """Whether weight decay applies to this parameter."""
         return True
+
+
+@torch.no_grad()
+def check_model(model: Model) -> None:
+    """Try a user's model on three made-up grasps, so that a wrong shape is named before a run starts."""
+    name, count = type(model).__name__, 3
+    position = np.array([[x, 0.0, 0.002] for x in (-STRIDE, 0.0, STRIDE)])
+    opening = Gripper.load("parallel_80").opening(0.08)
+    examples = model.eval().examples(
+        Candidates(made_up_block(), [opening], np.zeros(count, int), position, np.zeros(count))
+    )
+    require(
+        len(examples) == count, f"{name}.examples gave {len(examples)} examples for {count} candidates, not one each."
+    )
+    logits = model.forward(list(examples))
+    require(isinstance(logits, Tensor), f"{name}.forward must give a tensor, not {type(logits).__name__}.")
+    shape = tuple(logits.shape)
+    require(shape == (count,), f"{name}.forward gave the shape {shape} for {count} examples. It must be ({count},).")
+    require(
+        logits.isfinite().all(),
+        f"{name}.forward gave NaN or infinite logits. `hands` is infinite where there is no hand, so clip it.",
+    )

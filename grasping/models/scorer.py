@@ -12,6 +12,9 @@ from grasp_envs.planning.candidates import Candidates
 # How much of the gripper a network may see: open and closed, only open, or only how far it is opened.
 ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
 
+_SLOPE_LIMITS = (0.05, 20)  # A calibration's slope stays positive, and finite even if its attempts separate perfectly.
+_OFFSET_LIMITS = (-20, 20)  # [logits] Its offset stays finite even if they all end alike.
+
 
 class Scorer(Protocol):
     """A network, the rule, chance, or your own."""
@@ -83,7 +86,7 @@ class ScoreCalibration(NamedTuple):
             value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
             return value, np.array([error @ logits, error.sum()]) + 2 * change
 
-        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[(0.05, 20), (-20, 20)]).x.tolist())
+        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[_SLOPE_LIMITS, _OFFSET_LIMITS]).x.tolist())
 
 
 def examples_of_attempts(scorer: Trainable, attempts: Sequence[Attempt]) -> list[Any]:

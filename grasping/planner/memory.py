@@ -11,7 +11,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.pushes import Pushes
 from grasp_envs.planning.segments import parts_under, segments_of
-from grasping.planner.ranking import Nearness, Poses
+from grasping.planner.ranking import GraspPoses, Nearness
 
 _RULED_OUT = Nearness(0.018, math.radians(30))  # A grasp this near to one that failed would fail in the same way.
 _COST_PER_FAILURE = 1.5  # [logits] For all grasps on an object that one has failed on, so that others get their turn.
@@ -83,7 +83,7 @@ class Memory:
         places = np.array([_pose_in(scene, each.grasp)[0] for each in self._of(gripper)]).reshape(-1, 3)
         return np.bincount(parts_under(scene, places), minlength=len(segments_of(scene).moments))
 
-    def penalty(self, scene: HeightMap, gripper: Gripper, poses: Poses, objects: np.ndarray) -> np.ndarray:
+    def penalty(self, scene: HeightMap, gripper: Gripper, poses: GraspPoses, objects: np.ndarray) -> np.ndarray:
         """What is taken off the logits of these poses, which are on these objects. Infinite rules one out."""
         failures = self.failures_by_segment(scene, gripper)[objects]
         is_ruled_out = failures >= _MAX_FAILURES
@@ -96,7 +96,7 @@ class Memory:
 
 
 def _pose_in(scene: HeightMap, grasp: Grasp) -> tuple[np.ndarray, float, np.ndarray]:
-    """Its position, yaw and approach, as `Poses` has them."""
+    """Its position, yaw and approach, as `GraspPoses` has them."""
     R_scene_grasp = scene.rotation.T @ grasp.T_world_grasp[:3, :3]
     return (grasp.position - scene.center) @ scene.rotation, math.atan2(*R_scene_grasp[1::-1, 0]), -R_scene_grasp[:, 2]
 

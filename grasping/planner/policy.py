@@ -14,7 +14,7 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
-from grasp_envs.perception.height_map import HeightMap, Kind
+from grasp_envs.perception.height_map import Kind, made_up_block
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
@@ -83,7 +83,7 @@ class Policy:
         min_score: float = 0.0,
         reachable: Callable[[Grasp], object] | None = None,
     ) -> Grasps:
-        """Up to `top_k` distinct grasps that clear all that the views show. Of several grippers, each uses the best.
+        """Up to `top_k` distinct grasps that clear all that is seen. Each uses the gripper that is best for it.
 
         `max_tilt` is from vertical [rad]. `reachable(grasp)` is asked best first, and also about a symmetric hand's
         half-turned twin. Raises `InputError`, naming the likely mistake, if a view does not show the table where
@@ -130,9 +130,7 @@ class Policy:
 
     def warm_up(self) -> None:
         """Make one decision on a made-up block. numba compiles on first use, and keeps the result on disk."""
-        maps = np.zeros((3, 64, 64), np.int16)
-        maps[0, 24:40, 24:40], maps[2, 24:40, 24:40] = 60, Kind.TARGET
-        self.choose(Capture(HeightMap(np.zeros(3), maps)), self.tools([Gripper.load("parallel_80")]))
+        self.choose(Capture(made_up_block()), self.tools([Gripper.load("parallel_80")]))
 
     def probability(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)

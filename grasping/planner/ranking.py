@@ -26,7 +26,7 @@ _ANY_TURN = 1e-3  # [rad] The period of a round cup, which no turn changes.
 
 
 @dataclass(frozen=True, eq=False)
-class Poses:
+class GraspPoses:
     """Candidates of one approach in the frame of the view from above, where they can be compared with any others."""
 
     position: np.ndarray
@@ -35,16 +35,16 @@ class Poses:
     period: float  # [rad] After this turn the tool is much as it was.
 
     @staticmethod
-    def of(candidates: Candidates, top: HeightMap) -> "Poses":
+    def of(candidates: Candidates, top: HeightMap) -> "GraspPoses":
         opening = candidates.openings[0]
         period = math.pi if len(opening.fingers) == 2 else 2 * math.pi
         if opening.derived(is_round):
             period = _ANY_TURN
         if candidates.height_map is top:
-            return Poses(candidates.position, candidates.yaw, np.array([0.0, 0.0, -1.0]), period)
+            return GraspPoses(candidates.position, candidates.yaw, np.array([0.0, 0.0, -1.0]), period)
         T_top_map = inverse(top.T_world_grid) @ candidates.height_map.T_world_grid
         x, y = T_top_map[:2, :2] @ (np.cos(candidates.yaw), np.sin(candidates.yaw))
-        return Poses(apply(T_top_map, candidates.position), np.arctan2(y, x), -T_top_map[:3, 2], period)
+        return GraspPoses(apply(T_top_map, candidates.position), np.arctan2(y, x), -T_top_map[:3, 2], period)
 
     def near(self, position: np.ndarray, yaw: float, approach: np.ndarray, within: Nearness) -> np.ndarray:
         """The numbers of those that are near this pose."""
@@ -61,7 +61,7 @@ class Block(NamedTuple):
 
     gripper: Gripper
     candidates: Candidates
-    poses: Poses
+    poses: GraspPoses
     first_row: int
 
 
@@ -92,7 +92,7 @@ class Ranking:
         return block, row - block.first_row
 
     def pose(self, row: int) -> tuple[np.ndarray, float, np.ndarray]:
-        """Its position, yaw and approach, as `Poses` has them."""
+        """Its position, yaw and approach, as `GraspPoses` has them."""
         block, number = self.locate(row)
         return block.poses.position[number], float(block.poses.yaw[number]), block.poses.approach
 

@@ -23,7 +23,7 @@ from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.capture import MAX_TILT, Capture
 from grasp_envs.perception.height_map import APRON, HeightMap
 from grasp_envs.perception.tilting import Region
-from grasp_envs.planning.candidates import STRIDE, Candidates, find_candidates, within_reach
+from grasp_envs.planning.candidates import STRIDE, Candidates, find_candidates, within_border
 from grasp_envs.planning.clearance import apron_for
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
@@ -31,12 +31,13 @@ from grasp_envs.planning.segments import parts_under
 from grasp_envs.planning.tilts import Tilt, propose_faces, propose_tilts
 from grasping.models.scorer import Forecaster, ScoreCalibration, Scorer
 from grasping.planner.memory import Memory
-from grasping.planner.ranking import Block, Nearness, Poses, Ranking
+from grasping.planner.ranking import Block, GraspPoses, Nearness, Ranking
 
 MAX_TOP_K = 1000  # Each grasp that is offered has its path checked, so this bounds the time.
 
 _CONFIDENT = 0.85  # The search ends once it has a grasp this likely to hold.
 _CONFIDENT_WITH_TILTS = 0.75  # Tilted passes cost more, and seldom better a fair grasp.
+_FAIR_LOGIT = 0.0  # A scorer without probabilities ends it here instead. To the rule, this is a fair grasp.
 _WORTH_OFFERING = 0.25  # Another object's best grasp goes before more on the first only if it is this likely to hold.
 _WORTH_RETRYING = 0.03  # An object that grasps have failed on is left alone once none is this likely to hold.
 
@@ -109,9 +110,9 @@ class Search:
     def run(self) -> bool:
         """Score one pass after another. True if that ended early, with a grasp that is good enough."""
         confident = _CONFIDENT_WITH_TILTS if self._request.max_tilt else _CONFIDENT
-        enough = self._logit(confident) if self._calibration else 0.0
+        enough = self._logit(confident) if self._calibration else _FAIR_LOGIT
         for found in self._each_pass():
-            self._score(found)
+            self._rank(found)
             best = self._best_reachable()
             if best is not None and self.ranking.merits[best] >= enough:
                 return True
@@ -119,7 +120,7 @@ class Search:
 
     def look(self, where: Pass) -> None:
         """Score one pass of the caller's choice."""
-        self._score(self._find(where))
+        self._rank(self._find(where))
 
     def tilts(self) -> Iterator[Tilt]:
         """The most promising first: for a cup, square to steep faces; and then those for any tool."""
@@ -153,10 +154,12 @@ class Search:
             if tilt and tilt.only_cups and not gripper.is_cup:
                 continue
             if tilt:
-                openings = openings[::-2][::-1]
+                openings = openings[::-2][::-1]  # Every second one, counted from the widest.
             elif where.shift:
                 openings = openings[-1:]
-            planned = planned_with(gripper, capture, approach)  # Where the wrist matters, this has one.
+            planned = planned_with(
+                gripper, capture, approach
+            )  # This adds the arm's wrist among fixtures, or if tilted.
             tools.append(Tool(gripper, [planned.opening(each.width) for each in openings]))
 
         height_map, focus = self._tilted_view(tilt, tools) if tilt else (capture.top, None)
@@ -169,24 +172,25 @@ class Search:
 
     def _tilted_view(self, tilt: Tilt, tools: Sequence[Tool]) -> tuple[HeightMap, np.ndarray]:
         """The height map around the tilt's object as a tilted hand sees it, and a mask of that object."""
-        reach = apron_for([tool.openings[-1] for tool in tools]) + STRIDE
-        view = self._capture.project(tilt.approach, Region(tilt.points, max(reach, APRON)))
+        margin = apron_for([tool.openings[-1] for tool in tools]) + STRIDE
+        view = self._capture.project(tilt.approach, Region(tilt.points, max(margin, APRON)))
         T_view_top = inverse(view.T_world_grid) @ self._capture.top.T_world_grid
         focus = np.zeros(view.height.shape, bool)
         focus[view.nearest_cells(apply(T_view_top, tilt.points)[:, :2])] = True
         return view, focus
 
-    def _score(self, found: Sequence[tuple[Gripper, Candidates]]) -> None:
+    def _rank(self, found: Sequence[tuple[Gripper, Candidates]]) -> None:
         top = self._capture.top
         for gripper, candidates in found:
             if not len(candidates):
                 continue
-            logits, poses = self.scorer.score(candidates), Poses.of(candidates, top)
+            logits, poses = self.scorer.score(candidates), GraspPoses.of(candidates, top)
             objects = parts_under(top, poses.position)
             merits = logits - self._request.memory.penalty(top, gripper, poses, objects)
-            merits[~within_reach(top, poses.position)] = -np.inf
+            merits[~within_border(top, poses.position)] = -np.inf
             if self._calibration:
-                is_hopeless = (merits < logits) & (merits < self._logit(_WORTH_RETRYING))
+                has_failed_here = merits < logits
+                is_hopeless = has_failed_here & (merits < self._logit(_WORTH_RETRYING))
                 merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
             self.ranking.add(Block(gripper, candidates, poses, len(self.ranking)), logits, merits, objects)
 

@@ -23,6 +23,7 @@ from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import ReplayStore
 
 _EXAMPLE_BYTES = 13_000  # About what an example of the built-in network holds. It turns --cache_mb into a count.
+_SLACK = 1.02  # A full cache is trimmed only to this much of its capacity, so that it still counts as full.
 _SHARDS_AT_ONCE = 2  # How many a preloading process gets in one message.
 
 
@@ -45,11 +46,17 @@ class _Cached(NamedTuple):
 
 class ExampleCache:
     def __init__(self, replay: ReplayStore, model: Model, cache_mb: int = 400) -> None:
-        self._replay, self._model, self._capacity = replay, model, cache_mb * 10**6 // _EXAMPLE_BYTES
+        self._replay, self._model, self._max_bytes = replay, model, cache_mb * 10**6
         self._cache: OrderedDict[int, _Cached] = OrderedDict()
 
+    @property
+    def _capacity(self) -> int:
+        """How many examples fit. One that is an array tells its own size."""
+        oldest = next(iter(self._cache.values()), None)
+        return self._max_bytes // max(getattr(oldest and oldest.example, "nbytes", 0), _EXAMPLE_BYTES)
+
     def add(self, attempts: Sequence[Attempt], examples: Sequence[Any]) -> None:
-        """Keep the examples that a worker made of the buffer's newest attempts, if it made any."""
+        """Keep the examples that a worker made of these attempts, if any. Call it right after `replay.extend`."""
         newest_first = self._replay.ids[::-1]  # A small buffer may have dropped the oldest already.
         for each, attempt, example in zip(newest_first, attempts[::-1], examples[::-1], strict=False):
             self._cache[int(each)] = _Cached(example, Labels.of(attempt))
@@ -62,7 +69,7 @@ class ExampleCache:
         self._cache.update(_prepared(self._model, self._replay.read(sorted(missing))))
         readable = [each for each in ids.tolist() if each in self._cache]
         entries = [self._cache[each] for each in readable]
-        while len(self._cache) > 1.02 * self._capacity:
+        while len(self._cache) > _SLACK * self._capacity:
             self._cache.popitem(last=False)
         return Sample(
             np.array(readable, int), [entry.example for entry in entries], [entry.labels for entry in entries]

@@ -58,7 +58,10 @@ class Losses:
 
 
 class Learner:
-    """It only reads the replay buffer, but for the priorities. The loop adds the attempts."""
+    """It samples the replay buffer, and changes only its priorities. The loop adds the attempts.
+
+    There are two copies of the network. Gradient steps change the optimizer's, and `model` is its running average.
+    """
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Learner:
 
         self.calibration = self._first_calibration = start.calibration if start else ScoreCalibration()
         self._recent = np.zeros((0, 2))  # The logit and the success of recent greedy attempts.
+        # Rehearsal and siblings are only for fine-tuning a loaded model.
         self._rehearsal = Rehearsal(copy.deepcopy(self.model)) if start else None
         if start and start.training and continues:
             self._restore(start.training)
@@ -210,7 +214,9 @@ class Optimizer:
         self._learning_rate = learning_rate
         self._adam = torch.optim.Adam(self.trained.parameters(), learning_rate, fused=True)
         # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
-        self._anchor = [weights.detach() * is_loaded for weights in _decaying(model)]
+        self._anchor = [
+            weights.detach().clone() if is_loaded else torch.zeros_like(weights) for weights in _decaying(model)
+        ]
 
     def step(self, loss: Tensor, decay: float) -> None:
         self._adam.zero_grad()
@@ -242,7 +248,7 @@ class Optimizer:
         self.steps = state["steps"]
 
     def restore_adam(self, state: dict[str, Any]) -> None:
-        """Another run's sizes of gradients keep the first steps small. Its step count would freeze the average."""
+        """Take over Adam's moments, which keep the first steps small. Another run's `steps` would stall the average."""
         self._adam.load_state_dict(state["optimizer"])
         self._adam.param_groups[0]["lr"] = self._learning_rate
 

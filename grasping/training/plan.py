@@ -130,9 +130,14 @@ def _with_model(settings: Settings, checkpoint: str | None, given: set[str]) -> 
     # Only now, because importing torch takes seconds.
     from grasping.models.checkpoint import import_model, read_checkpoint
     from grasping.models.devices import pick_device
+    from grasping.models.model import check_model
 
     pick_device(settings.gpu)
-    named = import_model(settings.model).architecture if settings.model else None
+    named = None
+    if settings.model:
+        model = import_model(settings.model)(settings.model_type)
+        check_model(model)
+        named = model.architecture
     if not checkpoint:
         return settings, None
     start = read_checkpoint(checkpoint, settings.model)

@@ -45,11 +45,11 @@ def fuse(
     cells = grid.position(*np.indices(grid.height.shape)).astype(np.float32)
     height, kind = _surface(images, grid, fixtures, inside, apron)
 
-    unseen = kind == Kind.UNKNOWN
+    is_unknown = kind == Kind.UNKNOWN
     shadow = np.zeros_like(height)
-    if unseen.any():
+    if is_unknown.any():
         tallest = max(float(height[1:-1, 1:-1].max()), LID_HEIGHT)  # The outermost cells stand for the apron.
-        shadow[unseen] = shadow_heights(images, cells[unseen], tallest)
+        shadow[is_unknown] = shadow_heights(images, cells[is_unknown], tallest)
         _fill_small_gaps(height, kind, shadow)
     kind[_specks(height, kind)] = Kind.UNKNOWN  # A speck is not offered for grasping, but is still in the way.
 
@@ -161,10 +161,10 @@ def _is_on_fixture_or_outside(points: np.ndarray, fixtures: Sequence[Box], insid
 
 def _fill_small_gaps(height: np.ndarray, kind: np.ndarray, shadow: np.ndarray) -> None:
     """Make unseen cells in narrow strips like their nearest seen cell, but no higher than their shadow."""
-    unseen = kind == Kind.UNKNOWN
-    small = unseen & ~wider_than(unseen, round(SMALL_HOLE / CELL))
-    if small.any() and not unseen.all():
-        nearest = nearest_known(unseen)[small]
+    is_unknown = kind == Kind.UNKNOWN
+    small = is_unknown & ~wider_than(is_unknown, round(SMALL_HOLE / CELL))
+    if small.any() and not is_unknown.all():
+        nearest = nearest_known(is_unknown)[small]
         height[small] = np.minimum(height.flat[nearest], shadow[small])
         kind[small] = np.where(height[small] > 0, kind.flat[nearest], Kind.FREE)
         shadow[small] = 0

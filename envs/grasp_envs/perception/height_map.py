@@ -129,3 +129,11 @@ class HeightMap:
 def to_height_units(metres: np.ndarray) -> np.ndarray:
     """Round heights up to whole `HEIGHT_UNIT`s, as floats. An excess of up to a fifth of a unit is dropped."""
     return np.ceil(metres / HEIGHT_UNIT - 0.2)
+
+
+def made_up_block() -> HeightMap:
+    """Return a table with one target in its middle, to try code on: a block that is 32 mm wide and 30 mm high."""
+    height, _, kind = maps = np.zeros((3, 64, 64), np.int16)
+    height[24:40, 24:40] = round(0.03 / HEIGHT_UNIT)
+    kind[24:40, 24:40] = Kind.TARGET
+    return HeightMap(np.zeros(3), maps)

@@ -59,7 +59,7 @@ class Candidates:
 
     @cached_property
     def unseen(self) -> np.ndarray:
-        """(H, W): the depth of the space above that surface which no camera saw."""
+        """(H, W): how far hidden space reaches above that surface."""
         return (self.height_map.ceiling - self.height_map.height) * np.float32(HEIGHT_UNIT)
 
     @cached_property
@@ -143,7 +143,7 @@ def lattice_points(cells: np.ndarray, yaw: np.ndarray, shift: float = 0.0) -> np
     return np.stack([cos * along - sin * across, sin * along + cos * across], axis=-1)
 
 
-def within_reach(height_map: HeightMap, xy: np.ndarray) -> np.ndarray:
+def within_border(height_map: HeightMap, xy: np.ndarray) -> np.ndarray:
     """Whether each position is far enough inside the map for a grasp."""
     x, y = height_map.half_size - BORDER + 1e-9
     return (np.abs(xy[..., 0]) <= x) & (np.abs(xy[..., 1]) <= y)
@@ -156,7 +156,7 @@ def _poses_near(
     radius = math.ceil(np.linalg.norm(height_map.half_size - BORDER) / STRIDE)
     cells = np.mgrid[-radius : radius + 1, -radius : radius + 1].reshape(2, -1).T
     points = lattice_points(cells, yaws[:, None], shift)
-    rotation, index = np.nonzero(within_reach(height_map, points))
+    rotation, index = np.nonzero(within_border(height_map, points))
     xy = points[rotation, index]
     is_near = grown(mask.view(np.uint8), _NEAR_TARGET)[height_map.nearest_cells(xy)] > 0
     return xy[is_near], yaws[rotation[is_near]]

@@ -25,7 +25,7 @@ from grasp_envs.kernels import kernel
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.clearance import fixed, nearest_cell
 
-LANES = 5
+LANES = 5  # For each finger.
 MIDDLE = 2  # The lane under the middle of the pad. Its two neighbours are under the pad too.
 # A lane's start and one step along it, both in fixed point, and the first step at which it meets something.
 LANE = np.dtype([(field, np.int64) for field in ("column", "row", "column_step", "row_step", "first")], align=True)

@@ -15,7 +15,7 @@ from grasp_envs.grasp import Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import NOTHING, Opening
 from grasp_envs.perception.height_map import BORDER, CELL, HEIGHT_UNIT, HeightMap, Kind
-from grasp_envs.planning.candidates import STRIDE, lattice_points, within_reach
+from grasp_envs.planning.candidates import STRIDE, lattice_points, within_border
 from grasp_envs.planning.clearance import cautious_heights, lowest_heights
 from grasp_envs.planning.segments import parts_of, segments_of
 
@@ -92,7 +92,7 @@ class PushPlanner:
         # How far the hand can slide without having to start higher.
         needed = self._heights_needed(path, yaws)
         least = needed[:, np.searchsorted(_STEPS, _ROOM + STRIDE + _MIN_SHOVE - 1e-9)]
-        is_clear = (needed <= least[:, None] + _MAX_RISE) & within_reach(self._top, path)
+        is_clear = (needed <= least[:, None] + _MAX_RISE) & within_border(self._top, path)
         last = np.cumprod(is_clear & (most >= _STEPS), axis=1).sum(axis=1).clip(1) - 1
         z = needed[np.arange(len(starts)), last]
 
@@ -131,7 +131,7 @@ class PushPlanner:
         points = lattice_points(lattice, np.array(direction))
         beyond = points + (self._radius + _ROOM + 1.5 * STRIDE) * np.array([math.cos(direction), math.sin(direction)])
         fits = self._targets[top.nearest_cells(beyond)] > under_tips[top.nearest_cells(points)] + _MIN_DEPTH
-        return points[:-1][fits[:-1] & ~fits[1:] & within_reach(top, points[:-1])]
+        return points[:-1][fits[:-1] & ~fits[1:] & within_border(top, points[:-1])]
 
 
 def _radii(opening: Opening) -> np.ndarray:

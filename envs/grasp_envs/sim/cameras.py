@@ -14,7 +14,7 @@ from grasp_envs.geometry.raycast import cast
 from grasp_envs.geometry.transforms import Z, from_rpy, look_at, pose, rotation_about
 from grasp_envs.io.views import DepthView
 
-MAX_CAMERAS = 4
+MAX_CAMERAS = 4  # Each costs a rendering in every step, and four see a scene from all sides.
 SHAPE = (384, 512)  # [pixels] The rows and columns of an image.
 # [pixels] These give a view of 65° × 51°, like that of a common RGB-D camera.
 INTRINSICS = np.array([[400.0, 0.0, 255.5], [0.0, 400.0, 191.5], [0.0, 0.0, 1.0]])

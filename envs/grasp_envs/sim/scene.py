@@ -24,7 +24,7 @@ from grasp_envs.setup.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
 from grasp_envs.sim.cameras import MAX_CAMERAS, miscalibrated, photograph, place_bin_cameras, place_cameras
 
-MAX_SCENE_OBJECTS = 40
+MAX_SCENE_OBJECTS = 40  # The time to settle a scene grows with the square of their number.
 FIXTURE = MAX_SCENE_OBJECTS  # The label of a bin's walls in images. No object has this number.
 _WALL_THICKNESS = 0.006  # [m] A bin's walls, as docs/evaluation.md fixes them.
 _SIDE_LIMITS = (0.1, 0.8)  # [m] A bin's sides: from what holds a few objects to about what the camera overlooks.

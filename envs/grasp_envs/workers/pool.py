@@ -15,7 +15,7 @@ from grasp_envs.errors import require
 from grasp_envs.workers import pipes, ray_actors
 from grasp_envs.workers.link import Deadline, Link, Reply, Work, WorkerError
 
-MAX_WORKERS = 512
+MAX_WORKERS = 512  # Each is a process, so a mistyped --num_envs must not exhaust the machine.
 # How many workers may be busy for each of this machine's cores. More would only take turns on the cores, each with its
 # own copy of the compiled kernels.
 _BUSY_PER_CORE = 2

@@ -14,7 +14,7 @@ from grasp_envs.grippers.analysis.fingers import TIP_LENGTH, Fingers, box_centre
 from grasp_envs.grippers.analysis.joints import UnclearMotion
 from grasp_envs.grippers.kinematics import Mechanism, Motion, drivers_at
 
-_MAX_FINGERS = 5
+_MAX_FINGERS = 5  # As many as a human hand has. A file with more is taken to be misread.
 _LEAST_MERIT = 0.3  # A cosine. Along an axis with less merit, the fingers lie beside the palm more than in front of it.
 _BASE_FRAME_BONUS = 0.02  # The merit by which another axis must beat the base frame's own, which so wins a near tie.
 _PARALLEL = 0.9999  # The cosine from which two axes count as one.
