@@ -54,5 +54,5 @@ benchmark: .venv/dev
 	touch $@
 
 .venv/dev: .venv/base
-	$(INSTALL) --editable '.[dev,ray]'
+	$(INSTALL) --no-compile --editable '.[dev,ray]'
 	touch $@

@@ -80,7 +80,9 @@ def test_faulty_workers_are_replaced_until_the_fault_keeps_coming_back():
     assert_scenes_match_their_grasps()
 
 
-@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "file"])
+@pytest.mark.parametrize(
+    "how", ["SIGINT", pytest.param("SIGTERM", marks=pytest.mark.slow), pytest.param("file", marks=pytest.mark.slow)]
+)
 def test_a_stop_saves_everything_and_says_how_to_resume(how):
     with Trainer("--minutes 10") as trainer:
         trainer.advance(2)
@@ -113,6 +115,7 @@ def test_a_killed_run_resumes(cli, kills):
     assert metrics()[-1]["attempts"] > len(stored(REPLAY)) == 16
 
 
+@pytest.mark.slow
 def test_a_second_trainer_is_refused_while_evaluation_works(cli):
     with Trainer("--minutes 10") as trainer:
         trainer.advance()
@@ -178,7 +181,9 @@ def test_a_failure_in_logging_or_drawing_does_not_stop_training(cli, old_run):
     assert Path("exp/run/models/epoch_000005.pth").exists()
 
 
-@pytest.mark.parametrize(("first", "last"), [(30, 150), pytest.param(200, 2000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("first", "last"), [pytest.param(30, 150, marks=pytest.mark.slow), pytest.param(200, 2000, marks=pytest.mark.soak)]
+)
 def test_worker_memory_does_not_grow_with_resets(first, last):
     Path("meshes").mkdir()
     for number in range(4):

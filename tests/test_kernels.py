@@ -44,6 +44,7 @@ def ask(prelude="", **environment):
     return json.loads(subprocess.check_output([sys.executable, "-B", "-c", prelude + ASK], env=inherited | environment))
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_called_kernel_or_to_a_constant_in_another_file_takes_effect(toy):
     assert ask() == [21, False]
     assert ask() == [21, True]

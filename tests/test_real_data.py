@@ -45,7 +45,7 @@ def test_the_rg2_keeps_its_pads_parallel_over_all_that_its_joint_limits_allow(da
         assert joints["palm_left_inner_joint"] == pytest.approx(joints["palm_left_outer_joint"])
 
 
-@pytest.mark.parametrize(("folder", "count"), [("ycb", 19), ("ycb_scans", 3)])
+@pytest.mark.parametrize(("folder", "count"), [("ycb", 19), pytest.param("ycb_scans", 3, marks=pytest.mark.slow)])
 def test_real_objects_are_usable(cli, data, folder, count):
     result = cli("objects check", data / "objects" / folder, "--json result.json").json
     assert (len(result["usable"]), result["rejected"]) == (count, [])

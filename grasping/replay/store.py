@@ -31,9 +31,8 @@ from grasping.replay.shards import DamagedShard, Shard, warn_of_damage
 SHARD_SIZE = 256  # The most attempts in one shard.
 _SHARDS_PER_CAPACITY = 8  # Shards are dropped whole, so a small buffer gets small ones, to keep its disk use bounded.
 _MOST_OPEN_SHARDS = 32  # Recently read shards stay open, but a process may have only so many open files.
-_CANDIDATES_PER_SAMPLE = (
-    4  # Priorities are weighed among this many even draws, so that the buffer's size costs no time.
-)
+# Priorities are weighed among this many even draws, so that the buffer's size costs no time.
+_CANDIDATES_PER_SAMPLE = 4
 
 
 class ReplayStore:
