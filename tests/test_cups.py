@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
 from support import totes
 from support.scenes import Box, capture_of, view
 
@@ -18,6 +19,7 @@ from grasp_envs.perception.height_map import HEIGHT_UNIT, REACH, HeightMap, Kind
 from grasp_envs.planning.candidates import find_candidates
 from grasp_envs.planning.cups import PRESS
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.segments import relief_of
 from grasping import DepthView, Gripper, InputError, Picker, Policy, ReplayBuffer, Workspace
 from grasping.models.stored import seal_features as seals
 from grasping.models.stored.features import features_of
@@ -212,3 +214,11 @@ def test_a_candidate_has_the_same_features_alone_as_among_others(cup, gripper):
             np.testing.assert_allclose(own, among_others[numbers], atol=1e-4)
         assert features.fingers.shape[1] == tool.fingers and features.seal.shape[1] == seals.SEAL_FEATURES
         assert (features.seal.any(), features.summary.any()) == (tool is cup, tool is gripper)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_distances_to_edges_are_exact_to_the_last_bit(seed):
+    """Otherwise they vary from one process to the next, and a seeded run with cups does not reproduce."""
+    x, y = np.random.default_rng(seed).uniform(-0.02, 0.02, 2)
+    edge_distance = relief_of(map_of(0.03 * (np.hypot(X - x, Y - y) < 0.06))).edge_distance
+    assert np.array_equal(edge_distance, distance_transform_edt(edge_distance > 0).astype(np.float32) * 0.002)

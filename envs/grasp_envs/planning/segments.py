@@ -99,7 +99,7 @@ def _find_relief(height_map: HeightMap) -> Relief:
     height = height_map.height * np.float32(HEIGHT_UNIT)
     is_target = height_map.kind == Kind.TARGET
     is_inside = is_target & (cv2.morphologyEx(height, cv2.MORPH_GRADIENT, _NEIGHBOURS) < 2 * _STEP)
-    edge_distance = cv2.distanceTransform(is_inside.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) * CELL
+    edge_distance = _cells_to_outside(is_inside) * CELL
     is_outline = is_inside & (edge_distance < 1.5 * CELL)
     is_below = cv2.dilate(height * is_target, _BESIDE) > height + 2 * _STEP
     parts, count = parts_of(height_map)[is_outline], len(segments_of(height_map).moments)
@@ -110,6 +110,16 @@ def _find_relief(height_map: HeightMap) -> Relief:
         unseen=((height_map.kind == Kind.UNKNOWN) | (height_map.ceiling > height_map.height)).astype(np.float32),
         buried=np.bincount(parts, is_below[is_outline], count) / np.bincount(parts, minlength=count).clip(1),
     )
+
+
+def _cells_to_outside(mask: np.ndarray) -> np.ndarray:
+    """Each cell's exact distance from the nearest one outside the mask.
+
+    The last bit of OpenCV's result depends on where it lies in memory, so a seed would not reproduce a run. The square
+    of such a distance is a whole number, and rounding that makes it exact.
+    """
+    distances = cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return np.sqrt(np.rint(distances.astype(float) ** 2)).astype(np.float32)
 
 
 def _find_normals(height_map: HeightMap) -> np.ndarray:
