@@ -18,7 +18,8 @@ from grasp_envs.planning.pushes import free_travel
 from grasp_envs.planning.segments import parts_under
 from grasp_envs.sim.cameras import place_bin_cameras
 from grasp_envs.sim.jobs import Job, run_job
-from grasp_envs.sim.scene import Scene, packed_blocks
+from grasp_envs.sim.layouts import packed_blocks
+from grasp_envs.sim.scene import Scene
 from grasping import DepthView, Grasp, Gripper, InputError, Picker, Policy, Push, ReplayBuffer, Workspace
 from grasping.models.stored.values import LearnedValues
 from grasping.planner.lookahead import ActionSet

@@ -24,6 +24,7 @@ from grasp_envs.files import read_bytes
 from grasp_envs.planning.grid import ActionGrid
 from grasping.models.devices import CPU
 from grasping.models.model import Model
+from grasping.models.network import Network
 from grasping.models.scorer import ScoreCalibration
 from grasping.models.stored import torch_layers
 from grasping.models.stored.cross_convolution import CrossConvolution
@@ -35,8 +36,12 @@ FORMAT = "grasping checkpoint"
 FORMAT_VERSION = 1
 _MAX_FILE_MB = 200  # The file is read whole, and ours have a few MB.
 
-_BUILT_IN: tuple[type[Model], ...] = (CrossConvolution, TwoStage)  # What a checkpoint may name without `--model`.
-DEFAULT_MODEL: type[Model] = TwoStage  # What a new run trains.
+_BUILT_IN: tuple[type[Model], ...] = (
+    CrossConvolution,
+    TwoStage,
+    Network,
+)  # What a checkpoint may name without `--model`.
+DEFAULT_MODEL: type[Model] = Network  # What a new run trains.
 ValueNetwork = torch_layers.ValueNetwork  # What it trains for pushing and digging.
 
 log = logging.getLogger("grasping")
@@ -74,6 +79,8 @@ class Checkpoint:
             "settings": self.settings,
             "training": self.training,
         }
+        if isinstance(self.model, Network):
+            content["graph"] = torch.frombuffer(bytearray(self.model.graph), dtype=torch.uint8)
         if (values := self.values) is not None:
             settings = {"discount": values.discount, "knows_pushes": values.knows_pushes}
             content["values"] = {"weights": values.state_dict(), **settings}
@@ -87,19 +94,29 @@ class Checkpoint:
         from grasping.models.stored.onnx_layers import onnx_model
 
         model, values = self.model, self.values
-        if type(model) is not TwoStage:
+        stacks = [] if values is None else [values.in_numpy()]
+        tools = {}
+        if type(model) is Network:
+            graph = model.to_onnx()
+            graph.graph.MergeFrom(onnx_model(model.architecture, stacks).graph)
+            tools["tools"] = [
+                name for name, knows in (("hands", model.knows_hands), ("cups", model.knows_cups)) if knows
+            ]
+        elif type(model) is TwoStage:
+            graph = onnx_model(model.architecture, [model.stacks.in_numpy(), *stacks])
+        else:
             raise InputError(
-                f"only the architecture {TwoStage.architecture} can be exported, and this is {model.architecture}. "
-                "Train one on its attempts with --learn_only --load_replay_buffer."
+                f"only the architectures {' and '.join(exported.FORMAT_VERSIONS)} can be exported, and this is "
+                f"{model.architecture}. Train one on its attempts with --learn_only --load_replay_buffer."
             )
-        graph = onnx_model(model.architecture, [each.in_numpy() for each in (model.stacks, values) if each is not None])
         metadata = {
-            "format_version": exported.FORMAT_VERSION,
+            "format_version": exported.FORMAT_VERSIONS[model.architecture],
             "architecture": model.architecture,
             "model_type": model.model_type,
             "calibration": self.calibration._asdict(),
             "action_grid": asdict(self.grid),
             "values": values and {"discount": values.discount, "knows_pushes": values.knows_pushes},
+            **tools,
         }
         graph.producer_name = exported.PRODUCER
         graph.metadata_props.add(key=exported.METADATA_KEY, value=json.dumps(metadata))
@@ -126,6 +143,8 @@ class Checkpoint:
                 model = model_class(content["model_type"])
                 values = _value_network(**content["values"]) if "values" in content else None
             model.load_state_dict(content["weights"])
+            if isinstance(model, Network):
+                model.graph = content["graph"].numpy().tobytes()
             calibration, grid = ScoreCalibration(**content["calibration"]), ActionGrid(**content["action_grid"])
             checkpoint = Checkpoint(
                 model.eval(), calibration, grid, content["epoch"], content["settings"], content["training"], values

@@ -17,7 +17,16 @@ from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.height_map import made_up_block
 from grasp_envs.planning.candidates import STRIDE, Candidates
-from grasping.models.scorer import ModelType, Scorer
+from grasping.models.scorer import (
+    COLLIDED,
+    DISTURBED_IF_HELD,
+    DISTURBED_IF_NOT,
+    ENDINGS,
+    HELD,
+    SLIPPED,
+    ModelType,
+    Scorer,
+)
 
 _DISTURBED = 0.02  # [m] Another object that ends this far from where it was has not just settled, but been disturbed.
 _SCORED_AT_ONCE = 1024  # Candidates in one batch of the default `score`, which bounds its memory.
@@ -38,6 +47,15 @@ class Labels(NamedTuple):
     def held(self) -> bool:
         return self.outcome == Outcome.SUCCESS
 
+    @property
+    def endings(self) -> np.ndarray:
+        """1 or 0 in each of the `ENDINGS` columns, or NaN where the attempt says nothing about it."""
+        endings = np.full(ENDINGS, np.nan, np.float32)
+        endings[HELD], endings[DISTURBED_IF_HELD if self.held else DISTURBED_IF_NOT] = self.held, self.disturbed
+        if self.outcome not in (Outcome.SUCCESS, Outcome.FAILED):
+            endings[SLIPPED], endings[COLLIDED] = self.outcome == Outcome.SLIPPED, self.outcome == Outcome.COLLISION
+        return endings
+
     @staticmethod
     def of(attempt: Attempt) -> "Labels":
         grasped = GraspedObject.from_labels(attempt.labels)
@@ -57,7 +75,9 @@ class Model(torch.nn.Module):
     """It takes arrays and gives logits. A subclass names its `architecture`, and writes `examples` and `forward`."""
 
     architecture: str  # The name that its checkpoints carry.
-    knows_cups = True  # If not, a policy refuses to use it with a suction cup.
+    # A policy refuses to use a model with a kind of tool that it does not know.
+    knows_hands = True
+    knows_cups = True
 
     def __init__(self, model_type: ModelType = "adagrasp") -> None:
         super().__init__()
@@ -104,6 +124,9 @@ class Model(torch.nn.Module):
     def penalties(self, examples: Sequence[Any]) -> np.ndarray:
         """What `score` takes off the logits that `forward` gives, (N,)."""
         return np.zeros(len(examples), np.float32)
+
+    def meet(self, hands: bool, cups: bool) -> None:
+        """Training calls this with the kinds of tool that the model is about to learn of."""
 
     def decays(self, parameter_name: str) -> bool:
         """Whether weight decay applies to this parameter."""

@@ -12,6 +12,11 @@ from grasp_envs.planning.candidates import Candidates
 # How much of the gripper a network may see: open and closed, only open, or only how far it is opened.
 ModelType = Literal["adagrasp", "adagrasp_init_only", "scene_only"]
 
+# How a grasp may end, as columns of a table of chances. The second and third are given that it fails. A grasp disturbs
+# if another object is moved.
+HELD, SLIPPED, COLLIDED, DISTURBED_IF_HELD, DISTURBED_IF_NOT = range(5)
+ENDINGS = 5
+
 _SLOPE_LIMITS = (0.05, 20)  # A calibration's slope stays positive, and finite even if its attempts separate perfectly.
 _OFFSET_LIMITS = (-20, 20)  # [logits] Its offset stays finite even if they all end alike.
 
@@ -21,6 +26,22 @@ class Scorer(Protocol):
 
     def score(self, candidates: Candidates) -> np.ndarray:
         """A logit for each, (N,). They are all that one pass of a search found for one tool, and at least one."""
+
+
+class Refinement(NamedTuple):
+    """What a second stage says of N candidates."""
+
+    logits: np.ndarray  # (N,) At the best height for each.
+    lifts: np.ndarray  # (N,) [m] How far above the candidate that is.
+    misfit: np.ndarray  # (N, 2) How far a hand should go along its x [m], and turn [rad], to grip evenly and squarely.
+
+
+@runtime_checkable
+class Refiner(Protocol):
+    """A scorer with a second stage, which is slower and surer than `score`. The search asks it about a shortlist."""
+
+    def refine(self, candidates: Candidates) -> Refinement:
+        """They may lie anywhere, but each is as low as geometry puts it."""
 
 
 @runtime_checkable

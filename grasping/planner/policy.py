@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 
-from grasp_envs.errors import InputError
+from grasp_envs.errors import require
 from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
@@ -113,12 +113,12 @@ class Policy:
 
     def tools(self, grippers: Sequence[Gripper]) -> list[Tool]:
         """Each gripper with the openings that this policy tries."""
-        cups = [gripper.name for gripper in grippers if gripper.is_cup]
-        if cups and not getattr(self.scorer, "knows_cups", True):
-            architecture = getattr(self.scorer, "architecture", None)
-            raise InputError(
-                f"{cups[0]} is a suction cup, but this policy's architecture, {architecture}, "
-                "knows only fingers. Use a newer checkpoint, or the geometric rule."
+        for gripper in grippers:
+            kind, family = ("cups", "generated_cups") if gripper.is_cup else ("hands", "generated")
+            require(
+                getattr(self.scorer, f"knows_{kind}", True),
+                f"{gripper.name} is {'a suction cup' if gripper.is_cup else 'a hand'}, but this policy has learned nothing "
+                f"about {kind}. Use the shipped policy, or train one with {family} among its --gripper_types.",
             )
         return [Tool(gripper, self.grid.openings(gripper)) for gripper in grippers]
 

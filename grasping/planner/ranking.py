@@ -64,6 +64,10 @@ class Block(NamedTuple):
     poses: GraspPoses
     first_row: int
 
+    @property
+    def rows(self) -> slice:
+        return slice(self.first_row, self.first_row + len(self.candidates))
+
 
 class Ranking:
     def __init__(self) -> None:
@@ -71,15 +75,19 @@ class Ranking:
         self.logits = np.zeros(0)  # As the scorer gave them.
         self.merits = np.zeros(0)  # The logits less what earlier failures cost, and -inf for what is ruled out.
         self.objects = np.zeros(0, int)  # The part of the view from above that each is on.
+        self.is_final = np.zeros(0, bool)  # False where a scorer's second stage has not looked yet.
 
     def __len__(self) -> int:
         return len(self.logits)
 
-    def add(self, block: Block, logits: np.ndarray, merits: np.ndarray, objects: np.ndarray) -> None:
+    def add(
+        self, block: Block, logits: np.ndarray, merits: np.ndarray, objects: np.ndarray, is_final: np.ndarray
+    ) -> None:
         self.blocks.append(block)
         self.logits = np.append(self.logits, logits)
         self.merits = np.append(self.merits, merits)
         self.objects = np.append(self.objects, objects)
+        self.is_final = np.append(self.is_final, is_final)
 
     def best(self, among: np.ndarray | None = None) -> int | None:
         """The row with the highest merit, of those that are in the mask and not ruled out."""
@@ -90,6 +98,10 @@ class Ranking:
         """A row's block, and its number among that block's candidates."""
         block = next(each for each in reversed(self.blocks) if each.first_row <= row)
         return block, row - block.first_row
+
+    def candidate(self, row: int) -> Candidates:
+        block, number = self.locate(row)
+        return block.candidates.only([number])
 
     def pose(self, row: int) -> tuple[np.ndarray, float, np.ndarray]:
         """Its position, yaw and approach, as `GraspPoses` has them."""

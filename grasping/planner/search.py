@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -29,9 +30,10 @@ from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
 from grasp_envs.planning.segments import parts_under
 from grasp_envs.planning.tilts import Tilt, propose_faces, propose_tilts
-from grasping.models.scorer import Forecaster, ScoreCalibration, Scorer
+from grasping.models.scorer import Forecaster, Refiner, ScoreCalibration, Scorer
 from grasping.planner.memory import Memory
 from grasping.planner.ranking import Block, GraspPoses, Nearness, Ranking
+from grasping.planner.shortlist import Costs, leaders, look_closer
 
 MAX_TOP_K = 1000  # Each grasp that is offered has its path checked, so this bounds the time.
 
@@ -46,6 +48,7 @@ _MAX_TILTS = 6  # How many tilted approaches it may try in all.
 _SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those.
 # Shifts of the lattice, to find a tight fit between its points: in strides along the yaw, and in steps of rotation.
 _SHIFTS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
+_LATE_LEADERS = 12  # When the shortlist is used up, so many more candidates get the second stage's look at a time.
 
 _UNREACHABLE_TOO = Nearness(0.009, math.radians(5))  # The arm is not asked about the neighbours of what it refused.
 _MAX_REFUSALS = 2000  # Each question may cost the caller an inverse-kinematics search.
@@ -113,14 +116,14 @@ class Search:
         enough = self._logit(confident) if self._calibration else _FAIR_LOGIT
         for found in self._each_pass():
             self._rank(found)
-            best = self._best_reachable()
+            best = self.best()
             if best is not None and self.ranking.merits[best] >= enough:
                 return True
         return False
 
     def look(self, where: Pass) -> None:
         """Score one pass of the caller's choice."""
-        self._rank(self._find(where))
+        self._rank(self.find(where))
 
     def tilts(self) -> Iterator[Tilt]:
         """The most promising first: for a cup, square to steep faces; and then those for any tool."""
@@ -133,19 +136,19 @@ class Search:
         yield from propose_tilts(top, max_tilt, stroke, np.asarray(failures))
 
     def _each_pass(self) -> Iterator[list[tuple[Gripper, Candidates]]]:
-        yield self._find(Pass(), self._request.threads)
+        yield self.find(Pass(), self._request.threads)
         tilted = [Pass(tilt=tilt) for tilt in islice(self.tilts(), _MAX_TILTS)]
         shifted = [Pass(shift=shift) for shift in (_SHIFTS[:_SHIFTS_AFTER_TILTS] if tilted else _SHIFTS)]
         if self._request.threads == 1:
-            yield from map(self._find, tilted + shifted)
+            yield from map(self.find, tilted + shifted)
             return
         helper = ThreadPoolExecutor(1)  # It finds the next passes' candidates while the caller scores this one's.
         try:
-            yield from helper.map(self._find, tilted + shifted)
+            yield from helper.map(self.find, tilted + shifted)
         finally:
             helper.shutdown(wait=False, cancel_futures=True)
 
-    def _find(self, where: Pass, threads: int = 1) -> list[tuple[Gripper, Candidates]]:
+    def find(self, where: Pass, threads: int = 1) -> list[tuple[Gripper, Candidates]]:
         """Each tool's candidates in one pass."""
         capture, tilt = self._capture, where.tilt
         approach = tilt.approach if tilt else -capture.top.rotation[:, 2]
@@ -180,19 +183,49 @@ class Search:
         return view, focus
 
     def _rank(self, found: Sequence[tuple[Gripper, Candidates]]) -> None:
-        top = self._capture.top
         for gripper, candidates in found:
             if not len(candidates):
                 continue
-            logits, poses = self.scorer.score(candidates), GraspPoses.of(candidates, top)
-            objects = parts_under(top, poses.position)
-            merits = logits - self._request.memory.penalty(top, gripper, poses, objects)
-            merits[~within_border(top, poses.position)] = -np.inf
-            if self._calibration:
-                has_failed_here = merits < logits
-                is_hopeless = has_failed_here & (merits < self._logit(_WORTH_RETRYING))
-                merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
-            self.ranking.add(Block(gripper, candidates, poses, len(self.ranking)), logits, merits, objects)
+            logits = self.scorer.score(candidates)
+            if isinstance(self.scorer, Refiner):
+                scored = look_closer(self.scorer, candidates, logits, partial(self.costs, gripper))
+                candidates, logits, costs = scored.candidates.raised(scored.lifts), scored.logits, scored.costs
+                is_final, merits = scored.is_refined, np.where(scored.is_replaced, -np.inf, self._merits(logits, costs))
+                # The rest keep their order, but come after the better half of the shortlist.
+                if len(shortlist := merits[is_final & np.isfinite(merits)]):
+                    merits[~is_final] -= max(merits[~is_final].max(initial=-np.inf) - np.median(shortlist), 0)
+            else:
+                costs = self.costs(gripper, candidates)
+                is_final, merits = np.ones(len(logits), bool), self._merits(logits, costs)
+            block = Block(gripper, candidates, GraspPoses.of(candidates, self._capture.top), len(self.ranking))
+            self.ranking.add(block, logits, merits, costs.objects, is_final)
+
+    def costs(self, gripper: Gripper, candidates: Candidates) -> Costs:
+        top = self._capture.top
+        poses = GraspPoses.of(candidates, top)
+        objects = parts_under(top, poses.position)
+        penalty = self._request.memory.penalty(top, gripper, poses, objects)
+        return Costs(np.where(within_border(top, poses.position), penalty, np.inf), objects)
+
+    def _merits(self, logits: np.ndarray, costs: Costs) -> np.ndarray:
+        merits = logits - costs.penalty
+        if self._calibration:
+            is_hopeless = (costs.penalty > 0) & (merits < self._logit(_WORTH_RETRYING))
+            merits[is_hopeless | (merits < self._logit(self._request.min_score))] = -np.inf
+        return np.asarray(merits)
+
+    def _refine(self, row: int, among: np.ndarray) -> None:
+        """Give the second stage's look to a row that has had none, and to the next best of its pass in this mask."""
+        ranking = self.ranking
+        assert isinstance(self.scorer, Refiner)
+        block, number = ranking.locate(row)
+        merits = np.where((among & ~ranking.is_final)[block.rows], ranking.merits[block.rows], -np.inf)
+        numbers = np.union1d(number, leaders(block.candidates, merits, ranking.objects[block.rows])[:_LATE_LEADERS])
+        some, rows = block.candidates.only(numbers), block.first_row + numbers
+        logits, lifts, _ = self.scorer.refine(some)
+        block.candidates.position[numbers, 2] += lifts
+        ranking.logits[rows], ranking.is_final[rows] = logits, True
+        ranking.merits[rows] = self._merits(logits, self.costs(block.gripper, some))
 
     # Choosing among what was found.
 
@@ -202,9 +235,9 @@ class Search:
         is_distinct = np.ones(len(ranking), bool)
         is_on_new_object = ranking.logits >= self._logit(_WORTH_OFFERING)
         while len(rows) < self._request.top_k:
-            best = self._best_reachable(is_distinct & is_on_new_object) if rows else None
+            best = self.best(is_distinct & is_on_new_object) if rows else None
             if best is None:
-                best = self._best_reachable(is_distinct)
+                best = self.best(is_distinct)
             if best is None:
                 break
             rows.append(best)
@@ -215,26 +248,31 @@ class Search:
     def best_on_each_object(self, most: int) -> list[int]:
         """The rows of those grasps, best first."""
         rows, is_on_new_object = list[int](), np.ones(len(self.ranking), bool)
-        while len(rows) < most and (best := self._best_reachable(is_on_new_object)) is not None:
+        while len(rows) < most and (best := self.best(is_on_new_object)) is not None:
             rows.append(best)
             is_on_new_object &= self.ranking.objects != self.ranking.objects[best]
         return rows
 
     def why_none(self) -> str:
-        best = self.ranking.logits.max(initial=-np.inf)
-        if best == -np.inf:
+        best = self.ranking.logits[self.ranking.is_final].max(initial=-np.inf)
+        if not len(self.ranking):
             kinds = sorted({tool.gripper.is_cup for tool in self._tools})
             faults = ["the cup cannot seal on" if is_cup else "the fingers cannot get around" for is_cup in kinds]
             return f"{' and '.join(faults)} any target within the workspace"
         if self._refusals:
             return f"none of the {self._refusals} grasps that were good enough is reachable"
-        if self._calibration and best < self._logit(self._request.min_score):
+        if self._calibration and -np.inf < best < self._logit(self._request.min_score):
             return f"the best grasp scores {self._calibration.probability(best):.2f}, which is below min_score"
         return "every grasp that is good enough has failed already"
 
-    def _best_reachable(self, among: np.ndarray | None = None) -> int | None:
-        """Ask the arm about the best rows until it accepts one. What it refuses is ruled out."""
+    def best(self, among: np.ndarray | None = None) -> int | None:
+        """The best row in a mask that the arm can reach. It is asked about one after another, and refusals rule out."""
+        among = np.ones(len(self.ranking), bool) if among is None else among
         while (row := self.ranking.best(among)) is not None:
+            if not self.ranking.is_final[row]:
+                self._refine(row, among)
+            if (row := self.ranking.best(among & self.ranking.is_final)) is None:
+                break
             if self._request.reachable is None or row in self._reachable_forms:
                 return row
             if self._refusals >= _MAX_REFUSALS:
@@ -259,8 +297,7 @@ class Search:
         """The grasp as a user gets it: turned the way that the arm accepted, with its forecast and its warnings."""
         grasp = self._reachable_forms.get(row) or self.grasp(row)
         if self._calibration and isinstance(self.scorer, Forecaster):
-            block, number = self.ranking.locate(row)
-            forecast = self.scorer.forecast(block.candidates.only([number]))
+            forecast = self.scorer.forecast(self.ranking.candidate(row))
             by_head = self._calibration.probability(float(self.ranking.merits[row]) + forecast.disagreement)
             outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
             grasp = replace(grasp, uncertainty=float(by_head.std()), outcomes=outcomes)

@@ -9,7 +9,6 @@ import numpy as np
 
 from grasp_envs.files import write_atomically
 from grasp_envs.grasp import Grasp
-from grasp_envs.planning.candidates import Candidates
 from grasp_envs.sim.drawing import Camera, scene_picture
 from grasp_envs.sim.episode import Episode
 from grasping.models.model import Model
@@ -36,11 +35,9 @@ def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     gripper, top_map = first.gripper, first.capture.top
     grasp = first.action if isinstance(first.action, Grasp) else None
     (tool,) = policy.tools([gripper])
-    search = policy.search(first.capture, [tool])
-    search.look(Pass())
-    found = [block.candidates for block in search.ranking.blocks]  # There is one block, unless no grasp is allowed.
-    candidates = found[0] if found else Candidates(top_map, tool.openings, np.zeros(0), np.zeros((0, 3)), np.zeros(0))
-    scores, yaws = policy.probability(search.ranking.logits), policy.grid.yaws(candidates.openings)
+    ((_, candidates),) = policy.search(first.capture, [tool]).find(Pass())
+    scores = policy.probability(policy.scorer.score(candidates) if len(candidates) else np.zeros(0))
+    yaws = policy.grid.yaws(candidates.openings)
 
     view, small = pictures.TopView(top_map, 384), pictures.TopView(top_map, 2 * _TILE)
     if first.action:

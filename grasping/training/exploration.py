@@ -7,6 +7,7 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.grasp import Action, Grasp
+from grasp_envs.planning.candidates import Candidates
 from grasp_envs.planning.segments import distances_from
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.segmentation import covered_shares, owners
@@ -30,6 +31,12 @@ _PUSHING_SHARE = 0.6  # The share of exploring first actions that are pushes, wh
 _DIGGING_SPREAD = 0.04  # [m] While digging, exploring grows less likely by a factor of e this far from the target.
 
 
+class Chosen(NamedTuple):
+    grasp: Grasp
+    explores: bool
+    candidate: Candidates  # The same grasp on the height map that it was found on.
+
+
 class FirstAction(NamedTuple):
     """The action that moves an episode on, when values are learned."""
 
@@ -44,12 +51,10 @@ class FirstAction(NamedTuple):
         return replace(attempt, labels={**attempt.labels, **self.choices, **state.to_labels()})
 
 
-def choose_grasps(
-    policy: Policy, episode: Episode, count: int, epsilon: float, max_tilt: float = 0.0
-) -> tuple[list[Grasp], list[bool]]:
-    """Up to `count` different grasps for the episode's scene, and whether each explores."""
+def choose_grasps(policy: Policy, episode: Episode, count: int, epsilon: float, max_tilt: float = 0.0) -> list[Chosen]:
+    """Up to `count` different grasps for the episode's scene."""
     if episode.capture is None or not count:
-        return [], []
+        return []
     rng = episode.rng
     search = policy.search(episode.capture, policy.tools(episode.grippers), Request(max_tilt=max_tilt))
     if max_tilt and rng.random() < _TILTED_SHARE:
@@ -58,8 +63,8 @@ def choose_grasps(
             search.look(Pass(tilt=tilts[number]))
     if search.ranking.best() is None:
         search.look(Pass())
-    chosen = epsilon_greedy(search, count, epsilon, rng)
-    return [search.grasp(row) for row, _ in chosen], [explores for _, explores in chosen]
+    rows = epsilon_greedy(search, count, epsilon, rng)
+    return [Chosen(search.grasp(row), explores, search.ranking.candidate(row)) for row, explores in rows]
 
 
 def epsilon_greedy(
@@ -78,7 +83,7 @@ def epsilon_greedy(
         among = is_distinct if is_distinct.any() else is_untried
         if explores or chosen:
             among = among & (ranking.objects == _next_object(search, among, [row for row, _ in chosen], rng))
-        row = _draw_row(search, among, rng, seeks_doubt) if explores else ranking.best(among)
+        row = _draw_row(search, among, rng, seeks_doubt) if explores else search.best(among)
         assert row is not None
         is_untried[row] = False
         is_distinct[ranking.near_copies(row)] = False

@@ -1,6 +1,7 @@
-"""Learning from the replay buffer. `Learner.fit` takes an epoch's gradient steps."""
+"""Learning from the replay buffer and from the teacher's labels. `Learner.fit` takes an epoch's gradient steps."""
 
 import copy
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -16,26 +17,39 @@ from torch.nn.functional import huber_loss
 from grasp_envs.attempt import Attempt
 from grasping.models.checkpoint import DEFAULT_MODEL, Checkpoint, import_model
 from grasping.models.devices import has_fast_bfloat16, pick_device
-from grasping.models.model import Model
+from grasping.models.network import Network
 from grasping.models.scorer import ScoreCalibration
 from grasping.planner.policy import Policy
 from grasping.replay.store import ReplayStore
 from grasping.training.examples import ExampleCache, Sample
 from grasping.training.fine_tuning import Rehearsal, Siblings
+from grasping.training.label_buffer import LabelBuffer
+from grasping.training.labelling import SceneLabels
 from grasping.training.metrics import mean
+from grasping.training.optimizer import Optimizer
 from grasping.training.q_learning import QLearner
 from grasping.training.settings import PUSHING_DISCOUNT, Settings
-from grasping.training.stopping import Diverged
+from grasping.training.teacher import Teacher
+from grasping.training.teacher_fitting import TeacherFit
 
 _MIN_PRIORITY = 0.5  # An attempt that the model gets right is sampled half as often as one that it gets wrong.
-_MAX_GRADIENT_NORM = 5.0  # Larger gradients are scaled down, so that one odd batch does no harm.
-_AVERAGED_SHARE = 1 / 8  # The weights that act are an average over this share of the steps so far, which is steadier.
-_MAX_AVERAGED_STEPS = 1000  # A longer average would lag behind.
 _DECAY_ATTEMPTS = 8000  # Weight decay is this over the buffer's size: like a prior, it fades as attempts come in.
 _MAX_DECAY = 4.0  # Any stronger, and it would undo the first steps.
 _REHEARSAL_ATTEMPTS = 5000  # Rehearsal fades likewise, and ends once the buffer holds this many.
 _REHEARSAL_WEIGHT = 0.3  # Its share of the loss at the start. New attempts must be able to outweigh it.
 _VALUE_STEPS = 3  # The values' gradient steps in an epoch, for each episode that is under way.
+
+# Learning from the teacher's labels.
+_SAMPLES_PER_LABEL = 4  # How often each labelled grasp is learned from, on average. It takes as long as labelling does.
+_GRASPS_PER_ATTEMPT = 2  # A step's batch holds so many labelled grasps for each attempt that --batch_size asks for.
+_GRASPS_PER_WINDOW = 64  # And one of the first stage's windows for so many of those.
+_ATTEMPTS_WEIGHT = 0.25  # Beside labels, attempts count for this much. Each is one bit, and the teacher has seen it.
+_LABEL_DECAY = 0.05  # The weight decay, once there are labels.
+_WARM_UP_STEPS = 40  # The learning rate rises over so many steps, since Adam's first ones are all of full size.
+_SETTLING_STEPS = 2500  # From about so many steps on labels, it falls as their inverse square root.
+_FINE_TUNING_PACE = (
+    0.3  # A network that has learned from labels takes smaller steps in another run, to keep what it knows.
+)
 
 _CALIBRATION_ATTEMPTS = 8000  # Only so many are kept to calibrate on, since older ones came from other weights.
 _VALIDATION_ATTEMPTS = 4000  # At most so many held-out attempts are scored after each epoch, which bounds its time.
@@ -53,6 +67,8 @@ class Losses:
     positive_score: float | None = None
     negative_score: float | None = None
     value_loss: float | None = None
+    label_loss: float | None = None
+    teacher_loss: float | None = None
     train_seconds: float = 0.0
     train_processor_seconds: float = 0.0  # It counts only the calling thread.
 
@@ -78,7 +94,7 @@ class Learner:
         torch.manual_seed(settings.seed)
         model_class = import_model(settings.model) if settings.model else DEFAULT_MODEL
         self.model = (start.model if start else model_class(settings.model_type)).to(self._device).eval()
-        self._optimizer = Optimizer(self.model, settings.learning_rate, is_loaded=start is not None)
+        self._optimizer = Optimizer(self.model, is_loaded=start is not None)
         self.examples = ExampleCache(replay, self.model, settings.cache_mb)
 
         self.calibration = self._first_calibration = start.calibration if start else ScoreCalibration()
@@ -87,9 +103,19 @@ class Learner:
         self._rehearsal = Rehearsal(copy.deepcopy(self.model)) if start else None
         if start and start.training and continues:
             self._restore(start.training)
-        elif start and start.training:
+        elif start and "optimizer" in start.training:
             self._optimizer.restore_adam(start.training)
         self._siblings = Siblings(self._rehearsal.loaded, replay) if self._rehearsal else None
+
+        training = start.training if start else {}
+        self._label_steps = training.get("label_steps", 0)  # In all runs that these weights have been through.
+        self._is_fine_tuning = training.get("is_fine_tuning", False) if continues else self._label_steps > 0
+        self._labels, self._unlearned_grasps = LabelBuffer(settings.label_mb), 0
+        self._teacher_fit = TeacherFit(training.get("teachers"), continues)
+        learns = settings.iter_per_epoch and not (settings.learn_only or settings.collect_only)
+        self._is_taught = isinstance(self.model, Network) and bool(learns and settings.labelled)
+        if self._is_taught:
+            self._teacher_fit.load(replay, is_new=not continues)
 
         self._values = start.values if start else None
         self._q_learner = None
@@ -103,42 +129,86 @@ class Learner:
         values = None if self._values is None else self._values.portable()
         return Policy(self.model, self.calibration, self._settings.grid, values)
 
+    def teacher(self) -> Teacher | None:
+        """The teacher as it is now, if this run learns from labels."""
+        return self._teacher_fit.teacher() if self._is_taught else None
+
+    def meet(self, hands: bool, cups: bool) -> None:
+        """Say which kinds of tool the model is about to learn of."""
+        for model in (self.model, self._optimizer.trained):
+            model.meet(hands, cups)
+
+    def add_labels(self, labels: SceneLabels) -> None:
+        self._labels.add(labels)
+        self._unlearned_grasps += sum(each.size for each in labels.crops)
+
     def fit(self) -> Losses:
-        """Take one epoch's gradient steps."""
+        """Take one epoch's gradient steps: as many as the new labels call for, of which some take attempts too."""
         began, used = time.monotonic(), time.thread_time()
-        seen = [np.zeros((2, 0))]
-        for _ in range(self._settings.iter_per_epoch or 0):
-            batch = self.examples.get(self._replay.sample(self._settings.batch_size, self._rng))
+        teacher_loss = self._teacher_fit.fit(self._rng)
+        with_attempts, grasps = self._settings.iter_per_epoch or 0, _GRASPS_PER_ATTEMPT * self._settings.batch_size
+        steps = max(math.ceil(_SAMPLES_PER_LABEL * self._unlearned_grasps / grasps), with_attempts)
+        self._unlearned_grasps = 0
+        seen, label_losses = [np.zeros((2, 0))], []
+        for step in range(steps):
+            takes_attempts = step * with_attempts % steps < with_attempts  # This spreads them evenly.
+            batch = self.examples.get(self._replay.sample(self._settings.batch_size * takes_attempts, self._rng))
             if self._interrupted() or not len(self._replay):
                 break
-            if batch.examples:
-                logits = self._gradient_step(batch)
-                surprise = np.abs(expit(logits) - batch.successes)
-                self._replay.set_priorities(batch.ids, _MIN_PRIORITY + (1 - _MIN_PRIORITY) * surprise)
-                seen.append(np.stack([logits, batch.successes]))
+            terms = []
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=has_fast_bfloat16(self._device)):
+                if len(self._labels):
+                    loss, held_loss = self._loss_on_labels(grasps)
+                    terms.append(loss)
+                    label_losses.append(held_loss)
+                if batch.examples:
+                    loss, logits = self._loss_on_attempts(batch)
+                    terms.append(loss)
+                    surprise = np.abs(expit(logits) - batch.successes)
+                    self._replay.set_priorities(batch.ids, _MIN_PRIORITY + (1 - _MIN_PRIORITY) * surprise)
+                    seen.append(np.stack([logits, batch.successes]))
+            if terms:
+                decay = _LABEL_DECAY if len(self._labels) else min(_DECAY_ATTEMPTS / len(self._replay), _MAX_DECAY)
+                self._optimizer.step(torch.stack(terms).sum(), self._learning_rate(), decay)
         logits, successes = np.hstack(seen)
         return Losses(
             value_loss=self._fit_values(),
             samples=len(logits),
             loss=mean(_cross_entropy(logits, successes)),
+            label_loss=mean(label_losses),
+            teacher_loss=teacher_loss,
             positive_score=mean(expit(logits[successes > 0])),
             negative_score=mean(expit(logits[successes == 0])),
             train_seconds=time.monotonic() - began,
             train_processor_seconds=time.thread_time() - used,
         )
 
-    def _gradient_step(self, batch: Sample) -> np.ndarray:
-        """The result is the batch's logits, as they were before the step."""
+    def _loss_on_labels(self, grasps: int) -> tuple[Tensor, float]:
+        """The loss, and its main part."""
+        model = self._optimizer.trained
+        assert isinstance(model, Network)
+        windows, crops = self._labels.sample(math.ceil(grasps / _GRASPS_PER_WINDOW), grasps, self._rng)
+        loss, held_loss = model.dense_loss(windows, crops, self._rng if self._settings.data_augmentation else None)
+        self._label_steps += 1
+        return loss, held_loss.item()
+
+    def _loss_on_attempts(self, batch: Sample) -> tuple[Tensor, np.ndarray]:
+        """The loss, and the batch's logits."""
         model = self._optimizer.trained
         examples = self._siblings.swapped_in(batch, self._rng) if self._siblings else batch.examples
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=has_fast_bfloat16(self._device)):
-            loss, logits = model.loss(examples, batch.labels, self._rng if self._settings.data_augmentation else None)
-            if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
-                rehearsed, answers = self._rehearsal.sample(len(batch.ids), self._optimizer.steps, self._rng)
-                drift = huber_loss(model.outputs(rehearsed).float(), torch.from_numpy(answers).to(logits))
-                loss = loss + _REHEARSAL_WEIGHT * share * drift
-        self._optimizer.step(loss, decay=min(_DECAY_ATTEMPTS / len(self._replay), _MAX_DECAY))
-        return logits.detach().cpu().numpy()
+        loss, logits = model.loss(examples, batch.labels, self._rng if self._settings.data_augmentation else None)
+        if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
+            rehearsed, answers = self._rehearsal.sample(len(batch.ids), self._optimizer.steps, self._rng)
+            drift = huber_loss(model.outputs(rehearsed).float(), torch.from_numpy(answers).to(logits))
+            loss = loss + _REHEARSAL_WEIGHT * share * drift
+        return loss * (_ATTEMPTS_WEIGHT if len(self._labels) else 1), logits.detach().cpu().numpy()
+
+    def _learning_rate(self) -> float:
+        """It follows the steps taken, and not the run's length, so that a run may be stopped or go on at any time."""
+        if not isinstance(self.model, Network):
+            return self._settings.learning_rate
+        pace = min((self._optimizer.steps + 1) / _WARM_UP_STEPS, 1) / math.sqrt(1 + self._label_steps / _SETTLING_STEPS)
+        return self._settings.learning_rate * pace * (_FINE_TUNING_PACE if self._is_fine_tuning else 1)
 
     def _fit_values(self) -> float | None:
         """Until an episode has ended nothing is learned, and any loaded values or else the fixed rules stand in."""
@@ -150,7 +220,9 @@ class Learner:
         return loss
 
     def end_epoch(self, attempts: Sequence[Attempt]) -> None:
-        """Calibrate on an epoch's attempts, and pass them to the Q-learner."""
+        """Calibrate on an epoch's attempts, and pass them to the teacher and the Q-learner."""
+        if self._is_taught:
+            self._teacher_fit.add(attempts)
         if self._settings.iter_per_epoch or not self._q_learner:  # While only values learn, their scores must stay.
             self.calibrate(attempts)
         if self._q_learner:
@@ -189,7 +261,9 @@ class Learner:
     def checkpoint(self, epoch: int, progress: dict[str, Any]) -> Checkpoint:
         training = self._optimizer.state() | {"recent_outcomes": torch.from_numpy(self._recent.copy())}
         training |= {"progress": progress, "first_calibration": self._first_calibration._asdict()}
-        if self._rehearsal:
+        training |= {"label_steps": self._label_steps, "is_fine_tuning": self._is_fine_tuning}
+        training["teachers"] = self._teacher_fit.state()
+        if self._rehearsal:  # Stored checkpoints call the model that it holds to "teacher".
             training["teacher"] = self._rehearsal.loaded.state_dict()
         grid, settings = self._settings.grid, asdict(self._settings)
         return Checkpoint(self.model, self.calibration, grid, epoch, settings, training, self._values)
@@ -202,63 +276,6 @@ class Learner:
             self._rehearsal.loaded.load_state_dict(training["teacher"])
         else:
             self._rehearsal = None
-
-
-class Optimizer:
-    """Adam, with weight decay towards an anchor, and a running average of the weights."""
-
-    def __init__(self, model: Model, learning_rate: float, is_loaded: bool) -> None:
-        self.averaged = model  # It is steadier than the trained weights, and so the one to act with.
-        self.trained = copy.deepcopy(model).train()
-        self.steps = 0
-        self._learning_rate = learning_rate
-        self._adam = torch.optim.Adam(self.trained.parameters(), learning_rate, fused=True)
-        # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
-        self._anchor = [
-            weights.detach().clone() if is_loaded else torch.zeros_like(weights) for weights in _decaying(model)
-        ]
-
-    def step(self, loss: Tensor, decay: float) -> None:
-        self._adam.zero_grad()
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), _MAX_GRADIENT_NORM, foreach=True)
-        if not (loss + norm).isfinite():
-            raise Diverged("the loss is NaN or infinite. Try a lower --learning_rate")
-        self._adam.step()
-        self.steps += 1
-        span = min(1 + _AVERAGED_SHARE * self.steps, _MAX_AVERAGED_STEPS)
-        with torch.no_grad():
-            for weights, anchor in zip(_decaying(self.trained), self._anchor, strict=True):
-                weights.lerp_(anchor, self._learning_rate * decay)
-            for averaged, trained in zip(_tensors(self.averaged), _tensors(self.trained), strict=True):
-                averaged.copy_(averaged.lerp(trained, 1 / span) if trained.is_floating_point() else trained)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "weights": self.trained.state_dict(),
-            "optimizer": self._adam.state_dict(),
-            "anchor": dict(enumerate(self._anchor)),
-            "steps": self.steps,
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.trained.load_state_dict(state["weights"])
-        self.restore_adam(state)
-        self._anchor = [saved.to(own) for saved, own in zip(state["anchor"].values(), self._anchor, strict=True)]
-        self.steps = state["steps"]
-
-    def restore_adam(self, state: dict[str, Any]) -> None:
-        """Take over Adam's moments, which keep the first steps small. Another run's `steps` would stall the average."""
-        self._adam.load_state_dict(state["optimizer"])
-        self._adam.param_groups[0]["lr"] = self._learning_rate
-
-
-def _decaying(model: Model) -> list[Tensor]:
-    return [weights for name, weights in model.named_parameters() if model.decays(name)]
-
-
-def _tensors(model: Model) -> list[Tensor]:
-    return list(model.state_dict().values())
 
 
 def _cross_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

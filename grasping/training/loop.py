@@ -1,4 +1,7 @@
-"""The training loop. In each epoch workers try grasps, the attempts go into replay, and the learner samples them."""
+"""The training loop. In each epoch workers try grasps and label scenes, and the learner samples what they bring.
+
+The attempts go into replay, and teach the teacher. The teacher's labels, of which there are far more, teach the policy.
+"""
 
 import contextlib
 import logging
@@ -44,10 +47,10 @@ def collect_and_learn(
     while schedule.begin_epoch():
         attempts, losses = [], Losses()
 
-        # Send each worker a scene and a copy of the policy. This returns at once.
-        collector.start(fixed_policy or learner.policy(), settings.epsilon(schedule.epoch))
+        # Send each worker a scene, with copies of the policy and the teacher. This returns at once.
+        collector.start(fixed_policy or learner.policy(), settings.epsilon(schedule.epoch), learner.teacher())
 
-        # While they try their grasps, learn from the attempts of earlier epochs.
+        # While they try their grasps and label their scenes, learn from what earlier epochs brought.
         overlaps = settings.overlap and len(replay) > 0
         if learns and overlaps:
             losses = learner.fit()
@@ -59,6 +62,8 @@ def collect_and_learn(
                 learner.examples.add(result.attempts, result.examples)
             recorder.count(len(result.attempts))
             attempts += result.attempts
+        for labels in collector.labels():
+            learner.add_labels(labels)
 
         if learns and not overlaps:
             losses = learner.fit()
@@ -110,6 +115,8 @@ def train(plan: Plan, pool: Pool | None, stop: Stop, started: float) -> Ending:
     scene_rng, sample_rng = generators = _generators([settings.seed, schedule.epoch, replay.stored], progress)
     collector = Collector(settings, plan.sampler, pool, stop, scene_rng) if plan.sampler and pool else None
     learner = Learner(settings, replay, sample_rng, plan.start, plan.continues, lambda: stop.reason)
+    if plan.sampler and not settings.collect_only:
+        learner.meet(plan.sampler.grippers.has_hands, plan.sampler.grippers.has_cups)
     baseline = Policy(Rule() if settings.warmup_policy == "geometric" else Chance(scene_rng), grid=settings.grid)
     metrics = Metrics(plan.run.metrics, schedule.epoch)
     with contextlib.closing(replay), contextlib.closing(metrics), Display() as display:
@@ -171,7 +178,7 @@ def _generators(seed: list[int], progress: Progress) -> list[np.random.Generator
 
 
 def _share_cores(settings: Settings) -> None:
-    """The learner takes the cores that no simulator on this machine needs."""
+    """The learner takes the cores that no simulator on this machine needs, and at least half, since half the work is its."""
     local_workers = 0 if settings.learn_only or settings.ray_address else settings.workers
-    torch.set_num_threads(min(max(cpu_count() - local_workers, 1), _MAX_THREADS))
+    torch.set_num_threads(min(max(cpu_count() - local_workers, cpu_count() // 2, 1), _MAX_THREADS))
     cv2.setNumThreads(1)

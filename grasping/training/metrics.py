@@ -25,6 +25,8 @@ _TAGS = {
     "epsilon": "Data Collection/Epsilon",
     "attempts_per_second": "Data Collection/Attempts per Second",
     "loss": "Policy Training/Loss",
+    "label_loss": "Policy Training/Label Loss",
+    "teacher_loss": "Policy Training/Teacher Loss",
     "value_loss": "Policy Training/Value Loss",
     "validation_loss": "Policy Training/Validation Loss",
     "positive_score": "Policy Training/Positive Score Prediction",

@@ -1,20 +1,25 @@
 """Everything that can be decided, and refused, before a worker starts or a file is written."""
 
+import copy
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from grasp_envs.attempt import content_hash
 from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.grippers.catalog import GripperSet
+from grasp_envs.grippers.families import CUPS
 from grasp_envs.sim.episode import EpisodeSampler
 from grasping.replay.datasets import LEDGER, check_source
 from grasping.replay.folder import Folder
 from grasping.runs import SHIPPED_NAME, checkpoint_files, find_replay, run_folder, saved_checkpoints
 from grasping.simulators import load_sampler
 from grasping.training.run_folder import RunFolder, SavedArgs
-from grasping.training.settings import DERIVED, Settings
+from grasping.training.settings import DEFAULT_TOOLS, DERIVED, Settings
 
 if TYPE_CHECKING:
     from grasping.models.checkpoint import Checkpoint
@@ -54,8 +59,11 @@ def make_plan(flags: Settings, given: set[str]) -> Plan:
     sources, checkpoint = _sources(settings, run, started, given), _checkpoint(settings, run, started)
     continues = _is_own(checkpoint, run)
     _check_folder(settings, run, sources, continues)
-    sampler = None if settings.learn_only else load_sampler(settings, settings.scene_settings(), "train")
+    sampler = _sampler(settings)
     settings, start = _with_model(settings, checkpoint, given)
+    if start and settings.gripper_types == DEFAULT_TOOLS and not _may_meet_cups(start, settings):
+        settings = replace(settings, gripper_types=tuple(name for name in DEFAULT_TOOLS if name != CUPS))
+        sampler = sampler and replace(sampler, grippers=GripperSet(settings.gripper_types, "train"))
 
     derived = tuple(name for name in DERIVED if name in derived or getattr(settings, name) is None)
     asked = SavedArgs(settings, derived, saved.loaded_attempts if saved else 0, _input_hashes(sampler, settings, saved))
@@ -75,6 +83,22 @@ def make_plan(flags: Settings, given: set[str]) -> Plan:
         f"{plan.first_epoch}. Give a later epoch, or --minutes.",
     )
     return plan
+
+
+def _sampler(settings: Settings) -> EpisodeSampler | None:
+    if settings.learn_only:
+        return None
+    sampler = load_sampler(settings, settings.scene_settings(), "train")
+    sampler.objects.draw(1, np.random.default_rng(0), settings.bin)  # If none fits the bin, no worker has to say so.
+    return sampler
+
+
+def _may_meet_cups(start: "Checkpoint", settings: Settings) -> bool:
+    """Whether the model knows cups, or would learn of them in this run."""
+    model = copy.deepcopy(start.model)
+    if not settings.collect_only:
+        model.meet(hands=True, cups=True)
+    return model.knows_cups
 
 
 def _sources(settings: Settings, run: RunFolder, started: SavedArgs | None, given: set[str]) -> list[Path]:

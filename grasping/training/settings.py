@@ -10,18 +10,22 @@ from typing import Any, Literal
 from loky import cpu_count
 
 from grasp_envs.errors import require
+from grasp_envs.grippers.families import CUPS
 from grasp_envs.perception.capture import MAX_TILT
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.sim.scene import Noise
 from grasping.flags import WorldFlags
 
 DERIVED = ("iter_per_epoch", "epoch", "exploration_epoch", "replay_buffer_size")  # `completed` fills these in.
+# Most users have a jaw or a cup, so those get more turns than the other generated hands.
+DEFAULT_TOOLS = ("generated", "generated_two_finger", CUPS, "generated_two_finger")
 DEFAULT_MINUTES = 10.0  # A first run should end over a coffee.
 DEFAULT_CAPACITY = 50_000  # [attempts] About an hour of collection on two cores.
 PUSHING_DISCOUNT = 0.5  # The default of --discount with --pushes. A push pays only through the lifts after it.
 _SAMPLES_PER_ATTEMPT = 16  # How often each attempt is learned from, on average. The learner then keeps up with workers.
 _MIN_OFFLINE_STEPS = 300  # Fewer gradient steps do not move a model far, however few the attempts.
 _ATTEMPTS_PER_CORE_SECOND = 8  # About what the physics gives. It turns --minutes into an expected number of epochs.
+_CORE_SECONDS_PER_LABELLED_SCENE = 6  # About what it takes to label one, and to learn from that.
 _EXPLORING_SHARE = 0.5  # Epsilon falls over this share of the run, and the rest refines the policy's own choices.
 
 
@@ -38,7 +42,7 @@ class Settings(WorldFlags):
     epoch: int | None = None
     """Stop after this epoch. An epoch is one step in every simulator, and then the gradient steps."""
     iter_per_epoch: int | None = None
-    """Gradient steps in an epoch. By default enough for 16 samples per new attempt."""
+    """Gradient steps on attempts in an epoch. By default enough for 16 samples per new attempt. 0 fixes the weights."""
     batch_size: int = 64
     learning_rate: float = 2e-3
     max_epsilon: float = 0.9
@@ -49,6 +53,12 @@ class Settings(WorldFlags):
     """Grasps tried from each observed state."""
     scenes_per_epoch: int | None = None
     """Episodes under way at once. By default one for each simulator; several for each keep many cores busier."""
+    labelled_scenes: int | None = None
+    """Scenes that the teacher labels in an epoch. By default half as many as there are episodes under way."""
+    label_mb: int = 600
+    """Memory for the newest of those labels. None go to disk."""
+    gripper_types: tuple[str, ...] = DEFAULT_TOOLS
+    """Built-in names, families of generated grippers, or .urdf, .xacro and .toml files."""
     noise: Noise = "mixed"
     """The camera model. `mixed` gives half of the scenes sensor noise of varied strength."""
     max_tilt: float | None = None
@@ -90,12 +100,21 @@ class Settings(WorldFlags):
         return ActionGrid(self.num_rotations, self.num_open_scale, self.min_open_scale, self.max_open_scale)
 
     @property
+    def mixes_scenes(self) -> bool:
+        """Whether no flag says what kind of scene to play."""
+        return self.target_num is None and self.obstacle_num is None and not self.pile and not self.bin
+
+    @property
     def learns_values(self) -> bool:
         return self.pushes or bool(self.discount)
 
     @property
     def scenes(self) -> int:
         return self.scenes_per_epoch or self.workers
+
+    @property
+    def labelled(self) -> int:
+        return math.ceil(self.scenes / 2) if self.labelled_scenes is None else self.labelled_scenes
 
     @property
     def attempts_per_epoch(self) -> int:
@@ -114,7 +133,7 @@ class Settings(WorldFlags):
             "attempts_per_scene": (1, 256), "snapshot_gap": (1, 10**9), "num_vis": (0, 32),
             "replay_buffer_size": (1, 10**8), "warmup_attempts": (1, 10**7), "scenes_per_epoch": (1, 4096),
             "min_epsilon": (0, 1), "max_epsilon": (0, 1), "max_tilt": (0, MAX_TILT), "cache_mb": (1, 10**6),
-            "discount": (0, 0.99),
+            "discount": (0, 0.99), "labelled_scenes": (0, 4096), "label_mb": (1, 10**6),
         }  # fmt: skip
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
@@ -173,5 +192,8 @@ def _offline_epochs(settings: Settings, stored_attempts: int) -> int:
 
 def _expected_epochs(settings: Settings) -> float:
     cores = settings.workers if settings.ray_address else min(settings.workers, cpu_count())
-    attempts = (settings.minutes or math.inf) * 60 * _ATTEMPTS_PER_CORE_SECOND * cores
-    return min(attempts / settings.attempts_per_epoch, settings.epoch or math.inf, 1e9)
+    epoch_seconds = settings.attempts_per_epoch / _ATTEMPTS_PER_CORE_SECOND
+    epoch_seconds += (
+        0 if settings.model or settings.collect_only else settings.labelled * _CORE_SECONDS_PER_LABELLED_SCENE
+    )
+    return min((settings.minutes or math.inf) * 60 * cores / epoch_seconds, settings.epoch or math.inf, 1e9)

@@ -31,10 +31,11 @@ _FINGERS = {"two_finger": 2, "three_finger": 3, "four_finger": 4}
 _CAD_EXPORTS = {"fixed_jaw": fixed_jaw, "cut_linkage": cut_linkage, "wrapping": wrapping}
 _TRAINING_FORCES = (15, 30)  # [N] The range of a finger's force in training, around the default of 20.
 
+CUPS = "generated_cups"
 FAMILIES = (
     "generated",
     *(f"generated_{kind}" for kind in dict.fromkeys(_PLAIN_KINDS + _SPECIAL_KINDS)),
-    "generated_cups",
+    CUPS,
 )
 
 

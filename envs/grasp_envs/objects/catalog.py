@@ -10,12 +10,13 @@ import numpy as np
 from grasp_envs.errors import InputError, require
 from grasp_envs.grippers.catalog import Split
 from grasp_envs.objects.folder import load_object
-from grasp_envs.objects.generated import household_object, wide_object
+from grasp_envs.objects.generated import PACKED_KINDS, household_object, stock_object, wide_object
 from grasp_envs.objects.solid import Solid
 
 # The numbers of each split's objects. A blob is one of PyBullet's `random_urdfs`.
 _HOUSEHOLD = {"train": range(900), "test": range(900, 1080), "tune": range(1080, 1260)}
 _WIDE = {"train": range(1200), "test": range(1200, 1440), "tune": range(1440, 1680)}
+_STOCK = {"train": range(1500), "test": range(1500, 1800), "tune": range(1800, 2100)}
 _BLOBS = {"train": [number for number in range(900) if number != 168], "test": range(900, 1000)}  # 168 has NaNs.
 _BLOB_SHARE = 0.25  # [share of the small objects] The rest are generated household objects.
 _WIDE_SHARE = 0.5  # [share of the draws] How much of a `wide` set comes from the wide range.
@@ -27,6 +28,7 @@ _MAX_DRAWS = 1000  # Tries to find one object that fits a bin, before the bin is
 
 _household = cache(household_object)
 _wide = cache(wide_object)
+_stock = cache(stock_object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class ObjectSet:
     """Whether half of the built-in objects are of the wide range of sizes and masses."""
     large: bool = False
     """Whether most objects are of the wide range and the others are enlarged, as in some training scenes."""
+    stock_share: float = 0.0
+    """The share of the built-in objects that are a warehouse's goods instead. No protocol has any."""
 
     def draw(self, count: int, rng: np.random.Generator, bin_size: Sequence[float] | None = None) -> list[Solid]:
         """Draw objects at random. Given a bin's inner size, draw only those that fit it."""
@@ -46,6 +50,12 @@ class ObjectSet:
             own = self.own_that_fit(bin_size)
             return [own[i] for i in rng.choice(len(own), count, replace=count > len(own))]
         return [self._built_in_that_fits(bin_size, rng) for _ in range(count)]
+
+    def draw_packable(self, rng: np.random.Generator) -> Solid:
+        """Draw an article of the kinds that are packed in rows."""
+        while not (solid := _stock(int(rng.choice(_STOCK[self.split])))).name.startswith(PACKED_KINDS):
+            pass
+        return solid
 
     def own_that_fit(self, bin_size: Sequence[float] | None) -> list[Solid]:
         fitting = [solid for solid in self.own if solid.fits(bin_size)]
@@ -59,6 +69,8 @@ class ObjectSet:
         raise InputError(f"hardly any built-in object fits a bin of {bin_size} m.")
 
     def _built_in(self, rng: np.random.Generator) -> Solid:
+        if self.stock_share and rng.random() < self.stock_share:
+            return _stock(int(rng.choice(_STOCK[self.split])))
         if (self.wide or self.large) and rng.random() < (_WIDE_SHARE_OF_LARGE if self.large else _WIDE_SHARE):
             return _wide(int(rng.choice(_WIDE[self.split])))
         return _enlarged(self._small(rng), rng) if self.large else self._small(rng)

@@ -1,8 +1,9 @@
 """Generated objects, shaped like things in a home or a tote.
 
 `household_object` makes small things of even density. `wide_object` makes things of 10 to 300 mm and 5 g to 1.5 kg,
-whose parts may differ in density. Each kind of object is one function below, and its sizes are in metres. Evaluation
-relies on the same number giving the same object, so the order of the kinds and of their random draws must not change.
+whose parts may differ in density. `stock_object` makes a warehouse's goods, for training alone. Each kind of object is
+one function below, and its sizes are in metres. Evaluation relies on the same number giving the same object, so the
+order of the kinds and of their random draws must not change.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ _MAX_HOUSEHOLD_MASS = 0.5  # [kg] It caps the few that are both large and dense.
 _WIDE_MASS_LIMITS = (0.005, 1.5)  # [kg] The range of masses that the wide set promises.
 _HOLLOW = (80, 400)  # [kg/m³] Housings and bulky things, which are mostly air.
 _PACKED = (200, 1050)  # [kg/m³] Packages, from nearly empty to full.
+_BOXED = (60, 600)  # [kg/m³] Retail packages, most of which are light.
 _PLASTIC = (500, 1300)  # [kg/m³] Handles and dishes.
 _METAL = (3000, 7800)  # [kg/m³] Up to steel's, since metal parts are slimmer than their hulls.
 
@@ -36,10 +38,19 @@ def household_object(number: int) -> Solid:
 def wide_object(number: int) -> Solid:
     """Return the same object of the wide set for the same number. The kinds take turns."""
     kind = _WIDE_CYCLE[number % len(_WIDE_CYCLE)]
-    parts = WIDE_KINDS[kind](np.random.default_rng([8, number]))
+    return _assembled(f"{kind}_{number}", WIDE_KINDS[kind](np.random.default_rng([8, number])))
+
+
+def stock_object(number: int) -> Solid:
+    """Return the same article of a warehouse's stock for the same number. The kinds take turns."""
+    kind = _STOCK_CYCLE[number % len(_STOCK_CYCLE)]
+    return _assembled(f"{kind}_{number}", _STOCK_KINDS[kind](np.random.default_rng([9, number])))
+
+
+def _assembled(name: str, parts: Parts) -> Solid:
     masses = np.array([density * mass_properties([piece])[0] for piece, density in parts])
     masses *= np.clip(masses.sum(), *_WIDE_MASS_LIMITS) / masses.sum()
-    return Solid.weighted(f"{kind}_{number}", [piece for piece, _ in parts], masses.tolist())
+    return Solid.weighted(name, [piece for piece, _ in parts], masses.tolist())
 
 
 # The kinds of household object
@@ -274,3 +285,93 @@ WIDE_KINDS: dict[str, Callable[[Generator], Parts]] = {
     "bulky": _bulky,
 }
 _WIDE_CYCLE = (*WIDE_KINDS, "long_tool", "long_tool")  # Long tools come in four shapes, so they get three turns.
+
+
+# The kinds of stock. Those that come in packs have flat sides, or are round.
+
+
+def _retail_box(rng: Generator) -> Parts:
+    return _made_of(_BOXED, rng, box(np.exp(rng.uniform(*np.log([[0.012, 0.04, 0.055], [0.08, 0.16, 0.23]])))))
+
+
+def _dented_box(rng: Generator) -> Parts:
+    """Real cartons bulge, and their edges are crushed."""
+    sides = np.exp(rng.uniform(*np.log([[0.025, 0.05, 0.07], [0.08, 0.17, 0.23]])))
+    bevel = rng.uniform(0.001, 0.006)
+    points = [box(sides - 2 * bevel * (1 - axis)).vertices for axis in np.eye(3)]
+    points.append(np.vstack([np.eye(3), -np.eye(3)]) * (sides / 2 + rng.uniform(0, 0.003, (6, 3))))
+    return _made_of(_BOXED, rng, Convex.around(np.vstack(points) + rng.normal(0, 0.0007, (30, 3))))
+
+
+def _bar(rng: Generator) -> Parts:
+    return _made_of(_PACKED, rng, box(rng.uniform([0.012, 0.018, 0.035], [0.035, 0.045, 0.13])))
+
+
+def _tin(rng: Generator) -> Parts:
+    return _made_of(_PACKED, rng, cylinder(rng.uniform(0.015, 0.045), rng.uniform(0.025, 0.12), 20))
+
+
+def _blister_pack(rng: Generator) -> Parts:
+    """A card with a bubble on it."""
+    card = rng.uniform([0.06, 0.004, 0.09], [0.12, 0.005, 0.19])
+    sides = card * rng.uniform([0.4, 3, 0.4], [0.85, 9, 0.75])
+    bubble = box(sides).vertices
+    bubble[bubble[:, 1] > 0] *= [rng.uniform(0.7, 1), 1, rng.uniform(0.8, 1)]
+    place = [0, (card[1] + sides[1]) / 2, rng.uniform(0, 0.4) * (card[2] - sides[2])]
+    return _made_of(_HOLLOW, rng, box(card)) + _made_of(_BOXED, rng, Convex.around(bubble + place))
+
+
+def _pouch(rng: Generator) -> Parts:
+    """A full bag, which is thick in the middle and has a seam all round."""
+    sides = rng.uniform([0.06, 0.02, 0.09], [0.14, 0.06, 0.2])
+    seam = box(sides * [1, 0.08, 1]).vertices
+    return _made_of(_BOXED, rng, Convex.around(np.vstack([seam, ellipsoid(sides * [0.52, 0.5, 0.52]).vertices])))
+
+
+def _bored_plate(rng: Generator) -> Parts:
+    """A plate or a washer with a hole near its middle, in four sectors."""
+    half, thickness = rng.uniform([0.022, 0.022], [0.05, 0.07]), rng.uniform(0.008, 0.025)
+    bore, centre = np.exp(rng.uniform(np.log(0.0025), np.log(0.012))), rng.normal(0, 0.002, 2)
+    is_round = rng.random() < 0.35
+    sectors = []
+    for sector in range(4):
+        angles = (sector + np.linspace(0, 1, 5)) * np.pi / 2
+        spokes = np.column_stack([np.cos(angles), np.sin(angles)])
+        rim = spokes * half[0] if is_round else spokes / np.abs(spokes).max(axis=1, keepdims=True) * half
+        outline = np.vstack([centre + bore * spokes[[0, -1]], rim])
+        sectors.append(Convex.around(np.array([[x, y, z] for x, y in outline for z in (0, thickness)])))
+    return _made_of(_PLASTIC, rng, *sectors)
+
+
+def _lumpy(rng: Generator) -> Parts:
+    """Fruit, a toy or a moulded part: rounded lumps in a bent row, with creases between them."""
+    radii, place, lumps = rng.uniform(0.013, 0.035) * rng.uniform(0.75, 1.25, 3), np.zeros(3), []
+    for step in range(rng.integers(2, 5)):
+        lumps.append(ellipsoid(radii * rng.uniform(0.8, 1.15, 3) * [1, 1, 1.3]).moved(pose(translation=place)))
+        place += radii[2] * rng.uniform(0.6, 1.3) * (Z + step * rng.uniform(0, 0.4) * X)
+    return _made_of(_PACKED, rng, *lumps)
+
+
+def _mug(rng: Generator) -> Parts:
+    """A mug, a beaker or a pot."""
+    rim, height = rng.uniform(0.03, 0.055), rng.uniform(0.05, 0.11)
+    pieces = _vessel(rim * rng.uniform(0.8, 1), rim, height, rng.uniform(0.003, 0.006))
+    if rng.random() < 0.6:
+        pieces += [_at(box([0.032, 0.011, 0.008]), rim + 0.012, share * height) for share in (0.25, 0.8)]
+        pieces.append(_at(box([0.008, 0.011, 0.55 * height]), rim + 0.024, 0.525 * height))
+    return _made_of(_PLASTIC, rng, *pieces)
+
+
+_STOCK_KINDS: dict[str, Callable[[Generator], Parts]] = {
+    "retail_box": _retail_box,
+    "bar": _bar,
+    "tin": _tin,
+    "dented_box": _dented_box,
+    "blister_pack": _blister_pack,
+    "pouch": _pouch,
+    "bored_plate": _bored_plate,
+    "lumpy": _lumpy,
+    "mug": _mug,
+}
+_STOCK_CYCLE = (*_STOCK_KINDS, "retail_box")
+PACKED_KINDS = ("retail_box", "bar", "tin", "dented_box")  # These also stand in rows.

@@ -46,6 +46,7 @@ def fuse(
     height, kind = _surface(images, grid, fixtures, inside, apron)
 
     is_unknown = kind == Kind.UNKNOWN
+    no_depth = is_unknown & _under_missing_pixels(images, grid)
     shadow = np.zeros_like(height)
     if is_unknown.any():
         tallest = max(float(height[1:-1, 1:-1].max()), LID_HEIGHT)  # The outermost cells stand for the apron.
@@ -59,7 +60,7 @@ def fuse(
     maps = np.empty_like(grid.maps)
     maps[:] = surface, np.maximum(ceiling - surface, 0), kind
     return Capture(
-        replace(grid, maps=maps),
+        replace(grid, maps=maps, no_depth=no_depth if no_depth.any() else None),
         fixtures,
         free_space=tuple(free_space_of(image) for image in images),
         has_invisible_target=any(image.invisible_targets.any() for image in images),
@@ -142,6 +143,15 @@ def _add_points(
         if mask is not None:
             is_masked = mask[raised]
             np.maximum.at(masked_tops, cell[is_masked], heights[is_masked])
+
+
+def _under_missing_pixels(images: Sequence[Image], grid: HeightMap) -> np.ndarray:
+    """A mask of the cells in which pixels without depth would lie, if they were as far as their neighbours."""
+    mask = np.zeros(grid.height.shape, bool)
+    for image in images:
+        rows, columns = np.divmod(np.flatnonzero(image.view.depth == 0), image.depth.shape[1])
+        mask[grid.nearest_cells(image.points_at(rows, columns)[:, :2])] = True
+    return mask
 
 
 def _is_too_tall(highest: np.ndarray) -> np.ndarray:

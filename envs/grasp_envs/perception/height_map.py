@@ -43,6 +43,9 @@ class HeightMap:
     """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
     table: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """The table's plane, z = a x + b y + c [m]. It is z = 0 from straight above, and a slope from any other side."""
+    no_depth: np.ndarray | None = None
+    """A mask (H, W) of the cells for which a camera gave no depth. Narrow ones have their neighbours' height, so only
+    this shows the gap between two cartons. It is None if there are none."""
 
     @staticmethod
     def blank(T_world_grid: np.ndarray, sides: np.ndarray) -> "HeightMap":
@@ -121,9 +124,9 @@ class HeightMap:
     def _derived(self) -> dict[Callable[["HeightMap"], Any], Any]:
         return {}
 
-    def __getstate__(self) -> dict[str, np.ndarray]:
+    def __getstate__(self) -> dict[str, Any]:
         """Pickle the fields alone, without anything that was cached."""
-        return {"center": self.center, "maps": self.maps, "rotation": self.rotation, "table": self.table}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
 def to_height_units(metres: np.ndarray) -> np.ndarray:

@@ -48,19 +48,18 @@ def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMa
     azimuth = math.atan2(towards_hand[1], towards_hand[0])
     rotation = rotation_about(Z, azimuth) @ rotation_about(Y, tilt)
     along, across = _grid_lines(region, rotation)
-    ground, (height, ceiling, kind) = _slices(top, azimuth, tilt, along, across)
+    ground, (height, ceiling, marks) = _slices(top, azimuth, tilt, along, across)
 
     surface, columns = _first_hits(ground, height, tilt, along)
     hidden, _ = _first_hits(ground, ceiling, tilt, along)
     slope = math.tan(tilt)
     base = along[0] * slope  # The table's lowest point, so that no height is negative.
     surface, hidden = (to_height_units((z - base).clip(0, 2 * MAX_HEIGHT)) for z in (surface, hidden))
-    maps = np.stack([surface, np.maximum(hidden - surface, 0), np.take_along_axis(kind, columns, axis=1)])
+    no_depth, kind = np.divmod(np.take_along_axis(marks, columns, axis=1), len(Kind))
+    maps = np.stack([surface, np.maximum(hidden - surface, 0), kind]).astype(np.int16)
     origin = np.array([along.mean(), across.mean(), base])
     table = np.array([slope, 0.0, origin[0] * slope - base])
-    return HeightMap(
-        top.center + top.rotation @ rotation @ origin, maps.astype(np.int16), top.rotation @ rotation, table
-    )
+    return HeightMap(top.center + top.rotation @ rotation @ origin, maps, top.rotation @ rotation, table, no_depth > 0)
 
 
 def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:
@@ -76,21 +75,23 @@ def _slices(
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Turn the map so that each of its rows lies in the plane of one row of rays.
 
-    Returns each column's place on the table, and the turned maps of height [m], ceiling [m] and kind.
+    Returns each column's place on the table, and the turned maps of height [m], ceiling [m] and marks. A cell's
+    mark is its kind, plus the number of kinds if it gave no depth.
     """
     reach = float(np.linalg.norm(top.half_size))
     first, last = min(along[0] / math.cos(tilt), -reach), max(along[-1] / math.cos(tilt), reach)
     ground = (np.arange(math.floor(first / CELL) - 1, math.ceil(last / CELL) + 1) + 0.5) * CELL
     turn = rotation_about(Z, azimuth)[:2, :2]
     old_from_new = np.column_stack([turn, top.cell(turn @ (ground[0], across[0]))])
-    height, unseen, kind = cv2.warpAffine(
-        np.ascontiguousarray(top.maps.transpose(1, 2, 0)),
+    marks = top.kind if top.no_depth is None else top.kind + top.no_depth * np.int16(len(Kind))
+    height, unseen, marks = cv2.warpAffine(
+        cv2.merge([*top.maps[:2], marks]),
         old_from_new,
         (len(ground), len(across)),
         flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     ).transpose(2, 0, 1)
-    return ground, (height * HEIGHT_UNIT, (height + unseen) * HEIGHT_UNIT, kind)
+    return ground, (height * HEIGHT_UNIT, (height + unseen) * HEIGHT_UNIT, marks)
 
 
 def _first_hits(ground: np.ndarray, height: np.ndarray, tilt: float, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

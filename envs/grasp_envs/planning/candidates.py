@@ -45,6 +45,15 @@ class Candidates:
     def only(self, index: np.ndarray | list[int]) -> "Candidates":
         return replace(self, opening=self.opening[index], position=self.position[index], yaw=self.yaw[index])
 
+    def raised(self, heights: np.ndarray) -> "Candidates":
+        """The same poses, each so much further back along the approach [m]."""
+        return replace(self, position=self.position + np.outer(heights, [0, 0, 1]))
+
+    def joined(self, others: "Candidates") -> "Candidates":
+        """These, and then some others of the same tool over the same map."""
+        names = ("opening", "position", "yaw")
+        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(others, name)]) for name in names})
+
     def grasp(self, number: int, gripper: Gripper, score: float) -> Grasp:
         """One candidate as a grasp in the world frame."""
         position, yaw, approach = self.height_map.to_world(self.position[number], self.yaw[number])
@@ -120,13 +129,31 @@ def find_candidates(
     xy, yaw = _poses_near(height_map, height_map.kind == Kind.TARGET if focus is None else focus, yaws, shift)
     lower = _lower_cup if openings[0].is_cup else _lower_fingers
     with ThreadPoolExecutor(threads) as executor:
-        parts = list(executor.map(lambda opening: lower(height_map, opening, xy, yaw), openings))
+        each = executor.map if threads > 1 else map
+        parts = list(each(lambda opening: lower(height_map, opening, xy, yaw), openings))
     opening = np.repeat(np.arange(len(openings)), [len(kept) for kept, _, _ in parts])
     kept, z, travel = (np.concatenate(column) for column in zip(*parts, strict=True))
     found = Candidates(height_map, openings, opening, np.column_stack([xy[kept], z]), yaw[kept], threads)
     if (jaw := openings[0].fixed_jaw) is not None and (is_near := travel[:, jaw] <= _FIXED_JAW_GAP).any():
         return found.only(is_near)
     return found
+
+
+def allowed_candidates(
+    like: Candidates, opening: np.ndarray, xy: np.ndarray, yaw: np.ndarray
+) -> tuple[Candidates, np.ndarray]:
+    """The same among poses of the caller's choice, with the map and the tool of some other candidates.
+
+    The second result is a mask of the poses that are allowed.
+    """
+    height_map, lower = like.height_map, _lower_cup if like.openings[0].is_cup else _lower_fingers
+    z = np.full(len(yaw), np.nan)
+    for number in np.unique(opening):
+        members = np.flatnonzero((opening == number) & within_border(height_map, xy))
+        kept, heights, _ = lower(height_map, like.openings[number], xy[members], yaw[members])
+        z[members[kept]] = heights
+    is_allowed = np.isfinite(z)
+    return replace(like, opening=opening, position=np.column_stack([xy, z]), yaw=yaw).only(is_allowed), is_allowed
 
 
 def grasp_heights(height_map: HeightMap, opening: Opening, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:

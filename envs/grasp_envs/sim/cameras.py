@@ -1,10 +1,12 @@
 """Simulated depth cameras: where they stand, what they see, and the faults that real ones have.
 
-`photograph` takes one view, and `add_sensor_noise` adds the sensor's noise to it.
+`photograph` takes one view. `add_sensor_noise` adds the noise that evaluation has too, and `DepthFaults` are what only
+training adds.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +24,7 @@ INTRINSICS = np.array([[400.0, 0.0, 255.5], [0.0, 400.0, 191.5], [0.0, 0.0, 1.0]
 # Where cameras stand. Each pair is the range of a uniform draw, and tilts are from the vertical.
 _TABLE_DISTANCES = (0.5, 0.7)  # [m] From the middle of an open table.
 _LONE_TILTS = (0, 30)  # [°] The only camera over a table.
+_OBLIQUE_TILTS = (30, 62)  # [°] Such a camera in some training scenes.
 _SPREAD_TILTS = (15, 45)  # [°] Each of several cameras over a table.
 _BIN_HEIGHTS = (0.7, 0.7)  # [m] Above a bin's floor. Evaluation fixes it.
 _BIN_TILTS = (0, 10)  # [°] The first camera over a bin, in evaluation.
@@ -39,6 +42,38 @@ _PATCH_SHARE = 0.02  # The share of the image that lies in round patches with no
 _PATCH_RADII = (2, 7)  # [pixels] The range of those patches' radii, without its upper end.
 _POSITION_SIGMA = 0.002  # [m] The standard deviation of a calibration's error along each axis.
 _ANGLE_SIGMA = math.radians(0.3)  # The same, about each axis.
+
+_GAP_DEPTH = 0.004  # [m] A groove that is shallower than this reflects enough light to be seen.
+_RIPPLE_LENGTHS = (6, 40)  # [pixels] The range of a ripple's length.
+_GRAZING_STEP = 0.005  # [m] Where the depth changes by more than this from pixel to pixel, a surface is seen edge on.
+
+
+class DepthFaults(NamedTuple):
+    """What real cameras do beyond the sensor model. By default they do nothing."""
+
+    gap_pixels: int = 0  # Gaps and bores narrower than this give no depth, since the projector's light does not get in.
+    ripple: float = 0.0  # [m] The RMS of smooth waves in the depth.
+    loses_grazing: bool = False  # Whether surfaces that are seen edge on give no depth.
+
+    def added_to(self, depth: np.ndarray, true_depth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        is_lost = depth == 0
+        if self.gap_pixels:
+            disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (self.gap_pixels | 1,) * 2)
+            is_lost |= cv2.morphologyEx(true_depth, cv2.MORPH_TOPHAT, disc) > _GAP_DEPTH
+        if self.loses_grazing:
+            is_lost |= cv2.morphologyEx(true_depth, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > _GRAZING_STEP
+        if self.ripple:
+            knots = rng.standard_normal(np.array(depth.shape) // rng.integers(*_RIPPLE_LENGTHS) + 2, np.float32)
+            depth = depth + np.float32(self.ripple) * cv2.resize(
+                knots, depth.shape[::-1], interpolation=cv2.INTER_CUBIC
+            )
+        return np.where(is_lost, np.float32(0), depth)
+
+
+def place_oblique_camera(rng: np.random.Generator) -> np.ndarray:
+    """Draw `T_world_camera` for a lone camera that looks at a table from well to one side."""
+    tilt = math.radians(rng.uniform(*_OBLIQUE_TILTS))
+    return look_at((0, 0, 0), rng.uniform(*_TABLE_DISTANCES), tilt, rng.uniform(0, 2 * math.pi))
 
 
 def place_cameras(count: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -78,11 +113,13 @@ def photograph(
     noise: float,
     rng: np.random.Generator,
     target: int | None = None,
+    faults: DepthFaults | None = None,
 ) -> DepthView:
     """Render one view. `obstacles` and `target` are the labels to put in its masks, and `noise` may be 0."""
     depth, label = cast(pieces, INTRINSICS, T_world_camera, SHAPE)
+    sensed = add_sensor_noise(depth, noise, rng) if noise else depth
     return DepthView(
-        add_sensor_noise(depth, noise, rng) if noise else depth,
+        faults.added_to(sensed, depth, rng) if faults else sensed,
         INTRINSICS,
         T_reported,
         target_mask=None if target is None else label == target,

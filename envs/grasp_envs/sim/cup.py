@@ -21,7 +21,7 @@ from grasp_envs.sim.world import World
 
 # --- Holding ---
 
-_LIP_FRICTION = 0.5  # The coefficient between the lip and any object.
+LIP_FRICTION = 0.5  # The coefficient between the lip and any object.
 _CUSHION_SECONDS = 0.05  # [s] Air takes time to leak in, so loads are averaged over this long.
 _FULL_STRETCH = 0.005  # [m] How far the bellows stretch under the whole holding force.
 _FULL_BEND = 0.05  # [rad] How far they bend under the whole peeling moment.
@@ -80,7 +80,7 @@ def bears(force: np.ndarray, moment: np.ndarray, normal: np.ndarray, vacuum: flo
     pull, twist = force @ normal, moment @ normal
     pressing = vacuum - pull
     peel, shear = np.linalg.norm(moment - twist * normal), np.linalg.norm(force - pull * normal)
-    return bool(peel <= pressing * radius and math.hypot(shear, twist / radius) <= _LIP_FRICTION * pressing)
+    return bool(peel <= pressing * radius and math.hypot(shear, twist / radius) <= LIP_FRICTION * pressing)
 
 
 class Bellows:
@@ -138,9 +138,9 @@ class Bellows:
 # --- Sealing, after Dex-Net 3.0: rays around and inside the lip are cast on the objects' true surfaces ---
 
 _LIP_RAYS = 32  # How many rays are cast around the lip.
-_MAX_STRETCH = 0.15  # The share by which the lip can stretch between two neighbouring rays.
-_MAX_SLOPE = math.radians(30)  # How far the surface may be from square to the cup.
-_MAX_GAP = 0.002  # [m] The air that rushes in draws the bellows out across a mean gap this wide, and no wider.
+MAX_STRETCH = 0.15  # The share by which the lip can stretch between two neighbouring rays.
+MAX_SLOPE = math.radians(30)  # How far the surface may be from square to the cup.
+MAX_GAP = 0.002  # [m] The air that rushes in draws the bellows out across a mean gap this wide, and no wider.
 _INNER_SPACING = 1 / 5  # [radii] The distance between the rays that look for holes inside the lip.
 
 # Where the rays are cast, for a cup of radius 1.
@@ -177,8 +177,8 @@ def find_seal(surfaces: Mapping[int, np.ndarray], T_world_grasp: np.ndarray, dia
     span = 2 * radius * math.sin(math.pi / _LIP_RAYS)
     stretch = np.hypot(span, lip - np.roll(lip, 1)).max() / span - 1
     pit = (level + rays @ gradient - heights).max()  # Deep enough, it is a hole that the rays meet at a slant.
-    is_reached = -_MAX_GAP <= level <= BELLOWS_STROKE * diameter
-    if not is_reached or stretch > _MAX_STRETCH or math.atan(np.linalg.norm(gradient)) > _MAX_SLOPE or pit > radius:
+    is_reached = -MAX_GAP <= level <= BELLOWS_STROKE * diameter
+    if not is_reached or stretch > MAX_STRETCH or math.atan(np.linalg.norm(gradient)) > MAX_SLOPE or pit > radius:
         return None
     normal = T_world_grasp[:3, :3] @ unit(np.append(-gradient, 1.0))
     return Seal(list(surfaces)[bodies[0]], apply(T_world_grasp, np.array([0.0, 0.0, level])), normal)

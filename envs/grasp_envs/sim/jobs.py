@@ -32,7 +32,7 @@ class Job:
 
     @property
     def effort(self) -> float:
-        return effort_of(self.scene, len(self.actions), drops=self.poses is None)
+        return effort_of(len(self.scene.solids), len(self.actions), drops=self.poses is None)
 
     def run(self, bullet: Bullet) -> "Result":
         return run_job(bullet, self)
@@ -74,7 +74,6 @@ def run_job(bullet: Bullet, job: Job) -> Result:
     return Result(trials, poses, lost, job.scene.look(poses, job.step) if is_wanted else None)
 
 
-def effort_of(scene: Scene, grasps: int, drops: bool) -> float:
+def effort_of(objects: int, grasps: int, drops: bool) -> float:
     """Estimate a job's cost, where 1 is a grasp with one object. Dropping two objects in costs about a grasp."""
-    objects = len(scene.solids)
     return objects * (grasps + (objects / 2 if drops else 0.0))

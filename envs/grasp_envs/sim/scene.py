@@ -1,7 +1,7 @@
 """What a scene is made of, and how scenes are drawn at random. No physics happens here.
 
-Start reading at `Scene`. `draw_scene` makes one from `SceneSettings`, and `packed_blocks` arranges objects for one that
-needs pushes. If a scene has a bin, the bin's floor is the table, and its middle is the origin.
+Start reading at `Scene`. `draw_scene` makes one from `SceneSettings`. If a scene has a bin, the bin's floor is the
+table, and its middle is the origin.
 """
 
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ from typing import Literal
 import numpy as np
 
 from grasp_envs.errors import require
-from grasp_envs.geometry.convex import MARGIN, Convex, box, cylinder
-from grasp_envs.geometry.transforms import Z, from_quaternion, pose, rotation_about, to_quaternion
+from grasp_envs.geometry.convex import MARGIN, Convex
+from grasp_envs.geometry.transforms import from_quaternion, pose
 from grasp_envs.grasp import Action
 from grasp_envs.io.views import DepthView
 from grasp_envs.objects.solid import Solid
@@ -22,7 +22,7 @@ from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
-from grasp_envs.sim.cameras import MAX_CAMERAS, miscalibrated, photograph, place_bin_cameras, place_cameras
+from grasp_envs.sim.cameras import MAX_CAMERAS, DepthFaults, miscalibrated, photograph, place_bin_cameras, place_cameras
 
 MAX_SCENE_OBJECTS = 40  # The time to settle a scene grows with the square of their number.
 FIXTURE = MAX_SCENE_OBJECTS  # The label of a bin's walls in images. No object has this number.
@@ -67,7 +67,10 @@ class Scene:
     bin: BinSize | None = None
     clear_above: float | None = None
     arrangement: Poses | None = None
-    """Where the objects start, if they are not dropped."""
+    """Where some or all of the objects start. The others are dropped onto them."""
+    lining: tuple[Convex, ...] = ()
+    """Parts of the bin that are not declared, such as a tub's sloping walls, its fillets and its ribs."""
+    faults: DepthFaults | None = None
 
     @property
     def workspace(self) -> Workspace:
@@ -87,13 +90,18 @@ class Scene:
         """Return all convex pieces in the world frame, each with its object's number or `FIXTURE`."""
         frames = {number: pose(from_quaternion(state[3:]), state[:3]) for number, state in poses.items()}
         objects = [(piece.moved(T), number) for number, T in frames.items() for piece in self.solids[number].pieces]
-        return objects + [(box_piece(wall), FIXTURE) for wall in self.workspace.fixtures]
+        return objects + [(piece, FIXTURE) for piece in self.container]
+
+    @property
+    def container(self) -> list[Convex]:
+        """The pieces of the bin, if there is one."""
+        return [*map(box_piece, self.workspace.fixtures), *self.lining]
 
     def views(self, poses: Poses, step: int, wanted: int | None = None) -> list[DepthView]:
         """Render each camera's view. If an object is `wanted`, the views have a target mask for it."""
         rng = np.random.default_rng([self.seed, 1, step])
-        pieces = self.pieces(poses)
-        return [photograph(pieces, sorted(self.obstacles), *camera, self.noise, rng, wanted) for camera in self.cameras]
+        pieces, obstacles = self.pieces(poses), sorted(self.obstacles)
+        return [photograph(pieces, obstacles, *camera, self.noise, rng, wanted, self.faults) for camera in self.cameras]
 
     def look(self, poses: Poses, step: int) -> Capture:
         """Render the views, and perceive them through the code that a real camera's go through."""
@@ -194,36 +202,3 @@ def _check_bin(size: BinSize) -> None:
         f"--bin takes an inner length and width of {_SIDE_LIMITS[0]} to {_SIDE_LIMITS[1]} m and a depth of "
         f"{_DEPTH_LIMITS[0]} to {_DEPTH_LIMITS[1]} m, not {size}.",
     )
-
-
-# --- Blocks that stand so close together that few of them can be grasped where they are ---
-
-_BLOCK_SIDES = (0.025, 0.065)  # [m]
-_BLOCK_HEIGHTS = (0.02, 0.06)  # [m]
-_BLOCK_GAPS = (0.001, 0.005)  # [m] Too narrow for a finger.
-_ROUND_SHARE = 0.2  # The share of blocks that are cylinders.
-_LEVEL_SHARE = 0.6  # The share of packs whose blocks are all equally tall.
-_OFF_CENTRE = 0.03  # [m] How far a pack may lie from the origin, in x and in y.
-
-
-def packed_blocks(rng: np.random.Generator) -> tuple[tuple[Solid, ...], Poses]:
-    """Draw two or three rows of two or three blocks, which are turned and moved together."""
-    solids, places = [], []
-    y = 0.0
-    common_height = rng.uniform(*_BLOCK_HEIGHTS) if rng.random() < _LEVEL_SHARE else None
-    for _ in range(rng.integers(2, 4)):
-        depth = rng.uniform(*_BLOCK_SIDES)
-        x = rng.uniform(0, _BLOCK_SIDES[0])
-        for _ in range(rng.integers(2, 4)):
-            is_round = rng.random() < _ROUND_SHARE
-            height = common_height or rng.uniform(*_BLOCK_HEIGHTS)
-            width = depth if is_round else rng.uniform(*_BLOCK_SIDES)
-            shape = cylinder(depth / 2, height, 16) if is_round else box([width, depth, height])
-            solids.append(Solid.of("block", [shape]))
-            places.append([x + width / 2, y + depth / 2, height / 2])
-            x += width + rng.uniform(*_BLOCK_GAPS)
-        y += depth + rng.uniform(*_BLOCK_GAPS)
-    turn = rotation_about(Z, rng.uniform(0, 2 * np.pi))
-    shift = np.append(rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2), 0)
-    moved = (places - np.mean(places, axis=0) * (1, 1, 0)) @ turn.T + shift
-    return tuple(solids), {number: np.array([*place, *to_quaternion(turn)]) for number, place in enumerate(moved)}

@@ -11,9 +11,9 @@ from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.objects.solid import triangles_of
 from grasp_envs.perception.height_map import REACH
 from grasp_envs.sim.bullet import SURFACE_FRICTION, Bullet, Part
-from grasp_envs.sim.scene import FIXTURE, BinSize, Poses, Scene, box_piece
+from grasp_envs.sim.scene import FIXTURE, BinSize, Poses, Scene
 
-_MIN_MASS = 0.02  # [kg] Lighter objects are simulated at this. The solver cannot pass 20 N through less.
+MIN_MASS = 0.02  # [kg] Lighter objects are simulated at this. The solver cannot pass 20 N through less.
 
 # Dropping objects in.
 _DROP_RANGE = 0.08  # [m] On a table, objects are dropped this far from the middle at most, in x and in y.
@@ -45,13 +45,17 @@ class World:
         self.bullet, self.scene = bullet, scene
         self.table = bullet.reset()
         self.walls = [self._add_box(wall.center, wall.size, SURFACE_FRICTION) for wall in scene.workspace.fixtures]
+        if scene.lining:
+            self.walls.append(bullet.load([Part(scene.lining, 0.0, np.zeros(3))], fixed=True))
+            bullet.changeDynamics(self.walls[-1], -1, lateralFriction=SURFACE_FRICTION)
         self.bodies: dict[int, int] = {}
         self._aside: dict[int, tuple[float, float]] = {}  # The objects that are set aside, each with its `span`.
         self._vertices = [all_vertices(solid.pieces) for solid in scene.solids]
-        if poses is None and scene.arrangement:
-            self._arrange(scene.arrangement)
+        if poses is None and len(scene.arrangement or ()) == len(scene.solids):
+            self._arrange(scene.arrangement or {})
             self.settle()
         elif poses is None:
+            self._arrange(scene.arrangement or {})
             self._drop_all(np.random.default_rng([scene.seed, 0]))
         else:
             self._arrange(poses)
@@ -68,7 +72,7 @@ class World:
         """Return each object's true surface, and the walls' under `FIXTURE`, as (T, 3, 3) in the world frame."""
         surfaces = {}
         if self.walls:
-            surfaces[FIXTURE] = triangles_of([box_piece(wall) for wall in self.scene.workspace.fixtures])
+            surfaces[FIXTURE] = triangles_of(self.scene.container)
         for number, state in self.poses().items():
             surfaces[number] = self.scene.solids[number].triangles @ from_quaternion(state[3:]).T + state[:3]
         return surfaces
@@ -148,7 +152,7 @@ class World:
 
     def _add(self, number: int) -> None:
         solid = self.scene.solids[number]
-        mass = max(solid.mass, _MIN_MASS)
+        mass = max(solid.mass, MIN_MASS)
         body = self.bodies[number] = self.bullet.load([Part(solid.pieces, mass, mass * solid.gyration)], fixed=False)
         # Anchors stop the solver's numerical creep. A contact still slides once it needs more than friction gives.
         self.bullet.changeDynamics(body, -1, lateralFriction=self.scene.friction / SURFACE_FRICTION, frictionAnchor=1)
@@ -163,7 +167,7 @@ class World:
 
     def _drop_all(self, rng: np.random.Generator) -> None:
         fence = self._build_fence() if self.scene.pile or self.scene.bin else []
-        for number in range(len(self.scene.solids)):
+        for number in range(len(self.bodies), len(self.scene.solids)):
             self._drop(number, rng)
         if fence:
             self.settle(240)

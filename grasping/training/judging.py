@@ -1,0 +1,85 @@
+"""The teacher's answer for candidates in one simulated state: a chance, over what the camera cannot know.
+
+A camera's pose is never exact, so all that it shows lies a few millimetres from where it really is. Nothing in the image
+tells by how much. So the true shapes are moved to where the camera saw them, and the teacher is asked about several
+draws of that error. Nothing here needs torch.
+"""
+
+import numpy as np
+
+from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.perception.height_map import HeightMap
+from grasp_envs.planning.candidates import Candidates
+from grasp_envs.sim.contacts import Contacts, Probe
+from grasp_envs.sim.scene import Poses, Scene
+from grasp_envs.sim.true_shapes import TrueShapes
+from grasping.models.scorer import ENDINGS, HELD
+from grasping.training.teacher import Teacher
+
+# The standard deviation of the sideways error, along x and along y. A policy can tell the depth's noise, but not the
+# pose's error, so even a perfect camera is given some. The other is what evaluation's calibration makes at a tote.
+_EXACT_CAMERA_ERROR = 0.0015  # [m]
+_NOISY_CAMERA_ERROR = 0.0042  # [m]
+_FULL_NOISE = 0.7  # From this level of the depth's noise on, the latter holds.
+_GOLDEN_ANGLE = 2.39996  # [rad] Draws that are this far apart spread evenly.
+_AT_ONCE = 600  # So many questions to the teacher fit the processor's cache.
+
+
+class Judge:
+    def __init__(self, scene: Scene, poses: Poses) -> None:
+        self.shapes = TrueShapes(scene, poses)
+        self._probes: dict[HeightMap, Probe] = {}
+        self._T_seen_true = np.mean([reported @ inverse(true) for true, reported in scene.cameras], axis=0)
+        self._error = np.interp(scene.noise, [0, _FULL_NOISE], [_EXACT_CAMERA_ERROR, _NOISY_CAMERA_ERROR])
+
+    def true_contacts(self, candidates: Candidates, force: float) -> Contacts:
+        """What the grasps will really meet. `force` is their tool's."""
+        return self._contacts(candidates, force, np.zeros((len(candidates), 3)))
+
+    def seen_contacts(self, candidates: Candidates, force: float) -> Contacts:
+        """What they would meet if the objects were where the camera saw them."""
+        return self._contacts(candidates, force, self._to_where_seen(candidates))
+
+    def chances(
+        self,
+        teacher: Teacher,
+        candidates: Candidates,
+        force: float,
+        offsets: np.ndarray,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """(N, K, `ENDINGS`): the mean over so many draws of the error, at each candidate's z plus its `offsets`, (N, K)."""
+        count, heights = offsets.shape
+        # Each draw takes its size from its own slice of the distribution, so a few of them do for many.
+        sizes = self._error * np.sqrt(-2 * np.log1p(-(np.arange(draws) + rng.random((count, draws))) / draws))
+        errors = sizes * np.exp(1j * (rng.uniform(0, 2 * np.pi, (count, 1)) + _GOLDEN_ANGLE * np.arange(draws)))
+        shifts = self._to_where_seen(candidates)[:, None] + np.dstack([errors.real, errors.imag, 0 * sizes])
+
+        asked = candidates.only(np.repeat(np.arange(count), draws * heights))
+        asked.position[:, 2] += np.tile(offsets, draws).ravel()
+        contacts = self._contacts(asked, force, np.repeat(shifts.reshape(-1, 3), heights, axis=0))
+        parts = (
+            Contacts(*(each[start : start + _AT_ONCE] for each in contacts)) for start in range(0, len(asked), _AT_ONCE)
+        )
+        chances = np.vstack([teacher.chances(each) for each in parts]).reshape(count, draws, heights, ENDINGS)
+
+        # The other endings are given that a grasp holds or that it fails, so each draw counts as far as it does that.
+        held = chances[..., HELD]
+        weights = np.stack([np.ones_like(held), 1 - held, 1 - held, held, 1 - held], axis=-1) + 1e-6
+        return np.asarray((chances * weights).sum(axis=1) / weights.sum(axis=1))
+
+    def _to_where_seen(self, candidates: Candidates) -> np.ndarray:
+        """(N, 3): how far the calibration's error has moved things near each grasp. Levelling undoes it along z."""
+        places = apply(candidates.height_map.T_world_grid, candidates.position)
+        return np.asarray((apply(self._T_seen_true, places) - places) * [1, 1, 0])
+
+    def _contacts(self, candidates: Candidates, force: float, shifts: np.ndarray) -> Contacts:
+        if (grid := candidates.height_map) not in self._probes:
+            self._probes[grid] = Probe(self.shapes, grid)
+        order, parts = np.argsort(candidates.opening, kind="stable"), []
+        for members in np.split(order, np.flatnonzero(np.diff(candidates.opening[order])) + 1):
+            opening = candidates.openings[candidates.opening[members[0]]]
+            poses = candidates.position[members], candidates.yaw[members], shifts[members]
+            parts.append(self._probes[grid].contacts(opening, force, *poses))
+        return Contacts(*(np.concatenate(each)[np.argsort(order)] for each in zip(*parts, strict=True)))
