@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 _IDLE_SIDE = 48  # [pixels] The side of the images in an empty batch. It is large enough for any of our convolutions.
-_TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int64)": np.int64}
+_TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int8)": np.int8, "tensor(int64)": np.int64}
 
 
 class Graph:

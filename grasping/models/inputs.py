@@ -43,8 +43,7 @@ NEAR_CHANNELS = 5  # Height, unseen space, no depth, obstacle, and the tool's un
 WIDE_CHANNELS = 4  # Height above the grasp, height above the table, obstacle, and the part under the grasp.
 PART_NUMBERS = 12
 FINE_NUMBERS = 11
-NEAR_ZERO = 64  # The byte of a height that is level with the grasp point. Each step is one `HEIGHT_UNIT`.
-WIDE_ZERO = 100  # The same in the wide crop, where each step is a millimetre.
+FULL = 100  # Crops hold signed bytes. This one stands for all of a mask.
 _FINGER_PIXEL = 0.003  # [m] So a finger's crop is 48 mm wide and 72 mm long.
 _BEHIND_PAD = 0.018  # [m] It starts this far behind the pad, where the finger itself comes down.
 _CUP_PIXELS = 12  # A cup's diameter in its crop, so that the lip is always in the same place.
@@ -223,7 +222,7 @@ def crops_of(candidates: Candidates, model_type: ModelType) -> Crops:
     centres, headings, undersides, rows = (np.stack(each)[candidates.opening] for each in zip(*tools, strict=True))
     turn, middle, z = np.exp(1j * candidates.yaw), height_map.cell(xy) @ [1, 1j], z[:, 0] / HEIGHT_UNIT
 
-    near = np.empty((*undersides.shape, NEAR_CHANNELS), np.uint8)
+    near = np.empty((*undersides.shape, NEAR_CHANNELS), np.int8)
     near[..., -1] = undersides
     _cut_near(
         height_map.derived(_near_image),
@@ -232,7 +231,7 @@ def crops_of(candidates: Candidates, model_type: ModelType) -> Crops:
         z,
         near,
     )
-    wide = np.empty((len(z), WIDE_SIDE, WIDE_SIDE, WIDE_CHANNELS), np.uint8)
+    wide = np.empty((len(z), WIDE_SIDE, WIDE_SIDE, WIDE_CHANNELS), np.int8)
     _cut_wide(height_map.derived(_wide_image), parts_of(height_map), middle, turn * _WIDE_PIXEL / CELL, z, wide)
 
     gravity = 2 * (candidates.gravity[:, :2] @ [1, 1j])[:, None] * np.abs(headings) / headings  # In each part's frame.
@@ -253,7 +252,7 @@ def batch_of(groups: Sequence[Crops]) -> Batch:
     places = np.arange(counts.max())
 
     def near(own: Sequence[Crops], shape: tuple[int, int]) -> np.ndarray:
-        none = np.zeros((0, *shape, NEAR_CHANNELS), np.uint8)
+        none = np.zeros((0, *shape, NEAR_CHANNELS), np.int8)
         return np.concatenate([none, *(each.near.reshape(-1, *shape, NEAR_CHANNELS) for each in own)])
 
     return Batch(
@@ -281,7 +280,7 @@ class _ToolParts(NamedTuple):
 
     centres: np.ndarray  # (F,)
     headings: np.ndarray  # (F,) From one pixel to the next along a row.
-    undersides: np.ndarray  # (F, rows, columns) bytes: 255 at the fingertips' height, and 0 where nothing is overhead.
+    undersides: np.ndarray  # (F, rows, columns) bytes: `FULL` at the fingertips' height, and 0 where nothing is overhead.
     numbers: np.ndarray  # (F, PART_NUMBERS - 2)
 
 
@@ -303,18 +302,18 @@ def _parts_of_tool(opening: Opening) -> _ToolParts:
     cells = (centres[:, None, None] + headings[:, None, None] * offsets) / CELL + (side + 1) / 2 * (1 + 1j)
     row, column = (np.rint(each).astype(int).clip(0, side + 1) for each in (cells.imag, cells.real))
     underside = np.pad(opening.undersides[0], 1, constant_values=NOTHING)[row, column] * HEIGHT_UNIT
-    return _ToolParts(centres, headings, (255 * np.exp(-underside.clip(0) / 0.04)).astype(np.uint8), numbers)
+    return _ToolParts(centres, headings, (FULL * np.exp(-underside.clip(0) / 0.04)).astype(np.int8), numbers)
 
 
 def _near_image(height_map: HeightMap) -> np.ndarray:
-    no_depth = np.zeros_like(height_map.kind) if height_map.no_depth is None else 255 * height_map.no_depth
-    channels = [height_map.height, (4 * height_map.maps[1]).clip(0, 255), no_depth, _obstacles(height_map)]
-    return np.dstack(channels).astype(np.float32)
+    no_depth = np.zeros_like(height_map.kind) if height_map.no_depth is None else FULL * height_map.no_depth
+    unseen, obstacles = (2 * height_map.maps[1]).clip(0, FULL), FULL * (height_map.kind == Kind.OBSTACLE)
+    return cv2.merge([each.astype(np.float32) for each in (height_map.height, unseen, no_depth, obstacles)])
 
 
 def _wide_image(height_map: HeightMap) -> np.ndarray:
-    channels = [height_map.height, height_map.height - height_map.table_height, _obstacles(height_map)]
-    return cv2.blur(np.dstack(channels).astype(np.float32), (_WIDE_BLUR, _WIDE_BLUR))
+    channels = height_map.height, height_map.height - height_map.table_height, FULL * (height_map.kind == Kind.OBSTACLE)
+    return cv2.blur(cv2.merge([each.astype(np.float32) for each in channels]), (_WIDE_BLUR, _WIDE_BLUR))
 
 
 def _clearances(candidates: Candidates) -> np.ndarray:
@@ -350,7 +349,8 @@ def _cut_near(image: np.ndarray, centres: np.ndarray, steps: np.ndarray, z: np.n
                     for k in range(NEAR_CHANNELS - 1):
                         upper = image[top, left, k] + u * (image[top, right, k] - image[top, left, k])
                         lower = image[bottom, left, k] + u * (image[bottom, right, k] - image[bottom, left, k])
-                        out[i, f, r, c, k] = _byte(upper + v * (lower - upper) + (NEAR_ZERO - z[i] if k == 0 else 0))
+                        value = upper + v * (lower - upper)
+                        out[i, f, r, c, k] = _byte(_squeezed(value - z[i]) if k == 0 else value)
 
 
 @kernel(fastmath=True)
@@ -364,10 +364,16 @@ def _cut_wide(
                 row, column = _nearest(
                     labels.shape, centres[i] + steps[i] * complex(c - (WIDE_SIDE - 1) / 2, r - (WIDE_SIDE - 1) / 2)
                 )
-                out[i, r, c, 0] = _byte(WIDE_ZERO + (image[row, column, 0] - z[i]) / 2)
-                out[i, r, c, 1] = _byte(image[row, column, 1])
+                out[i, r, c, 0] = _byte(_squeezed((image[row, column, 0] - z[i]) / 3))
+                out[i, r, c, 1] = _byte(image[row, column, 1] / 2)
                 out[i, r, c, 2] = _byte(image[row, column, 2])
-                out[i, r, c, 3] = _byte(32 * image[row, column, 1] if labels[row, column] == own else 0)
+                out[i, r, c, 3] = _byte(min(12 * image[row, column, 1], FULL) if labels[row, column] == own else 0)
+
+
+@kernel(inline="always")
+def _squeezed(height: float) -> float:
+    """Half a millimetre counts at the fingertips' height, and hardly at all far from it. This fits both in a byte."""
+    return 12 * height / math.sqrt(abs(height) + 8)
 
 
 @kernel(inline="always")
@@ -376,8 +382,8 @@ def _nearest(shape: tuple[int, int], at: complex) -> tuple[np.uint64, np.uint64]
 
 
 @kernel(inline="always")
-def _byte(value: float) -> np.uint8:
-    return np.uint8(min(max(value + 0.5, 0), 255))
+def _byte(value: float) -> np.int8:
+    return np.int8(math.floor(min(max(value + 0.5, -128), 127)))
 
 
 # What both stages are told.

@@ -20,6 +20,9 @@ _COARSE_WIDTH = 64
 _PART_WIDTH = 128  # How many numbers sum up one crop.
 _TRUNK_WIDTH = 192
 _HEAD_WIDTH = 32
+_USUAL_BYTE = 32  # What counts as 1 in an image.
+# The CPU compiles a convolution anew for each size of its input. So training pads sizes to a multiple of this.
+_ROUNDED = 8
 
 
 class FirstStage(nn.Module):
@@ -28,22 +31,25 @@ class FirstStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.scene = nn.Sequential(
-            *(nn.Conv2d(inputs.WINDOW_CHANNELS, _SCENE_CHANNELS, 4, 2), nn.ReLU()),
-            *(nn.Conv2d(_SCENE_CHANNELS, 2 * _SCENE_CHANNELS, 3), nn.ReLU()),
-            *(nn.Conv2d(2 * _SCENE_CHANNELS, _SCENE_CHANNELS, 3), nn.ReLU()),
+            *(nn.Conv2d(inputs.WINDOW_CHANNELS, _SCENE_CHANNELS, 4, 2), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(_SCENE_CHANNELS, 2 * _SCENE_CHANNELS, 3), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(2 * _SCENE_CHANNELS, _SCENE_CHANNELS, 3), nn.ReLU(inplace=True)),
             nn.Conv2d(_SCENE_CHANNELS, _SCENE_CHANNELS, 3),
         )
-        self.kernels = nn.Sequential(nn.Linear(inputs.HAND_CHANNELS, 32), nn.ReLU(), nn.Linear(32, _KERNELS))
+        self.kernels = nn.Sequential(nn.Linear(inputs.HAND_CHANNELS, 32), nn.ReLU(inplace=True), nn.Linear(32, _KERNELS))
         self.from_cross = nn.Linear(_KERNELS * _SCENE_CHANNELS, _COARSE_WIDTH)
         self.from_centre = nn.Linear(_SCENE_CHANNELS + inputs.COARSE_NUMBERS, _COARSE_WIDTH)
         self.head = nn.Sequential(
-            nn.ReLU(), nn.Linear(_COARSE_WIDTH, _COARSE_WIDTH), nn.ReLU(), nn.Linear(_COARSE_WIDTH, 1)
+            nn.ReLU(inplace=True), nn.Linear(_COARSE_WIDTH, _COARSE_WIDTH), nn.ReLU(inplace=True), nn.Linear(_COARSE_WIDTH, 1)
         )
 
     def forward(self, images: Tensor, hands: Tensor, taps: Tensor, opening: Tensor, numbers: Tensor) -> Tensor:
         """The logits (N,) of a `Window`'s candidates. The convolution is worked out only where one lies."""
-        images = (images.float() - numbers.new_tensor(inputs.WINDOW_ZEROS)) / 48
-        pixels = self.scene(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).reshape(-1, _SCENE_CHANNELS)
+        images = (images.float() - numbers.new_tensor(inputs.WINDOW_ZEROS)) / _USUAL_BYTE
+        rows, columns = (-side % (2 * _ROUNDED) if self.training else 0 for side in images.shape[1:3])
+        padded = nn.functional.pad(images, (0, 0, 0, columns, 0, rows)) if self.training else images
+        encoded = self.scene(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        pixels = encoded[:, : -rows // 2 or None, : -columns // 2 or None].reshape(-1, _SCENE_CHANNELS)
         under_kernel = pixels.index_select(0, taps.reshape(-1)).reshape(-1, TAPS**2, _SCENE_CHANNELS)
         kernels = self.kernels(hands).softmax(dim=1).transpose(1, 2).index_select(0, opening)
         cross = (kernels @ under_kernel).flatten(1)
@@ -67,12 +73,9 @@ class SecondStage(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.finger, self.cup = _near_encoder(inputs.FINGER_SHAPE), _near_encoder(inputs.CUP_SHAPE)
-        self.wide = nn.Sequential(
-            *(nn.Conv2d(inputs.WIDE_CHANNELS + 1, 64, 4, 4), nn.ReLU()),
-            *(nn.Conv2d(64, 64, 3, 2, 1), nn.ReLU()),
-            _Flattened(64 * (inputs.WIDE_SIDE // 8) ** 2, _PART_WIDTH),
-        )
+        self.finger = _CropEncoder(inputs.FINGER_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
+        self.cup = _CropEncoder(inputs.CUP_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
+        self.wide = _CropEncoder((inputs.WIDE_SIDE,) * 2, inputs.WIDE_CHANNELS, [(64, 4, 4), (96, 2, 2)])
         self.part_numbers = nn.Linear(inputs.PART_NUMBERS, _PART_WIDTH)
         self.part = _Residual(_PART_WIDTH)
         self.joined = nn.Linear(3 * _PART_WIDTH, _TRUNK_WIDTH)
@@ -90,10 +93,10 @@ class SecondStage(nn.Module):
         self, fingers: Tensor, cups: Tensor, parts: Tensor, slots: Tensor, shares: Tensor, wide: Tensor, numbers: Tensor
     ) -> Outputs:
         """The arguments are those of a `Batch`."""
-        near = torch.cat([self.finger(_scaled_near(fingers)), self.cup(_scaled_near(cups))])
+        near = torch.cat([self.finger(fingers), self.cup(cups)])
         parts = self.part(near + self.part_numbers(parts))
         by_grasp = parts[slots]
-        views = [(by_grasp * shares).sum(dim=1), by_grasp.amax(dim=1), self.wide(_scaled_wide(wide))]
+        views = [(by_grasp * shares).sum(dim=1), by_grasp.amax(dim=1), self.wide(wide)]
         trunk = self.trunk(self.joined(torch.cat(views, dim=1)) + self.numbers(numbers))
         by_head = self.heads(trunk).relu().reshape(-1, HEADS, _HEAD_WIDTH).transpose(0, 1)
         return Outputs(
@@ -105,38 +108,28 @@ class SecondStage(nn.Module):
         )
 
 
-def _near_encoder(shape: tuple[int, int]) -> nn.Module:
-    return nn.Sequential(
-        *(nn.Conv2d(inputs.NEAR_CHANNELS + 1, 32, 4, 2, 1), nn.ReLU()),
-        *(nn.Conv2d(32, 48, 3, 2, 1), nn.ReLU()),
-        *(nn.Conv2d(48, 64, 3, 2, 1), nn.ReLU()),
-        _Flattened(64 * (shape[0] // 8) * (shape[1] // 8), _PART_WIDTH),
-    )
+class _CropEncoder(nn.Module):
+    """Unpadded convolutions, each given as its channels, side and stride, and then a dense layer on all that is left."""
 
+    def __init__(self, shape: tuple[int, ...], channels: int, layers: list[tuple[int, int, int]]) -> None:
+        super().__init__()
+        self.convolutions = nn.Sequential()
+        for outputs, side, stride in layers:
+            self.convolutions.extend([nn.Conv2d(channels, outputs, side, stride), nn.ReLU(inplace=True)])
+            channels, shape = outputs, tuple((each - side) // stride + 1 for each in shape)
+        self.dense = nn.Linear(channels * shape[0] * shape[1], _PART_WIDTH)
 
-def _scaled_near(crops: Tensor) -> Tensor:
-    """Heights come at two scales, since a millimetre counts at the fingertips and hardly at all far above them."""
-    crops = crops.float()
-    height = crops[..., :1] - inputs.NEAR_ZERO
-    return torch.cat([2 * torch.tanh(height / 12), height / 48, crops[..., 1:] / 160], dim=3).permute(0, 3, 1, 2)
-
-
-def _scaled_wide(crops: Tensor) -> Tensor:
-    crops = crops.float()
-    height = crops[..., :1] - inputs.WIDE_ZERO
-    return torch.cat([torch.tanh(height / 10), height / 60, crops[..., 1:] / 160], dim=3).permute(0, 3, 1, 2)
-
-
-class _Flattened(nn.Linear):
-    """A dense layer on a whole image."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images.permute(0, 2, 3, 1).flatten(1))
+    def forward(self, crops: Tensor) -> Tensor:
+        count = crops.shape[0]
+        if self.training:
+            crops = torch.cat([crops, crops.new_zeros(-count % _ROUNDED, *crops.shape[1:])])
+        images = self.convolutions((crops.float() / _USUAL_BYTE).permute(0, 3, 1, 2))
+        return self.dense(images.permute(0, 2, 3, 1).flatten(1))[:count]
 
 
 class _Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
-        super().__init__(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+        super().__init__(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width))
 
     def forward(self, values: Tensor) -> Tensor:
         return values + super().forward(values)

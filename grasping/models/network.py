@@ -50,6 +50,7 @@ class Network(Model):
     def __init__(self, model_type: ModelType = "adagrasp") -> None:
         super().__init__(model_type)
         self.first, self.second = FirstStage(), SecondStage()
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.has_met = nn.Buffer(torch.zeros(2, dtype=torch.bool))  # Hands, and cups.
         self._portable = _Cache()
 

@@ -5,6 +5,8 @@ tells by how much. So the true shapes are moved to where the camera saw them, an
 draws of that error. Nothing here needs torch.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, inverse
@@ -25,6 +27,13 @@ _GOLDEN_ANGLE = 2.39996  # [rad] Draws that are this far apart spread evenly.
 _AT_ONCE = 600  # So many questions to the teacher fit the processor's cache.
 
 
+class Verdict(NamedTuple):
+    """What the teacher says of N candidates at K heights each."""
+
+    endings: np.ndarray  # (N, K, ENDINGS) Chances.
+    contacts: Contacts  # If asked for: what the candidates would meet if the objects were where the camera saw them.
+
+
 class Judge:
     def __init__(self, scene: Scene, poses: Poses) -> None:
         self.shapes = TrueShapes(scene, poses)
@@ -36,38 +45,28 @@ class Judge:
         """What the grasps will really meet. `force` is their tool's."""
         return self._contacts(candidates, force, np.zeros((len(candidates), 3)))
 
-    def seen_contacts(self, candidates: Candidates, force: float) -> Contacts:
-        """What they would meet if the objects were where the camera saw them."""
-        return self._contacts(candidates, force, self._to_where_seen(candidates))
-
-    def chances(
-        self,
-        teacher: Teacher,
-        candidates: Candidates,
-        force: float,
-        offsets: np.ndarray,
-        draws: int,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """(N, K, `ENDINGS`): the mean over so many draws of the error, at each candidate's z plus its `offsets`, (N, K)."""
+    def verdict(
+        self, teacher: Teacher, candidates: Candidates, force: float, offsets: np.ndarray, draws: int, rng: np.random.Generator, with_contacts: bool = False
+    ) -> Verdict:
+        """The mean over so many draws of the error, at each candidate's z plus each of its `offsets`, (N, K)."""
         count, heights = offsets.shape
         # Each draw takes its size from its own slice of the distribution, so a few of them do for many.
         sizes = self._error * np.sqrt(-2 * np.log1p(-(np.arange(draws) + rng.random((count, draws))) / draws))
         errors = sizes * np.exp(1j * (rng.uniform(0, 2 * np.pi, (count, 1)) + _GOLDEN_ANGLE * np.arange(draws)))
-        shifts = self._to_where_seen(candidates)[:, None] + np.dstack([errors.real, errors.imag, 0 * sizes])
-
-        asked = candidates.only(np.repeat(np.arange(count), draws * heights))
-        asked.position[:, 2] += np.tile(offsets, draws).ravel()
-        contacts = self._contacts(asked, force, np.repeat(shifts.reshape(-1, 3), heights, axis=0))
-        parts = (
-            Contacts(*(each[start : start + _AT_ONCE] for each in contacts)) for start in range(0, len(asked), _AT_ONCE)
-        )
+        as_seen = self._to_where_seen(candidates)
+        shifts = np.repeat(as_seen[:, None] + np.dstack([errors.real, errors.imag, 0 * sizes]), heights, axis=1).reshape(-1, 3)
+        asked = candidates.only(np.repeat(np.arange(count), draws * heights)).raised(np.tile(offsets, draws).ravel())
+        questions = len(asked)
+        if with_contacts:  # One call costs less than two.
+            asked, shifts = asked.joined(candidates), np.vstack([shifts, as_seen])
+        contacts = self._contacts(asked, force, shifts)
+        parts = (contacts.only(slice(start, min(start + _AT_ONCE, questions))) for start in range(0, questions, _AT_ONCE))
         chances = np.vstack([teacher.chances(each) for each in parts]).reshape(count, draws, heights, ENDINGS)
 
         # The other endings are given that a grasp holds or that it fails, so each draw counts as far as it does that.
         held = chances[..., HELD]
         weights = np.stack([np.ones_like(held), 1 - held, 1 - held, held, 1 - held], axis=-1) + 1e-6
-        return np.asarray((chances * weights).sum(axis=1) / weights.sum(axis=1))
+        return Verdict((chances * weights).sum(axis=1) / weights.sum(axis=1), contacts.only(slice(questions, None)))
 
     def _to_where_seen(self, candidates: Candidates) -> np.ndarray:
         """(N, 3): how far the calibration's error has moved things near each grasp. Levelling undoes it along z."""
@@ -77,9 +76,9 @@ class Judge:
     def _contacts(self, candidates: Candidates, force: float, shifts: np.ndarray) -> Contacts:
         if (grid := candidates.height_map) not in self._probes:
             self._probes[grid] = Probe(self.shapes, grid)
-        order, parts = np.argsort(candidates.opening, kind="stable"), []
+        order, parts = np.lexsort((candidates.yaw, candidates.opening)), []  # The tool is turned once for each yaw.
         for members in np.split(order, np.flatnonzero(np.diff(candidates.opening[order])) + 1):
             opening = candidates.openings[candidates.opening[members[0]]]
             poses = candidates.position[members], candidates.yaw[members], shifts[members]
             parts.append(self._probes[grid].contacts(opening, force, *poses))
-        return Contacts(*(np.concatenate(each)[np.argsort(order)] for each in zip(*parts, strict=True)))
+        return Contacts(*map(np.concatenate, zip(*parts, strict=True))).only(np.argsort(order))

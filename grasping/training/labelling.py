@@ -126,7 +126,7 @@ class _State:
         asked = candidates.only(np.concatenate(groups))
         # Fingers are judged at their lowest, and a cup pressed in a little.
         offsets = np.nan_to_num(inputs.height_offsets(asked)[:, [int(asked.openings[0].is_cup)]])
-        held = self._judge.chances(self._teacher, asked, force, offsets, 1, self._rng)[:, 0, HELD].astype(np.float16)
+        held = self._judge.verdict(self._teacher, asked, force, offsets, 1, self._rng).endings[:, 0, HELD].astype(np.float16)
         for members, chances in zip(groups, np.split(held, np.cumsum(list(map(len, groups)))), strict=False):
             yield WindowLabels(inputs.window_of(candidates.only(members), self._model_type), chances)
 
@@ -138,8 +138,7 @@ class _State:
         )  # Any few that follow each other are then a sample.
         candidates = scored.candidates.only(numbers)
         crops, offsets = inputs.crops_of(candidates, self._model_type), inputs.height_offsets(candidates)
-        endings = self._judge.chances(self._teacher, candidates, force, np.nan_to_num(offsets), _DRAWS, self._rng)
-        contacts = self._judge.seen_contacts(candidates, force)
+        endings, contacts = self._judge.verdict(self._teacher, candidates, force, np.nan_to_num(offsets), _DRAWS, self._rng, with_contacts=True)
 
         targets = Targets.unknown(crops, self._judge.shapes.scene.seed * 0x9E3779B97F4A7C15 % 2**64)
         targets.endings[:] = np.where(np.isnan(offsets)[..., None], np.nan, endings)

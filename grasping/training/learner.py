@@ -40,7 +40,7 @@ _REHEARSAL_WEIGHT = 0.3  # Its share of the loss at the start. New attempts must
 _VALUE_STEPS = 3  # The values' gradient steps in an epoch, for each episode that is under way.
 
 # Learning from the teacher's labels.
-_SAMPLES_PER_LABEL = 4  # How often each labelled grasp is learned from, on average. It takes as long as labelling does.
+_SAMPLES_PER_LABEL = 5  # How often each labelled grasp is learned from, on average. It takes as long as labelling does.
 _GRASPS_PER_ATTEMPT = 2  # A step's batch holds so many labelled grasps for each attempt that --batch_size asks for.
 _GRASPS_PER_WINDOW = 64  # And one of the first stage's windows for so many of those.
 _ATTEMPTS_WEIGHT = 0.25  # Beside labels, attempts count for this much. Each is one bit, and the teacher has seen it.

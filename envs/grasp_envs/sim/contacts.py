@@ -143,6 +143,9 @@ class Contacts(NamedTuple):
     def is_cup(self) -> bool:
         return self.parts.shape[1] == 1
 
+    def only(self, index: np.ndarray | slice) -> "Contacts":
+        return Contacts(*(each[index] for each in self))
+
     def to_labels(self, number: int) -> dict[str, np.ndarray]:
         """One grasp's, as an entry for `Attempt.labels`."""
         return {CONTACTS: np.append(self.load[number], self.parts[number]).astype(np.float16)}
