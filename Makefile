@@ -7,26 +7,19 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 train: .venv/base
 	$(BIN)/python train.py --exp demo --num_envs 16 --minutes 10 --resume $(ARGS)
 
-# How assets/policy.pth was made: grasps in four stages, with ever more kinds of tool; then the scores' calibration; then
-# the values for pushing and digging.
-JAWS := generated generated_two_finger
-TOOLS := $(JAWS) generated_cups generated_two_finger generated_fixed_jaw generated_two_finger generated_cups \
-	generated_two_finger generated_four_finger
-TRAIN := $(BIN)/python train.py
-ON_TWO_CORES := --num_envs 2 --scenes_per_epoch 32 --num_vis 0
-WEIGHTS_FIXED := --iter_per_epoch 0 --attempts_per_scene 1
-
+# How the shipped policy is made: grasps first, and then the values for pushing and digging, with the grasps' weights
+# fixed. If it is stopped, the same command goes on from there.
 policy: .venv/base
-	$(TRAIN) --exp policy_start --minutes 4
-	$(TRAIN) --exp policy_start --resume --minutes 20 --num_envs 2 --scenes_per_epoch 16 --num_vis 0 \
-		--attempts_per_scene 12 --iter_per_epoch 96 --exploration_epoch 1 --gripper_types $(JAWS) $(JAWS) generated_cups
-	$(TRAIN) --exp policy_start --resume --minutes 15 --iter_per_epoch 128 --cache_mb 700 --gripper_types $(TOOLS)
-	$(TRAIN) --exp policy_grasps --load_checkpoint policy_start --seed 1 --minutes 27 $(ON_TWO_CORES) \
-		--attempts_per_scene 12 --learning_rate 0.001 --max_epsilon 0.4 --cache_mb 700 --gripper_types $(TOOLS)
-	$(TRAIN) --exp policy_scores --load_checkpoint policy_grasps --seed 2 --minutes 4 $(ON_TWO_CORES) $(WEIGHTS_FIXED) \
-		--max_epsilon 0 --gripper_types $(JAWS) $(JAWS) generated_cups
-	$(TRAIN) --exp policy --load_checkpoint policy_scores --seed 3 --minutes 14 $(ON_TWO_CORES) $(WEIGHTS_FIXED) \
-		--pushes --discount 0.7 --max_epsilon 0.6 --min_epsilon 0.25 --gripper_types $(JAWS)
+	$(call stage,policy_grasps,90) --scenes_per_epoch 15 --labelled_scenes 20 --label_mb 4000 --iter_per_epoch 12 \
+		--max_epsilon 0.7 --min_epsilon 0.3 --gripper_types generated generated_two_finger generated_cups
+	$(call stage,policy,7) --load_checkpoint policy_grasps --seed 1 --scenes_per_epoch 32 --iter_per_epoch 0 \
+		--attempts_per_scene 1 --pushes --discount 0.7 --max_epsilon 0.6 --min_epsilon 0.25 \
+		--gripper_types generated generated_two_finger
+	$(BIN)/python -m benchmarks.ship policy exp/policy
+
+# A run of this name and so many minutes in all. Given again, --minutes would add to what the run has had.
+stage = $(BIN)/python train.py --exp $(1) --resume --num_envs 2 --num_vis 0 \
+	$(if $(wildcard exp/$(1)/models/latest.pth),,--minutes $(2))
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)

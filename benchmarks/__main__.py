@@ -26,13 +26,14 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
         runs: Keep the training runs in this folder, and use those that it already holds.
     """
     # They import torch, which the workers spawned from this module must not.
+    from benchmarks.ablations import ablations
     from benchmarks.arm import arm
     from benchmarks.buried import buried
     from benchmarks.cornell import cornell
     from benchmarks.decision import decision
     from benchmarks.fine_tuning import fine_tuning
     from benchmarks.pushes import packed, pushes
-    from benchmarks.quality import ablations, hands, scratch, shipped
+    from benchmarks.quality import hands, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.runtime import runtime
     from benchmarks.scan import scan

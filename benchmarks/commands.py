@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +12,7 @@ import psutil
 
 
 def _start(folder: Path, words: tuple[object, ...]) -> psutil.Popen:
-    command = [sys.executable, "-m", "grasping", *map(str, words)]
-    paths = (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))
-    finds_ablations = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    return psutil.Popen(command, cwd=folder, env=finds_ablations, stdout=subprocess.DEVNULL)
+    return psutil.Popen([sys.executable, "-m", "grasping", *map(str, words)], cwd=folder, stdout=subprocess.DEVNULL)
 
 
 def _check(process: psutil.Popen) -> None:

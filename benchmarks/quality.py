@@ -72,14 +72,3 @@ def scratch(folder: Path, attempts: int) -> Rows:
                 f"{run}, {name}",
                 evaluate(folder, "--load_checkpoint", run, *protocols[name], "--compare", "geometric"),
             )
-
-
-def ablations(folder: Path, attempts: int) -> Rows:
-    """Each differs from the whole network in one part, learns from the same attempts, and plays the wide protocol."""
-    run, _ = from_scratch(folder, 10)
-    learn, wide = ("--learn_only", "--load_replay_buffer", run), _five_and_wide(attempts)["wide"]
-    train(folder, "whole", *learn)
-    for name in ("WithoutSceneNetwork", "WithoutFingerFeatures", "WithoutGripperImage"):
-        model = ("--model", f"benchmarks.ablations:{name}")
-        train(folder, name, *learn, *model)
-        yield name, evaluate(folder, "--load_checkpoint", name, *model, "--compare", "whole", *wide)

@@ -15,7 +15,7 @@ from grasping.flags import WorldFlags
 from grasping.simulators import load_sampler
 
 MAX_TILT = 1.05
-_CUP = "suction_30"
+CUP = "suction_30"
 TOTES, _TIMED_TOTES = 60, 6
 
 
@@ -33,10 +33,10 @@ def tote(folder: Path, _: int) -> Rows:
 def mixed_tote(folder: Path, _: int) -> Rows:
     jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
     variants = {
-        "shipped": (*jaws, *tilts, "--with_tools", _CUP),
-        "geometric": (*jaws, *tilts, "--with_tools", _CUP, "--policy", "geometric"),
+        "shipped": (*jaws, *tilts, "--with_tools", CUP),
+        "geometric": (*jaws, *tilts, "--with_tools", CUP, "--policy", "geometric"),
         "jaw alone": (*jaws, *tilts),
-        "cup alone": ("--gripper_types", _CUP, *tilts),
+        "cup alone": ("--gripper_types", CUP, *tilts),
     }
     return _in_the_same_totes(folder, mixed_tote_objects(folder), variants)
 

@@ -49,6 +49,8 @@ def _launch(plan: Plan, started: float) -> str:
         ended = f"{folder} has ended at epoch {ending.epoch}, and holds {ending.attempts} attempts."
         return f"{ended} To go on: {resume} --minutes 10"
     saved = f"Saved epoch {ending.epoch} and {ending.attempts} attempts in {folder}."
+    if ending.verdict:
+        saved += f" {ending.verdict}"
     if stop.reason:
         return f"Stopped by {stop.reason}. {saved} Resume with: {resume}"
     return f"{saved} See {plan.run.pages / 'index.html'}, or go on with: {resume} --minutes 10"

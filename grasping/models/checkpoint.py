@@ -36,11 +36,8 @@ FORMAT = "grasping checkpoint"
 FORMAT_VERSION = 1
 _MAX_FILE_MB = 200  # The file is read whole, and ours have a few MB.
 
-_BUILT_IN: tuple[type[Model], ...] = (
-    CrossConvolution,
-    TwoStage,
-    Network,
-)  # What a checkpoint may name without `--model`.
+# What a checkpoint may name without `--model`.
+_BUILT_IN: tuple[type[Model], ...] = (CrossConvolution, TwoStage, Network)
 DEFAULT_MODEL: type[Model] = Network  # What a new run trains.
 ValueNetwork = torch_layers.ValueNetwork  # What it trains for pushing and digging.
 

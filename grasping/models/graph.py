@@ -1,28 +1,41 @@
 """Running an ONNX graph that has several branches, such as a network's two stages. Nothing here needs torch."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 _IDLE_SIDE = 48  # [pixels] The side of the images in an empty batch. It is large enough for any of our convolutions.
 _TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int8)": np.int8, "tensor(int64)": np.int64}
 
 
 class Graph:
-    """It pickles as its file's bytes, so that it can go to a worker."""
+    """It opens its file only when it is first used, and pickles as that file's bytes, so that it can go to a worker."""
 
     def __init__(self, file: bytes) -> None:
+        self.file = file
+
+    @cached_property
+    def _session(self) -> "InferenceSession":
         import onnxruntime  # It takes a while to import, and a worker that only simulates does without it.
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4  # Its batches are small, and faults are raised.
         options.enable_mem_pattern = False  # It would plan the memory again for each new size of batch.
-        self.file, self._session = file, onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-        self._empty = {}
+        return onnxruntime.InferenceSession(self.file, options, ["CPUExecutionProvider"])
+
+    @cached_property
+    def _empty(self) -> dict[str, np.ndarray]:
+        """An empty batch for each input."""
+        batches = {}
         for each in self._session.get_inputs():
             sides = [side if isinstance(side, int) else _IDLE_SIDE for side in each.shape[1:]]
-            self._empty[each.name] = np.zeros((0, *sides), _TYPES.get(each.type))
+            batches[each.name] = np.zeros((0, *sides), _TYPES.get(each.type))
+        return batches
 
     @property
     def metadata(self) -> Mapping[str, str]:
@@ -43,7 +56,7 @@ class Graph:
         return _opened, (self.file,)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _opened(file: bytes) -> Graph:
-    """A worker gets the same weights with each of an epoch's jobs, and opens them once."""
+    """A worker gets the same weights with each of an epoch's jobs, and in fine-tuning a rival's. It opens each once."""
     return Graph(file)

@@ -42,7 +42,7 @@ WIDE_SIDE = 24  # [pixels]
 NEAR_CHANNELS = 5  # Height, unseen space, no depth, obstacle, and the tool's underside.
 WIDE_CHANNELS = 4  # Height above the grasp, height above the table, obstacle, and the part under the grasp.
 PART_NUMBERS = 12
-FINE_NUMBERS = 11
+FINE_NUMBERS = 19  # The first stage's last nine, two clearances, and eight about the part under the grasp.
 FULL = 100  # Crops hold signed bytes. This one stands for all of a mask.
 _FINGER_PIXEL = 0.003  # [m] So a finger's crop is 48 mm wide and 72 mm long.
 _BEHIND_PAD = 0.018  # [m] It starts this far behind the pad, where the finger itself comes down.
@@ -237,7 +237,7 @@ def crops_of(candidates: Candidates, model_type: ModelType) -> Crops:
     gravity = 2 * (candidates.gravity[:, :2] @ [1, 1j])[:, None] * np.abs(headings) / headings  # In each part's frame.
     parts = np.dstack([gravity.real, gravity.imag, rows]).astype(np.float32)
     clearances = np.zeros((len(z), 2)) if model_type == "scene_only" else _clearances(candidates)
-    numbers = np.column_stack([_grasp_numbers(candidates, model_type), clearances]).astype(np.float32)
+    numbers = np.column_stack([_grasp_numbers(candidates, model_type), clearances, _moments(wide)]).astype(np.float32)
     return Crops(near, parts, wide, numbers)
 
 
@@ -270,7 +270,7 @@ def mirrored(batch: Batch) -> Batch:
     """The mirror image of each grasp, with y for -y in its own frame and in each part's."""
     parts, numbers = batch.parts.copy(), batch.numbers.copy()
     parts[:, 1:6:2] *= -1  # The y of gravity, of the part's way, and of the way to the grasp point.
-    numbers[:, 1] *= -1  # The y of gravity.
+    numbers[:, [1, 12]] *= -1  # The y of gravity, and of the part's middle.
     fingers, cups, wide = (each[:, ::-1].copy() for each in (batch.fingers, batch.cups, batch.wide))
     return batch._replace(fingers=fingers, cups=cups, parts=parts, wide=wide, numbers=numbers)
 
@@ -280,7 +280,9 @@ class _ToolParts(NamedTuple):
 
     centres: np.ndarray  # (F,)
     headings: np.ndarray  # (F,) From one pixel to the next along a row.
-    undersides: np.ndarray  # (F, rows, columns) bytes: `FULL` at the fingertips' height, and 0 where nothing is overhead.
+    undersides: (
+        np.ndarray
+    )  # (F, rows, columns) bytes: `FULL` at the fingertips' height, and 0 where nothing is overhead.
     numbers: np.ndarray  # (F, PART_NUMBERS - 2)
 
 
@@ -327,6 +329,17 @@ def _clearances(candidates: Candidates) -> np.ndarray:
             cautious_heights(candidates.height_map, candidates.openings[number], xy, candidates.yaw[members]) - z
         ).T
     return 2 * np.tanh(room / 0.015)
+
+
+def _moments(wide: np.ndarray) -> np.ndarray:
+    """(N, 8): where the part under each grasp has its middle, and how large it is. Layers are slow to learn averages."""
+    mask, height = (wide[..., channel].reshape(len(wide), -1) / np.float32(FULL) for channel in (3, 1))
+    steps = (np.arange(WIDE_SIDE, dtype=np.float32) - (WIDE_SIDE - 1) / 2) * _WIDE_PIXEL / 0.03
+    places = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    area, volume = mask.sum(axis=1, keepdims=True) + 0.1, 3 * (mask * height).sum(axis=1, keepdims=True)
+    middle, reach = mask @ places / area, np.sqrt(mask @ places**2 / area)
+    lever = np.linalg.norm(middle, axis=1, keepdims=True)
+    return np.hstack([middle, lever, reach, np.log(area) - 3, volume / area, np.log1p(volume) - 3])
 
 
 @kernel(fastmath=True)

@@ -36,11 +36,16 @@ class FirstStage(nn.Module):
             *(nn.Conv2d(2 * _SCENE_CHANNELS, _SCENE_CHANNELS, 3), nn.ReLU(inplace=True)),
             nn.Conv2d(_SCENE_CHANNELS, _SCENE_CHANNELS, 3),
         )
-        self.kernels = nn.Sequential(nn.Linear(inputs.HAND_CHANNELS, 32), nn.ReLU(inplace=True), nn.Linear(32, _KERNELS))
+        self.kernels = nn.Sequential(
+            nn.Linear(inputs.HAND_CHANNELS, 32), nn.ReLU(inplace=True), nn.Linear(32, _KERNELS)
+        )
         self.from_cross = nn.Linear(_KERNELS * _SCENE_CHANNELS, _COARSE_WIDTH)
         self.from_centre = nn.Linear(_SCENE_CHANNELS + inputs.COARSE_NUMBERS, _COARSE_WIDTH)
         self.head = nn.Sequential(
-            nn.ReLU(inplace=True), nn.Linear(_COARSE_WIDTH, _COARSE_WIDTH), nn.ReLU(inplace=True), nn.Linear(_COARSE_WIDTH, 1)
+            nn.ReLU(inplace=True),
+            nn.Linear(_COARSE_WIDTH, _COARSE_WIDTH),
+            nn.ReLU(inplace=True),
+            nn.Linear(_COARSE_WIDTH, 1),
         )
 
     def forward(self, images: Tensor, hands: Tensor, taps: Tensor, opening: Tensor, numbers: Tensor) -> Tensor:
@@ -75,11 +80,11 @@ class SecondStage(nn.Module):
         super().__init__()
         self.finger = _CropEncoder(inputs.FINGER_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
         self.cup = _CropEncoder(inputs.CUP_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
-        self.wide = _CropEncoder((inputs.WIDE_SIDE,) * 2, inputs.WIDE_CHANNELS, [(64, 4, 4), (96, 2, 2)])
+        self.wide = _CropEncoder((inputs.WIDE_SIDE,) * 2, inputs.WIDE_CHANNELS, [(32, 4, 4), (48, 3, 2)])
         self.part_numbers = nn.Linear(inputs.PART_NUMBERS, _PART_WIDTH)
         self.part = _Residual(_PART_WIDTH)
         self.joined = nn.Linear(3 * _PART_WIDTH, _TRUNK_WIDTH)
-        self.numbers = nn.Linear(inputs.FINE_NUMBERS, _TRUNK_WIDTH)
+        self.numbers = nn.Sequential(nn.Linear(inputs.FINE_NUMBERS, 64), nn.ReLU(), nn.Linear(64, _TRUNK_WIDTH))
         self.trunk = nn.Sequential(_Residual(_TRUNK_WIDTH), _Residual(_TRUNK_WIDTH), nn.LayerNorm(_TRUNK_WIDTH))
 
         self.heads = nn.Linear(_TRUNK_WIDTH, HEADS * _HEAD_WIDTH)

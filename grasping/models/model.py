@@ -42,6 +42,7 @@ class Labels(NamedTuple):
     raised: float  # [m] How far the object rose while the hand touched it.
     turned: float  # [rad] How far it turned meanwhile.
     draw: int  # 64 random bits that all attempts on one view of a scene share, for bootstrapping.
+    episode: int = 0
 
     @property
     def held(self) -> bool:
@@ -68,6 +69,7 @@ class Labels(NamedTuple):
             raised=grasped.raised,
             turned=grasped.turned,
             draw=int(content_hash(f"{attempt.episode} {attempt.step}".encode()), 16),
+            episode=attempt.episode,
         )
 
 
@@ -131,6 +133,10 @@ class Model(torch.nn.Module):
     def decays(self, parameter_name: str) -> bool:
         """Whether weight decay applies to this parameter."""
         return True
+
+    def takes_muon(self, parameter_name: str) -> bool:
+        """Whether Muon steps this parameter, in place of Adam. It suits the weight matrices of hidden layers."""
+        return False
 
 
 @torch.no_grad()

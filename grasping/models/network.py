@@ -41,6 +41,7 @@ _MISFIT_WEIGHT = 0.1
 _PARTS_WEIGHT = 1.2
 _LOAD_WEIGHT = 1.2
 _WINDOW_LABELS = 400  # The first stage's loss is a sum over this many, so that every label counts alike.
+_LEAST_MUON_SIDE = 16  # Narrower matrices read the plain numbers, or give the answers.
 _OPSET = 17  # It is old enough for the runtimes that robots' computers come with.
 
 
@@ -186,6 +187,10 @@ class Network(Model):
     def decays(self, parameter_name: str) -> bool:
         """Biases and the scales of normalisations do not."""
         return self.get_parameter(parameter_name).ndim > 1
+
+    def takes_muon(self, parameter_name: str) -> bool:
+        weights, is_output = self.get_parameter(parameter_name), "guesses" in parameter_name
+        return weights.ndim in (2, 4) and min(weights.flatten(1).shape) >= _LEAST_MUON_SIDE and not is_output
 
     def _first(self, window: inputs.Window) -> Tensor:
         return self.first(*self._tensors(window)).float()

@@ -97,15 +97,18 @@ class ScoreCalibration(NamedTuple):
     def logit(self, probabilities: np.ndarray | float) -> np.ndarray:
         return (logit(probabilities) - self.offset) / self.slope
 
-    def refit(self, logits: np.ndarray, successes: np.ndarray) -> "ScoreCalibration":
-        """The logits must predate training on these attempts. With few of them the fit stays near this one."""
+    def refit(self, logits: np.ndarray, successes: np.ndarray, firmness: float = 1.0) -> "ScoreCalibration":
+        """The logits must predate training on these attempts. With few of them the fit stays near this one.
+
+        It has the weight of about ten times `firmness` attempts.
+        """
         from scipy.optimize import minimize  # Slow to import, and predicting does without it.
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             z, change = parameters[0] * logits + parameters[1], parameters - self
             error = expit(z) - successes
-            value = (np.logaddexp(0, z) - successes * z).sum() + change @ change
-            return value, np.array([error @ logits, error.sum()]) + 2 * change
+            value = (np.logaddexp(0, z) - successes * z).sum() + firmness * change @ change
+            return value, np.array([error @ logits, error.sum()]) + 2 * firmness * change
 
         return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[_SLOPE_LIMITS, _OFFSET_LIMITS]).x.tolist())
 

@@ -29,26 +29,30 @@ _CARD_SIDE = 240  # [px] The height map on an attempt's card is about as large a
 
 _CHART_WIDTH = 420  # [px] The plotted area, without the labels of its axes.
 _CHART_HEIGHT = 200  # [px]
-_MOST_POINTS = 60  # A longer curve is averaged down to this many points, which also smooths it.
+_MOST_POINTS = 60  # A longer curve is drawn with only this many points.
+_SMOOTHING = 0.06  # Each point is a mean under a bell curve, whose standard deviation is this share of the run.
 _MOST_INTERVALS = 6  # An axis has no more gaps between ticks than this, so that its labels have room.
 # Each chart has a title, the metric along x, and the metrics along y with their labels.
 _CHARTS = (
+    ("Best grasp, in the same states", "minutes", {"best_reward": "this run", "loaded_best_reward": "its start"}),
     ("Success", "attempts", {"greedy_reward": "greedy", "reward": "all attempts"}),
     ("Success", "minutes", {"greedy_reward": "greedy", "reward": "all attempts"}),
-    ("Loss", "epoch", {"loss": "training", "validation_loss": "validation"}),
+    ("Loss", "epoch", {"loss": "training", "validation_loss": "validation", "loaded_validation_loss": "its start"}),
+    ("Dense labels' loss", "epoch", {"label_loss": "policy, on labels", "teacher_loss": "teacher, on attempts"}),
     ("Exploration", "epoch", {"epsilon": "epsilon", "explored_fraction": "share that explored"}),
     ("Score in training", "epoch", {"positive_score": "successes", "negative_score": "failures"}),
     ("Attempts per second", "epoch", {"attempts_per_second": "all workers"}),
 )
 
 
-def write_index(folder: Path, name: str, history: list[dict[str, Any]]) -> None:
-    """Write a run's front page: its learning curves, and links to its snapshots."""
+def write_index(folder: Path, name: str, history: list[dict[str, Any]], verdict: str | None = None) -> None:
+    """Write a run's front page: any verdict, its learning curves, and links to its snapshots."""
     rows = [row | {"minutes": row["seconds"] / 60} for row in history]
     charts = [chart for title, x, series in _CHARTS if (chart := _chart(rows, title, x, series))]
     snapshots = sorted((page.parent.name for page in folder.glob("epoch_*/vis.html")), reverse=True)
     folder.mkdir(exist_ok=True)
-    page = render("index.html", name=name, last=rows[-1] if rows else None, charts=charts, snapshots=snapshots)
+    last = rows[-1] if rows else None
+    page = render("index.html", name=name, last=last, verdict=verdict, charts=charts, snapshots=snapshots)
     write_atomically(folder / "index.html", page)
 
 
@@ -119,8 +123,7 @@ def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str
     for key, label in series.items():
         points = np.array([(row[x], row[key]) for row in rows if row.get(key) is not None]).reshape(-1, 2)
         if points[:, 1].any():
-            count = len(points) // math.ceil(len(points) / _MOST_POINTS)  # Equal parts are equally smooth.
-            curves[label] = np.array([part.mean(axis=0) for part in np.array_split(points, count)])
+            curves[label] = _smoothed(points)
     if not curves:
         return None
     x_ticks, y_ticks = (_ticks(most) for most in np.vstack(list(curves.values())).max(axis=0))
@@ -134,6 +137,13 @@ def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str
         "x_ticks": [(tick * scale[0], f"{tick:g}") for tick in x_ticks],
         "y_ticks": [(_CHART_HEIGHT + tick * scale[1], f"{tick:g}") for tick in y_ticks],
     }
+
+
+def _smoothed(points: np.ndarray) -> np.ndarray:
+    """Average a curve of points (N, 2), so that its trend shows through the noise of single epochs."""
+    places = np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).round().astype(int)
+    weights = np.exp(-(((np.arange(len(points)) - places[:, None]) / (_SMOOTHING * len(points))) ** 2) / 2)
+    return np.asarray(weights @ points / weights.sum(axis=1, keepdims=True))
 
 
 def _ticks(most: float) -> np.ndarray:

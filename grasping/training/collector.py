@@ -31,10 +31,12 @@ from grasping.training.labelling import LabellingJob, SceneLabels
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
 from grasping.training.teacher import Teacher
+from grasping.training.verdict import Duel, play_duel
 
 _CHOOSING_EFFORT = 100  # What a step's deadline allows, in the units of `effort_of`, for loading the compiled kernels.
 _MAX_FAILED_STEPS = 3  # So many steps in a row that no worker can finish are a fault of the setup, and end the run.
 _MAX_BARREN_STEPS = 30  # So many in a row without any possible grasp mean that the objects do not fit the gripper.
+_DUEL_SHARE = 0.5  # In fine-tuning, this share of the steps begins with a duel, which takes a third of a step's time.
 _MANY_OBJECTS = 20  # The deadline for a scene that is not drawn yet allows for at least so many.
 _MAX_THREADS = 32  # The learner acts in at most so many threads, for a model that workers cannot run.
 
@@ -46,6 +48,7 @@ class StepResult(NamedTuple):
     attempts: list[Attempt]  # There are none if no grasp was possible.
     examples: list[Any]  # One for each attempt, if the scorer is of a kind that learns.
     decide_seconds: float
+    duel: Duel | None
 
 
 class NewTask(NamedTuple):
@@ -64,6 +67,7 @@ class TrainingStep:
     policy: Policy
     epsilon: float
     settings: Settings
+    rival: Policy | None = None  # With one, the step begins with a duel.
 
     @property
     def effort(self) -> float:
@@ -71,7 +75,7 @@ class TrainingStep:
             objects, drops = max(self.task.sampler.settings.count, _MANY_OBJECTS), True
         else:
             objects, drops = len(self.task.episode.scene.solids), False
-        return _CHOOSING_EFFORT + effort_of(objects, self.settings.attempts_per_scene, drops)
+        return _CHOOSING_EFFORT + effort_of(objects, self.settings.attempts_per_scene + 2 * bool(self.rival), drops)
 
     def run(self, bullet: Bullet) -> StepResult:
         """Play the whole step in a worker."""
@@ -83,6 +87,9 @@ class TrainingStep:
             task = draw_task(task.sampler, self.settings, task.number, np.random.default_rng(task.seed))
             task.episode.record(_without_free_space(simulate(task.episode.first_job())))
         episode, (gripper,) = task.episode, task.episode.grippers
+        duel = None
+        if self.rival and episode.capture:
+            duel = play_duel(self.policy, self.rival, episode, task.max_tilt, simulate)
 
         began, first = time.process_time(), None
         if self.settings.learns_values:
@@ -105,7 +112,7 @@ class TrainingStep:
             attempts[0] = first.recorded_in(attempts[0], episode)
         episode.forget_steps()
         examples = examples_of_attempts(scorer, attempts) if isinstance(scorer, Trainable) else []
-        return StepResult(task, attempts, examples, decide_seconds)
+        return StepResult(task, attempts, examples, decide_seconds, duel)
 
 
 def _true_contacts(episode: Episode, chosen: Sequence[Chosen]) -> list[dict[str, np.ndarray]]:
@@ -133,9 +140,17 @@ class Collector:
     """
 
     def __init__(
-        self, settings: Settings, sampler: EpisodeSampler, pool: Pool, stop: Stop, rng: np.random.Generator
+        self,
+        settings: Settings,
+        sampler: EpisodeSampler,
+        pool: Pool,
+        stop: Stop,
+        rng: np.random.Generator,
+        rival: Policy | None = None,
     ) -> None:
+        """`rival` is the policy that a fine-tuning run started from."""
         self._settings, self._sampler, self._pool, self._stop, self._rng = settings, sampler, pool, stop, rng
+        self._rival = rival and _for_workers(rival)
         self._threads = ThreadPoolExecutor(min(settings.workers, _MAX_THREADS), "actor")
         self._unfinished: list[Task] = []
         self._running: list[tuple[Task | NewTask, Future[StepResult]]] = []
@@ -144,7 +159,6 @@ class Collector:
         self._failed_in_a_row = 0
         self._barren_in_a_row = 0
         self._policy: Policy | None = None
-        self._workers_act = True  # Otherwise the learner chooses the actions, and workers only simulate.
         self._epsilon = 0.0
         self.timing = Timing()
 
@@ -153,21 +167,13 @@ class Collector:
         began = time.monotonic()
         if self._policy is None:
             policy.warm_up()  # Kernels are then compiled once, and not in every worker at the same time.
-        # A scorer that does not learn needs no torch as it is.
-        portable = policy.scorer.portable() if hasattr(policy.scorer, "portable") else policy.scorer
-        self._workers_act, self._epsilon = portable is not None, epsilon
-        self._policy = copy.deepcopy(replace(policy, scorer=portable or policy.scorer))
+        self._policy, self._epsilon = _for_workers(policy), epsilon
         self._send()
-        if teacher and (
-            (self._sampler.grippers.has_hands
-            and teacher.knows(False))
-            or (self._sampler.grippers.has_cups
-            and teacher.knows(True))
-        ):
+        grippers = self._sampler.grippers
+        if teacher and ((grippers.has_hands and teacher.fingers) or (grippers.has_cups and teacher.cups)):
             for _ in range(self._settings.labelled):
-                job = LabellingJob(
-                    for_one_scene(self._sampler, self._rng), self._settings, self._policy, teacher, self._seed()
-                )
+                sampler = for_one_scene(self._sampler, self._rng)
+                job = LabellingJob(sampler, self._settings, self._policy, teacher, self._seed())
                 self._labelling.append(self._pool.submit(job))
         self.timing = Timing(collect_seconds=time.monotonic() - began)
 
@@ -200,9 +206,17 @@ class Collector:
             self._tasks_drawn += 1
             tasks.append(NewTask(for_one_scene(self._sampler, self._rng), self._tasks_drawn, self._seed()))
         self._unfinished = []
-        steps = [TrainingStep(task, self._policy, self._epsilon, self._settings) for task in tasks]
+        steps = []
+        for task in tasks:
+            rival = self._rival if self._rival and self._rng.random() < _DUEL_SHARE else None
+            steps.append(TrainingStep(task, self._policy, self._epsilon, self._settings, rival))
         for step in sorted(steps, key=lambda each: -each.effort):  # So that no long one is left for last.
             self._running.append((step.task, self._submit(step)))
+
+    @property
+    def _workers_act(self) -> bool:
+        """Otherwise the scorer needs torch. The learner then chooses the actions, and workers only simulate."""
+        return self._policy is not None and not hasattr(self._policy.scorer, "portable")
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -243,6 +257,12 @@ class Collector:
         if sent_capture:  # The worker sent back a copy, which a shard would store a second time.
             result = result._replace(attempts=[replace(each, capture=sent_capture) for each in result.attempts])
         return result
+
+
+def _for_workers(policy: Policy) -> Policy:
+    """A copy that later gradient steps do not change, and that needs no torch if its scorer can do without."""
+    portable = policy.scorer.portable() if hasattr(policy.scorer, "portable") else None
+    return copy.deepcopy(replace(policy, scorer=portable or policy.scorer))
 
 
 def _without_free_space(result: Result) -> Result:

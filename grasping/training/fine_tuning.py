@@ -36,6 +36,8 @@ _OBJECTS = 5  # In each scene, as in the default protocol.
 _SPREAD = 0.12  # [m] They lie up to this far from its middle, which keeps them in the workspace.
 _TRAINING_OBJECTS = 900  # The household objects with lower numbers are the training split.
 _GRIPPERS = 10  # How many generated hands take turns. Each takes time to build.
+_CUPS = ("suction_30", "suction_20")
+_CUP_TURN = 3  # One of those has every third scene.
 _GRASPS_PER_SCENE = 64  # How many of a scene's grasps are rehearsed.
 _EXPLORING_SHARE = 0.5  # Half of them are drawn at random, so that poor grasps keep their low scores too.
 
@@ -67,13 +69,19 @@ class Rehearsal:
         scene = draw_scene(solids, SceneSettings(cameras=1 + number % 2, noise="mixed"), rng)
         capture = scene.look({n: _lying_flat(solid, rng) for n, solid in enumerate(solids)}, 0)
         policy = Policy(self.loaded, grid=grid)
-        search = policy.search(capture, policy.tools([Gripper.load(f"generated_train_{number % _GRIPPERS}")]))
+        search = policy.search(capture, policy.tools([self._tool(number)]))
         search.look(Pass())
         if chosen := epsilon_greedy(search, _GRASPS_PER_SCENE, _EXPLORING_SHARE, rng, seeks_doubt=False):
             (block,) = search.ranking.blocks
             examples = list(self.loaded.examples(block.candidates.only([row for row, _ in chosen])))
             self._examples += examples
             self._answers += list(self.loaded.outputs(examples).cpu().numpy())
+
+    def _tool(self, scene: int) -> Gripper:
+        """Only of a kind that the loaded model knows."""
+        if self.loaded.knows_cups and (scene % _CUP_TURN == _CUP_TURN - 1 or not self.loaded.knows_hands):
+            return Gripper.load(_CUPS[scene % len(_CUPS)])
+        return Gripper.load(f"generated_train_{scene % _GRIPPERS}")
 
 
 class Siblings:

@@ -1,8 +1,8 @@
 """The teacher's answer for candidates in one simulated state: a chance, over what the camera cannot know.
 
-A camera's pose is never exact, so all that it shows lies a few millimetres from where it really is. Nothing in the image
-tells by how much. So the true shapes are moved to where the camera saw them, and the teacher is asked about several
-draws of that error. Nothing here needs torch.
+A camera's pose is never exact, so all that it shows lies a few millimetres from where it really is. Nothing in the
+image tells by how much, nor how slippery an object is, nor how full. So the true shapes are moved to where the camera
+saw them, and the teacher is asked about several draws of those three. Nothing here needs torch.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning.candidates import Candidates
-from grasp_envs.sim.contacts import Contacts, Probe
+from grasp_envs.sim.contacts import Contacts, Hidden, Probe
 from grasp_envs.sim.scene import Poses, Scene
 from grasp_envs.sim.true_shapes import TrueShapes
 from grasping.models.scorer import ENDINGS, HELD
@@ -23,6 +23,7 @@ from grasping.training.teacher import Teacher
 _EXACT_CAMERA_ERROR = 0.0015  # [m]
 _NOISY_CAMERA_ERROR = 0.0042  # [m]
 _FULL_NOISE = 0.7  # From this level of the depth's noise on, the latter holds.
+_FRICTIONS = (0.4, 0.8)  # The range that friction is drawn from.
 _GOLDEN_ANGLE = 2.39996  # [rad] Draws that are this far apart spread evenly.
 _AT_ONCE = 600  # So many questions to the teacher fit the processor's cache.
 
@@ -31,7 +32,7 @@ class Verdict(NamedTuple):
     """What the teacher says of N candidates at K heights each."""
 
     endings: np.ndarray  # (N, K, ENDINGS) Chances.
-    contacts: Contacts  # If asked for: what the candidates would meet if the objects were where the camera saw them.
+    contacts: Contacts  # If asked for: what the candidates would meet if the objects were as seen, and ordinary.
 
 
 class Judge:
@@ -43,24 +44,33 @@ class Judge:
 
     def true_contacts(self, candidates: Candidates, force: float) -> Contacts:
         """What the grasps will really meet. `force` is their tool's."""
-        return self._contacts(candidates, force, np.zeros((len(candidates), 3)))
+        each = np.ones(len(candidates))
+        as_it_is = Hidden(np.zeros((len(each), 3)), self.shapes.scene.friction * each, np.nan * each)
+        return self._contacts(candidates, force, as_it_is)
 
     def verdict(
-        self, teacher: Teacher, candidates: Candidates, force: float, offsets: np.ndarray, draws: int, rng: np.random.Generator, with_contacts: bool = False
+        self,
+        teacher: Teacher,
+        candidates: Candidates,
+        force: float,
+        offsets: np.ndarray,
+        draws: int,
+        rng: np.random.Generator,
+        with_contacts: bool = False,
     ) -> Verdict:
-        """The mean over so many draws of the error, at each candidate's z plus each of its `offsets`, (N, K)."""
+        """The mean over so many draws, at each candidate's z plus each of its `offsets`, (N, K)."""
         count, heights = offsets.shape
-        # Each draw takes its size from its own slice of the distribution, so a few of them do for many.
-        sizes = self._error * np.sqrt(-2 * np.log1p(-(np.arange(draws) + rng.random((count, draws))) / draws))
-        errors = sizes * np.exp(1j * (rng.uniform(0, 2 * np.pi, (count, 1)) + _GOLDEN_ANGLE * np.arange(draws)))
         as_seen = self._to_where_seen(candidates)
-        shifts = np.repeat(as_seen[:, None] + np.dstack([errors.real, errors.imag, 0 * sizes]), heights, axis=1).reshape(-1, 3)
+        hidden = self._drawn(as_seen, draws, rng).only(np.repeat(np.arange(count * draws), heights))
         asked = candidates.only(np.repeat(np.arange(count), draws * heights)).raised(np.tile(offsets, draws).ravel())
         questions = len(asked)
         if with_contacts:  # One call costs less than two.
-            asked, shifts = asked.joined(candidates), np.vstack([shifts, as_seen])
-        contacts = self._contacts(asked, force, shifts)
-        parts = (contacts.only(slice(start, min(start + _AT_ONCE, questions))) for start in range(0, questions, _AT_ONCE))
+            ordinary = Hidden(as_seen, np.full(count, np.mean(_FRICTIONS)), np.full(count, 0.5))
+            asked, hidden = asked.joined(candidates), Hidden(*map(np.concatenate, zip(hidden, ordinary, strict=True)))
+        contacts = self._contacts(asked, force, hidden)
+        parts = (
+            contacts.only(slice(start, min(start + _AT_ONCE, questions))) for start in range(0, questions, _AT_ONCE)
+        )
         chances = np.vstack([teacher.chances(each) for each in parts]).reshape(count, draws, heights, ENDINGS)
 
         # The other endings are given that a grasp holds or that it fails, so each draw counts as far as it does that.
@@ -68,17 +78,26 @@ class Judge:
         weights = np.stack([np.ones_like(held), 1 - held, 1 - held, held, 1 - held], axis=-1) + 1e-6
         return Verdict((chances * weights).sum(axis=1) / weights.sum(axis=1), contacts.only(slice(questions, None)))
 
+    def _drawn(self, as_seen: np.ndarray, draws: int, rng: np.random.Generator) -> Hidden:
+        """So many for each grasp in turn. Each comes from its own slice of a distribution, so that a few do for many."""
+        slices = rng.permuted(np.tile(np.arange(draws), (3, len(as_seen), 1)), axis=2)
+        size, friction, heaviness = (slices + rng.random(slices.shape)) / draws
+        directions = rng.uniform(0, 2 * np.pi, (len(as_seen), 1)) + _GOLDEN_ANGLE * np.arange(draws)
+        errors = self._error * np.sqrt(-2 * np.log1p(-size)) * np.exp(1j * directions)
+        shifts = as_seen[:, None] + np.dstack([errors.real, errors.imag, 0 * size])
+        return Hidden(shifts.reshape(-1, 3), np.interp(friction.ravel(), [0, 1], _FRICTIONS), heaviness.ravel())
+
     def _to_where_seen(self, candidates: Candidates) -> np.ndarray:
         """(N, 3): how far the calibration's error has moved things near each grasp. Levelling undoes it along z."""
         places = apply(candidates.height_map.T_world_grid, candidates.position)
         return np.asarray((apply(self._T_seen_true, places) - places) * [1, 1, 0])
 
-    def _contacts(self, candidates: Candidates, force: float, shifts: np.ndarray) -> Contacts:
+    def _contacts(self, candidates: Candidates, force: float, hidden: Hidden) -> Contacts:
         if (grid := candidates.height_map) not in self._probes:
             self._probes[grid] = Probe(self.shapes, grid)
         order, parts = np.lexsort((candidates.yaw, candidates.opening)), []  # The tool is turned once for each yaw.
         for members in np.split(order, np.flatnonzero(np.diff(candidates.opening[order])) + 1):
             opening = candidates.openings[candidates.opening[members[0]]]
-            poses = candidates.position[members], candidates.yaw[members], shifts[members]
+            poses = candidates.position[members], candidates.yaw[members], hidden.only(members)
             parts.append(self._probes[grid].contacts(opening, force, *poses))
         return Contacts(*map(np.concatenate, zip(*parts, strict=True))).only(np.argsort(order))

@@ -36,7 +36,7 @@ from grasping.training.teacher import Teacher
 _STATES = 4  # A scene is labelled in at most so many states.
 _TILTS = 3  # Where tilts are allowed, each state is looked at along so many, drawn from those that a search would try.
 _FIRST_TILTS = 9  # Those are the first so many, which is a few more than it has time for.
-_DRAWS = 3  # A second-stage label is the mean over so many draws of the camera's error. A first-stage label has one.
+_DRAWS = 4  # A second-stage label is the mean over so many draws of what is hidden. A first-stage label has one.
 _OTHERS_SHARE = 0.15  # For each grasp on the shortlist, so many other candidates get a label for the second stage.
 _WINDOWS = (3, 2)  # So many yaws get labels for the first stage: from above, and in a tilted pass.
 _WINDOW_LABELS = 300  # At most so many in each.
@@ -126,7 +126,11 @@ class _State:
         asked = candidates.only(np.concatenate(groups))
         # Fingers are judged at their lowest, and a cup pressed in a little.
         offsets = np.nan_to_num(inputs.height_offsets(asked)[:, [int(asked.openings[0].is_cup)]])
-        held = self._judge.verdict(self._teacher, asked, force, offsets, 1, self._rng).endings[:, 0, HELD].astype(np.float16)
+        held = (
+            self._judge.verdict(self._teacher, asked, force, offsets, 1, self._rng)
+            .endings[:, 0, HELD]
+            .astype(np.float16)
+        )
         for members, chances in zip(groups, np.split(held, np.cumsum(list(map(len, groups)))), strict=False):
             yield WindowLabels(inputs.window_of(candidates.only(members), self._model_type), chances)
 
@@ -138,7 +142,9 @@ class _State:
         )  # Any few that follow each other are then a sample.
         candidates = scored.candidates.only(numbers)
         crops, offsets = inputs.crops_of(candidates, self._model_type), inputs.height_offsets(candidates)
-        endings, contacts = self._judge.verdict(self._teacher, candidates, force, np.nan_to_num(offsets), _DRAWS, self._rng, with_contacts=True)
+        endings, contacts = self._judge.verdict(
+            self._teacher, candidates, force, np.nan_to_num(offsets), _DRAWS, self._rng, with_contacts=True
+        )
 
         targets = Targets.unknown(crops, self._judge.shapes.scene.seed * 0x9E3779B97F4A7C15 % 2**64)
         targets.endings[:] = np.where(np.isnan(offsets)[..., None], np.nan, endings)

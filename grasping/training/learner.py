@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch.nn.functional import huber_loss
 from grasp_envs.attempt import Attempt
 from grasping.models.checkpoint import DEFAULT_MODEL, Checkpoint, import_model
 from grasping.models.devices import has_fast_bfloat16, pick_device
+from grasping.models.model import Model
 from grasping.models.network import Network
 from grasping.models.scorer import ScoreCalibration
 from grasping.planner.policy import Policy
@@ -31,6 +32,7 @@ from grasping.training.q_learning import QLearner
 from grasping.training.settings import PUSHING_DISCOUNT, Settings
 from grasping.training.teacher import Teacher
 from grasping.training.teacher_fitting import TeacherFit
+from grasping.training.verdict import verdict_of_scores
 
 _MIN_PRIORITY = 0.5  # An attempt that the model gets right is sampled half as often as one that it gets wrong.
 _DECAY_ATTEMPTS = 8000  # Weight decay is this over the buffer's size: like a prior, it fades as attempts come in.
@@ -40,18 +42,17 @@ _REHEARSAL_WEIGHT = 0.3  # Its share of the loss at the start. New attempts must
 _VALUE_STEPS = 3  # The values' gradient steps in an epoch, for each episode that is under way.
 
 # Learning from the teacher's labels.
-_SAMPLES_PER_LABEL = 5  # How often each labelled grasp is learned from, on average. It takes as long as labelling does.
-_GRASPS_PER_ATTEMPT = 2  # A step's batch holds so many labelled grasps for each attempt that --batch_size asks for.
+_SAMPLES_PER_LABEL = 3  # How often each labelled grasp is learned from. With more, scenes are learned by heart.
+_GRASPS_PER_ATTEMPT = 4  # A step's batch holds so many labelled grasps for each attempt that --batch_size asks for.
 _GRASPS_PER_WINDOW = 64  # And one of the first stage's windows for so many of those.
-_ATTEMPTS_WEIGHT = 0.25  # Beside labels, attempts count for this much. Each is one bit, and the teacher has seen it.
-_LABEL_DECAY = 0.05  # The weight decay, once there are labels.
+_ATTEMPTS_WEIGHT = 0.15  # Beside labels, attempts count for this much. Each is one bit, and the teacher has seen it.
+_LABEL_DECAY = 0.15  # The weight decay, once there are labels.
 _WARM_UP_STEPS = 40  # The learning rate rises over so many steps, since Adam's first ones are all of full size.
-_SETTLING_STEPS = 2500  # From about so many steps on labels, it falls as their inverse square root.
-_FINE_TUNING_PACE = (
-    0.3  # A network that has learned from labels takes smaller steps in another run, to keep what it knows.
-)
+_SETTLING_STEPS = 1500  # From about so many steps on labels, it falls as their inverse square root.
+_FINE_TUNING_PACE = 0.3  # A network that has learned from labels takes smaller steps in another run, to keep it all.
 
 _CALIBRATION_ATTEMPTS = 8000  # Only so many are kept to calibrate on, since older ones came from other weights.
+_LOADED_FIRMNESS = 10.0  # A loaded calibration counts as about a hundred attempts, so a few cannot upset it.
 _VALIDATION_ATTEMPTS = 4000  # At most so many held-out attempts are scored after each epoch, which bounds its time.
 _VALIDATION_BATCH = 128  # They are scored so many at a time, which bounds the memory.
 _PRELOADED_ATTEMPTS = 5000  # For fewer, starting more processes to prepare them takes longer than it saves.
@@ -71,6 +72,14 @@ class Losses:
     teacher_loss: float | None = None
     train_seconds: float = 0.0
     train_processor_seconds: float = 0.0  # It counts only the calling thread.
+
+
+class Validation(NamedTuple):
+    """How held-out attempts were scored. All are None without such attempts, and the last two without a loaded model."""
+
+    loss: float | None = None
+    loaded_loss: float | None = None
+    verdict: str | None = None
 
 
 class Learner:
@@ -128,6 +137,12 @@ class Learner:
         """The policy to act with. It shares the averaged weights, and so changes with each gradient step."""
         values = None if self._values is None else self._values.portable()
         return Policy(self.model, self.calibration, self._settings.grid, values)
+
+    def rival(self) -> Policy | None:
+        """The policy that this run started from, if it loaded one and changes its weights."""
+        if not self._rehearsal or not self._settings.iter_per_epoch or self._settings.collect_only:
+            return None
+        return Policy(self._rehearsal.loaded, self._first_calibration, self._settings.grid)
 
     def teacher(self) -> Teacher | None:
         """The teacher as it is now, if this run learns from labels."""
@@ -238,20 +253,27 @@ class Learner:
         added = np.column_stack([logits, [attempt.success for attempt in attempts]])
         self._recent = np.vstack([self._recent, added])[-_CALIBRATION_ATTEMPTS:]
         outdated = len(self._recent) // 2 if self._settings.iter_per_epoch else 0
-        self.calibration = self._first_calibration.refit(*self._recent[outdated:].T)
+        self.calibration = self._refit(*self._recent[outdated:].T)
 
-    @torch.inference_mode()
-    def validate(self) -> float | None:
-        """The loss on held-out scenes, on which the scores are then calibrated. None if there are none."""
+    def validate(self) -> Validation:
+        """Score the held-out attempts, and calibrate on them."""
         ids = self._replay.held_out()
         held_out = self.examples.get(ids[:: len(ids) // _VALIDATION_ATTEMPTS + 1])
-        examples, successes = held_out.examples, held_out.successes
-        if not examples:
-            return None
-        batches = (examples[start : start + _VALIDATION_BATCH] for start in range(0, len(examples), _VALIDATION_BATCH))
-        logits = np.concatenate([self.model.forward(batch).cpu().numpy() for batch in batches])
-        self.calibration = self._first_calibration.refit(logits - self.model.penalties(examples), successes)
-        return mean(_cross_entropy(logits, successes))
+        if not held_out.examples:
+            return Validation()
+        logits, held = _logits_of(self.model, held_out.examples), held_out.successes
+        penalties = self.model.penalties(held_out.examples)
+        self.calibration, loss = self._refit(logits - penalties, held), mean(_cross_entropy(logits, held))
+        if not self._rehearsal:
+            return Validation(loss)
+        # Both get the loaded calibration, since the new one has seen these attempts.
+        loaded = _logits_of(self._rehearsal.loaded, held_out.examples)
+        scores = (self._first_calibration.probability(each - penalties) for each in (logits, loaded))
+        episodes = np.array([each.episode for each in held_out.labels], np.uint64)
+        return Validation(loss, mean(_cross_entropy(loaded, held)), verdict_of_scores(episodes, held, *scores))
+
+    def _refit(self, logits: np.ndarray, successes: np.ndarray) -> ScoreCalibration:
+        return self._first_calibration.refit(logits, successes, _LOADED_FIRMNESS if self._rehearsal else 1.0)
 
     def preload(self) -> None:
         """Fill the example cache ahead, if there are many attempts and cores to spare."""
@@ -276,6 +298,12 @@ class Learner:
             self._rehearsal.loaded.load_state_dict(training["teacher"])
         else:
             self._rehearsal = None
+
+
+@torch.inference_mode()
+def _logits_of(model: Model, examples: Sequence[Any]) -> np.ndarray:
+    batches = (examples[start : start + _VALIDATION_BATCH] for start in range(0, len(examples), _VALIDATION_BATCH))
+    return np.concatenate([model.forward(batch).cpu().numpy() for batch in batches])
 
 
 def _cross_entropy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def collect_and_learn(
     """The usual loop. With a `fixed_policy`, as for --collect_only, it acts by that and learns nothing."""
     schedule, learns = recorder.schedule, fixed_policy is None
     while schedule.begin_epoch():
-        attempts, losses = [], Losses()
+        attempts, duels, losses = [], [], Losses()
 
         # Send each worker a scene, with copies of the policy and the teacher. This returns at once.
         collector.start(fixed_policy or learner.policy(), settings.epsilon(schedule.epoch), learner.teacher())
@@ -62,6 +62,7 @@ def collect_and_learn(
                 learner.examples.add(result.attempts, result.examples)
             recorder.count(len(result.attempts))
             attempts += result.attempts
+            duels += [result.duel] if result.duel else []
         for labels in collector.labels():
             learner.add_labels(labels)
 
@@ -69,7 +70,7 @@ def collect_and_learn(
             losses = learner.fit()
         if learns:
             learner.end_epoch(attempts)
-        recorder.end_epoch(attempts, losses, collector.timing)
+        recorder.end_epoch(attempts, losses, collector.timing, duels)
 
 
 def learn_only(learner: Learner, recorder: Recorder) -> None:
@@ -77,7 +78,7 @@ def learn_only(learner: Learner, recorder: Recorder) -> None:
     learner.preload()
     while recorder.schedule.begin_epoch():
         losses = learner.fit()
-        recorder.end_epoch([], losses, Timing(), validation_loss=learner.validate())
+        recorder.end_epoch([], losses, Timing(), validation=learner.validate())
 
 
 def warm_up(settings: Settings, collector: Collector, replay: ReplayStore, recorder: Recorder, policy: Policy) -> None:
@@ -99,6 +100,7 @@ class Ending(NamedTuple):
     epoch: int
     attempts: int
     had_ended: bool  # Whether the run had ended before this command, which therefore did nothing.
+    verdict: str | None  # Whether it beats the policy that it started from, if it loaded one.
 
 
 def train(plan: Plan, pool: Pool | None, stop: Stop, started: float) -> Ending:
@@ -110,13 +112,15 @@ def train(plan: Plan, pool: Pool | None, stop: Stop, started: float) -> Ending:
         progress.until_seconds = progress.seconds + 60 * (settings.minutes or math.inf)
     schedule = Schedule(settings, progress, plan.first_epoch, started, stop)
     if schedule.seconds_left() <= 0 and plan.continues and not plan.new_minutes:
-        return Ending(schedule.epoch, len(replay), had_ended=True)
+        return Ending(schedule.epoch, len(replay), had_ended=True, verdict=progress.verdict)
 
     scene_rng, sample_rng = generators = _generators([settings.seed, schedule.epoch, replay.stored], progress)
-    collector = Collector(settings, plan.sampler, pool, stop, scene_rng) if plan.sampler and pool else None
     learner = Learner(settings, replay, sample_rng, plan.start, plan.continues, lambda: stop.reason)
-    if plan.sampler and not settings.collect_only:
-        learner.meet(plan.sampler.grippers.has_hands, plan.sampler.grippers.has_cups)
+    collector = None
+    if plan.sampler and pool:
+        if not settings.collect_only:
+            learner.meet(plan.sampler.grippers.has_hands, plan.sampler.grippers.has_cups)
+        collector = Collector(settings, plan.sampler, pool, stop, scene_rng, learner.rival())
     baseline = Policy(Rule() if settings.warmup_policy == "geometric" else Chance(scene_rng), grid=settings.grid)
     metrics = Metrics(plan.run.metrics, schedule.epoch)
     with contextlib.closing(replay), contextlib.closing(metrics), Display() as display:
@@ -151,7 +155,7 @@ def train(plan: Plan, pool: Pool | None, stop: Stop, started: float) -> Ending:
                 recorder.save()
             raise
         recorder.finish()
-    return Ending(schedule.epoch, len(replay), had_ended=False)
+    return Ending(schedule.epoch, len(replay), had_ended=False, verdict=progress.verdict)
 
 
 def _open_replay(plan: Plan) -> tuple[Settings, ReplayStore]:

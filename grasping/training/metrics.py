@@ -14,6 +14,7 @@ import numpy as np
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.files import write_atomically
+from grasping.training.verdict import Duel
 
 Row = dict[str, Any]
 _AVERAGED_EPOCHS = 5  # One epoch has few greedy attempts, so the success that is shown is the mean of several.
@@ -21,6 +22,8 @@ _QUALITY_EPOCHS = 10  # One epoch's success is too noisy to choose the best snap
 _TAGS = {
     "reward": "Data Collection/Reward",
     "greedy_reward": "Data Collection/Greedy Reward",
+    "best_reward": "Data Collection/Best Grasp Reward",
+    "loaded_best_reward": "Data Collection/Loaded Policy Best Grasp Reward",
     "score": "Data Collection/Score",
     "epsilon": "Data Collection/Epsilon",
     "attempts_per_second": "Data Collection/Attempts per Second",
@@ -29,6 +32,7 @@ _TAGS = {
     "teacher_loss": "Policy Training/Teacher Loss",
     "value_loss": "Policy Training/Value Loss",
     "validation_loss": "Policy Training/Validation Loss",
+    "loaded_validation_loss": "Policy Training/Loaded Policy Validation Loss",
     "positive_score": "Policy Training/Positive Score Prediction",
     "negative_score": "Policy Training/Negative Score Prediction",
 }
@@ -57,6 +61,13 @@ def attempt_figures(attempts: Sequence[Attempt]) -> Row:
         "reward": mean([attempt.success for attempt in attempts]),
         "greedy_reward": mean([attempt.success for attempt in attempts if not attempt.explored]),
         "score": mean([attempt.score for attempt in attempts if math.isfinite(attempt.score)]),
+    }
+
+
+def duel_figures(duels: Sequence[Duel]) -> Row:
+    return {
+        "best_reward": mean([duel.own_held for duel in duels]),
+        "loaded_best_reward": mean([duel.loaded_held for duel in duels]),
     }
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from grasping.models.model import Model
+from grasping.training.muon import Muon
 from grasping.training.stopping import Diverged
 
 _MAX_GRADIENT_NORM = 5.0  # Larger gradients are scaled down, so that one odd batch does no harm.
@@ -16,14 +17,16 @@ _MAX_AVERAGED_STEPS = 3000  # A longer average would lag behind.
 
 
 class Optimizer:
-    """Adam, with weight decay towards an anchor, and a running average of the weights."""
+    """Adam, and Muon for the weights that the model names; with weight decay towards an anchor, and a running average."""
 
     def __init__(self, model: Model, is_loaded: bool) -> None:
         self.averaged = model  # It is steadier than the trained weights, and so the one to act with.
         self.trained = copy.deepcopy(model).train()
         self.steps = 0
-        self._adam = torch.optim.Adam(self.trained.parameters(), fused=True)
-        self._decaying = [weights for name, weights in self.trained.named_parameters() if model.decays(name)]
+        named = dict(self.trained.named_parameters())
+        self._adam = torch.optim.Adam([named[name] for name in named if not model.takes_muon(name)], fused=True)
+        self._muon = Muon(named[name] for name in named if model.takes_muon(name))
+        self._decaying = [named[name] for name in named if model.decays(name)]
         # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
         self._anchor = [each.detach().clone() if is_loaded else torch.zeros_like(each) for each in self._decaying]
         pairs = list(zip(model.state_dict().values(), self.trained.state_dict().values(), strict=True))
@@ -31,13 +34,14 @@ class Optimizer:
         self._others = [pair for pair in pairs if not pair[0].is_floating_point()]
 
     def step(self, loss: Tensor, learning_rate: float, decay: float) -> None:
-        self._adam.zero_grad()
+        self.trained.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.trained.parameters(), _MAX_GRADIENT_NORM, foreach=True)
         if not (loss + norm).isfinite():
             raise Diverged("the loss is NaN or infinite. Try a lower --learning_rate")
-        self._adam.param_groups[0]["lr"] = learning_rate
-        self._adam.step()
+        for each in (self._adam, self._muon):
+            each.param_groups[0]["lr"] = learning_rate
+            each.step()
         self.steps += 1
         _move_towards(self._decaying, self._anchor, learning_rate * decay)
         _move_towards(*self._floats, share=1 / min(1 + _AVERAGED_SHARE * self.steps, _MAX_AVERAGED_STEPS))
@@ -48,6 +52,7 @@ class Optimizer:
         return {
             "weights": self.trained.state_dict(),
             "optimizer": self._adam.state_dict(),
+            "muon": self._muon.state_dict(),
             "anchor": dict(enumerate(self._anchor)),
             "steps": self.steps,
         }
@@ -55,6 +60,7 @@ class Optimizer:
     def restore(self, state: dict[str, Any]) -> None:
         self.trained.load_state_dict(state["weights"])
         self.restore_adam(state)
+        self._muon.load_state_dict(state.get("muon", self._muon.state_dict()))  # Earlier architectures have none.
         self._anchor = [saved.to(own) for saved, own in zip(state["anchor"].values(), self._anchor, strict=True)]
         self.steps = state["steps"]
 

@@ -18,14 +18,16 @@ from grasping.replay.store import ReplayStore
 from grasping.reports.pages import write_index
 from grasping.reports.snapshot import write_snapshot
 from grasping.training.collector import Timing
-from grasping.training.learner import Learner, Losses
-from grasping.training.metrics import Metrics, attempt_figures, epoch_line, never_fatal, snapshot_quality
+from grasping.training.learner import Learner, Losses, Validation
+from grasping.training.metrics import Metrics, attempt_figures, duel_figures, epoch_line, never_fatal, snapshot_quality
 from grasping.training.plan import Plan
 from grasping.training.settings import Settings
 from grasping.training.stopping import Stop
+from grasping.training.verdict import Duel, verdict_of_duels
 
 _SAVE_SECONDS = 2.0  # Short epochs are saved only this often, so that saving does not slow them.
 _FLUSH_SECONDS = 4.0  # Within a long epoch, attempts go to disk this often. A kill loses no more of them.
+_MAX_DUELS = 4000  # The later half of so many tells policies apart that differ by 2 points.
 _SNAPSHOT_STEPS = 5  # A snapshot's page shows only so many steps of an episode, to stay small.
 _SNAPSHOT_EPISODES_AT_ONCE = 4  # Filmed episodes are large, so only so many are under way.
 
@@ -39,6 +41,9 @@ class Progress:
     until_seconds: float = math.inf
     best: float = -math.inf  # The quality of the best snapshot.
     random_states: list[dict[str, Any]] = field(default_factory=list)
+    # These two are for a run that loaded a policy.
+    duels: list[list[int]] = field(default_factory=list)  # The newest, each as a `Duel`'s fields.
+    verdict: str | None = None
 
 
 class Schedule:
@@ -100,15 +105,30 @@ class Recorder:
             self.replay.flush()
             self._flushed_at = time.monotonic()
 
-    def end_epoch(self, attempts: Sequence[Attempt], losses: Losses, timing: Timing, **more: float | None) -> None:
-        """Record the epoch with any `more` figures, and save the run or take a snapshot if one is due."""
+    def end_epoch(
+        self,
+        attempts: Sequence[Attempt],
+        losses: Losses,
+        timing: Timing,
+        duels: Sequence[Duel] = (),
+        validation: Validation | None = None,
+    ) -> None:
+        """Record the epoch, and save the run or take a snapshot if one is due."""
         if self.stop.reason and not attempts and not losses.samples:
             return
+        progress = self.schedule.progress
         figures = {"epsilon": self.settings.epsilon(self.schedule.epoch)} | attempt_figures(attempts)
+        if duels:
+            figures |= duel_figures(duels)
+            progress.duels = [*progress.duels, *map(list, duels)][-_MAX_DUELS:]
+            progress.verdict = verdict_of_duels([Duel(*each) for each in progress.duels])
+        if validation:
+            figures |= {"validation_loss": validation.loss, "loaded_validation_loss": validation.loaded_loss}
+            progress.verdict = validation.verdict
         self.schedule.end_epoch()
         before, self._processor_seconds = self._processor_seconds, time.process_time()
         figures["other_seconds"] = self._processor_seconds - before - losses.train_processor_seconds
-        self._record(figures | asdict(losses) | asdict(timing) | more, len(attempts))
+        self._record(figures | asdict(losses) | asdict(timing), len(attempts))
         self._has_epochs_since_snapshot = True
         if self.schedule.epoch % self.settings.snapshot_gap == 0:
             self._snapshot()
@@ -173,4 +193,4 @@ class Recorder:
 
     def _draw_curves(self) -> None:
         with never_fatal("draw the learning curves"):
-            write_index(self.plan.run.pages, self.settings.exp, self.metrics.history)
+            write_index(self.plan.run.pages, self.settings.exp, self.metrics.history, self.schedule.progress.verdict)

@@ -25,7 +25,7 @@ PUSHING_DISCOUNT = 0.5  # The default of --discount with --pushes. A push pays o
 _SAMPLES_PER_ATTEMPT = 16  # How often each attempt is learned from, on average. The learner then keeps up with workers.
 _MIN_OFFLINE_STEPS = 300  # Fewer gradient steps do not move a model far, however few the attempts.
 _ATTEMPTS_PER_CORE_SECOND = 8  # About what the physics gives. It turns --minutes into an expected number of epochs.
-_CORE_SECONDS_PER_LABELLED_SCENE = 6  # About what it takes to label one, and to learn from that.
+_CORE_SECONDS_PER_LABELLED_SCENE = 3  # About what it takes to label one, and to learn from that.
 _EXPLORING_SHARE = 0.5  # Epsilon falls over this share of the run, and the rest refines the policy's own choices.
 
 
@@ -54,8 +54,8 @@ class Settings(WorldFlags):
     scenes_per_epoch: int | None = None
     """Episodes under way at once. By default one for each simulator; several for each keep many cores busier."""
     labelled_scenes: int | None = None
-    """Scenes that the teacher labels in an epoch. By default half as many as there are episodes under way."""
-    label_mb: int = 600
+    """Scenes that the teacher labels in an epoch. By default three for every four episodes under way."""
+    label_mb: int = 1000
     """Memory for the newest of those labels. None go to disk."""
     gripper_types: tuple[str, ...] = DEFAULT_TOOLS
     """Built-in names, families of generated grippers, or .urdf, .xacro and .toml files."""
@@ -114,7 +114,7 @@ class Settings(WorldFlags):
 
     @property
     def labelled(self) -> int:
-        return math.ceil(self.scenes / 2) if self.labelled_scenes is None else self.labelled_scenes
+        return math.ceil(0.75 * self.scenes) if self.labelled_scenes is None else self.labelled_scenes
 
     @property
     def attempts_per_epoch(self) -> int:

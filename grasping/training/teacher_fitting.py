@@ -18,10 +18,7 @@ from grasping.training.teacher import MEMBERS, Teacher, endings_of, layer_shapes
 _MAX_ATTEMPTS = 50_000  # For each kind of tool, the newest so many are kept. They take 35 MB.
 _READ_AT_ONCE = 256  # [attempts] Stored ones are read in batches, which bounds the memory.
 _MOST_FINGERS = 5  # Hands with fewer are padded to this many.
-_MIN_ATTEMPTS = (
-    200,
-    60,
-)  # A teacher that has seen fewer gives no labels yet: for fingers, and for cups, which are simpler.
+_MIN_ATTEMPTS = (200, 60)  # With fewer it gives no labels yet: for fingers, and for cups, which are simpler.
 _BATCH = 128  # [attempts] Each member draws its own.
 _SAMPLES_PER_ATTEMPT = 40  # How often each member learns from an attempt, on average.
 _FIRST_STEPS = 150  # A new teacher takes at least so many steps, so that its first labels make sense.

@@ -7,6 +7,7 @@ order of the kinds and of their random draws must not change.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
@@ -17,13 +18,14 @@ from grasp_envs.objects.solid import Solid
 
 _MAX_HOUSEHOLD_MASS = 0.5  # [kg] It caps the few that are both large and dense.
 _WIDE_MASS_LIMITS = (0.005, 1.5)  # [kg] The range of masses that the wide set promises.
+_HOUSEHOLD = (250, 1200)  # [kg/m³]
 _HOLLOW = (80, 400)  # [kg/m³] Housings and bulky things, which are mostly air.
 _PACKED = (200, 1050)  # [kg/m³] Packages, from nearly empty to full.
 _BOXED = (60, 600)  # [kg/m³] Retail packages, most of which are light.
 _PLASTIC = (500, 1300)  # [kg/m³] Handles and dishes.
 _METAL = (3000, 7800)  # [kg/m³] Up to steel's, since metal parts are slimmer than their hulls.
 
-Parts = list[tuple[Convex, float]]  # Each piece with its density.
+Parts = list[tuple[Convex, float, tuple[float, float]]]  # Each piece, its density, and the limits of that draw.
 
 
 def household_object(number: int) -> Solid:
@@ -31,8 +33,9 @@ def household_object(number: int) -> Solid:
     rng = np.random.default_rng([7, number])
     kind = list(_HOUSEHOLD_KINDS)[number % len(_HOUSEHOLD_KINDS)]
     pieces = _HOUSEHOLD_KINDS[kind](rng)
-    density = np.exp(rng.uniform(np.log(250), np.log(1200)))
-    return Solid.of(f"{kind}_{number}", pieces, mass=min(density * mass_properties(pieces)[0], _MAX_HOUSEHOLD_MASS))
+    density = np.exp(rng.uniform(*np.log(_HOUSEHOLD)))
+    mass, least, most = np.minimum(np.array([density, *_HOUSEHOLD]) * mass_properties(pieces)[0], _MAX_HOUSEHOLD_MASS)
+    return replace(Solid.of(f"{kind}_{number}", pieces, mass=mass), mass_range=(least / mass, most / mass))
 
 
 def wide_object(number: int) -> Solid:
@@ -48,9 +51,12 @@ def stock_object(number: int) -> Solid:
 
 
 def _assembled(name: str, parts: Parts) -> Solid:
-    masses = np.array([density * mass_properties([piece])[0] for piece, density in parts])
+    pieces, densities, limits = zip(*parts, strict=True)
+    volumes = np.array([mass_properties([piece])[0] for piece in pieces])
+    masses = densities * volumes
     masses *= np.clip(masses.sum(), *_WIDE_MASS_LIMITS) / masses.sum()
-    return Solid.weighted(name, [piece for piece, _ in parts], masses.tolist())
+    least, most = np.clip(volumes @ limits, *_WIDE_MASS_LIMITS) / masses.sum()
+    return replace(Solid.weighted(name, pieces, masses.tolist()), mass_range=(least, most))
 
 
 # The kinds of household object
@@ -262,7 +268,7 @@ def _bulky(rng: Generator) -> Parts:
 def _made_of(limits: tuple[float, float], rng: Generator, *pieces: Convex) -> Parts:
     """Give the pieces one density, drawn between `limits` evenly on a logarithmic scale."""
     density = float(np.exp(rng.uniform(*np.log(limits))))
-    return [(piece, density) for piece in pieces]
+    return [(piece, density, limits) for piece in pieces]
 
 
 def _at(piece: Convex, x: float, z: float) -> Convex:

@@ -1,7 +1,7 @@
 """`Solid`: a rigid object made of convex pieces, ready for the physics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Solid:
     mass: float
     gyration: np.ndarray
     """(3,) principal moments of inertia per kilogram [m²]."""
+    mass_range: tuple[float, float] = (1.0, 1.0)
+    """The least and the most that a generated object of this kind and shape may weigh, over what this one does."""
 
     @staticmethod
     def of(
@@ -69,7 +71,7 @@ class Solid:
     def varied(self, size: float, density: float) -> "Solid":
         """Return a copy that is `size` times as large and `density` times as dense."""
         pieces = tuple(piece.scaled(size) for piece in self.pieces)
-        return Solid(self.name, pieces, self.mass * size**3 * density, self.gyration * size**2)
+        return replace(self, pieces=pieces, mass=self.mass * size**3 * density, gyration=self.gyration * size**2)
 
 
 def triangles_of(pieces: Sequence[Convex]) -> np.ndarray:

@@ -29,9 +29,7 @@ _LIFTING = 1.5  # The weight of a load that is being lifted or shaken, over its 
 
 _ACROSS_PAD = np.array([-1, -0.33, 0.33, 1])  # [half widths] Where a pad's rays start.
 _UP_PAD = np.array([1, 3.5, 7, 11, 16, 22, 29, 37]) / 1000  # [m] Their heights above the fingertip.
-_PAST_TRAVEL = (
-    1.7  # Rays are this many times as long as a finger's travel, since the others push the object towards it.
-)
+_PAST_TRAVEL = 1.7  # Rays are this many times as long as a finger's travel, since the others push the object to it.
 _DEEPEST = 0.012  # [m] A pad that starts further inside an object than this is no worse off.
 _TOUCHING = 0.001  # [m] Rays this much longer than a pad's shortest count e times less towards its contact.
 _NEARLY_TOUCHING = 0.005  # [m] The same for what the pad may touch once the object has settled between the fingers.
@@ -112,6 +110,8 @@ class Load(NamedTuple):
     is_covered: np.ndarray
     carried: np.ndarray  # Their weight on it.
     hemmed: np.ndarray  # The share of its outline that others are beside.
+    covered_on_way_out: np.ndarray  # As `covered`, but along the approach.
+    way_to_wall: np.ndarray  # How far a tilted tool can take it back before it meets the bin.
     height: np.ndarray
     tilt: np.ndarray
     friction: np.ndarray
@@ -159,6 +159,23 @@ def stored_contacts(attempt: Attempt) -> tuple[np.ndarray, np.ndarray] | None:
     return parts.reshape(max(len(attempt.opening.fingers), 1), -1), load
 
 
+class Hidden(NamedTuple):
+    """What a camera cannot tell, as it is taken to be for each of N grasps."""
+
+    shift: np.ndarray  # (N, 3) [m] How far the loose objects count as moved, in the world frame.
+    friction: np.ndarray  # (N,)
+    heaviness: np.ndarray  # (N,) From 0 to 1: where in its `mass_range` the target is. NaN keeps its true mass.
+
+    def only(self, index: np.ndarray) -> "Hidden":
+        return Hidden(*(each[index] for each in self))
+
+    def mass(self, shapes: TrueShapes, target: np.ndarray) -> np.ndarray:
+        least, most = shapes.mass_range[target].T
+        return np.asarray(
+            shapes.mass[target] * np.where(np.isnan(self.heaviness), 1, least * (most / least) ** self.heaviness)
+        )
+
+
 class _Grip(NamedTuple):
     """What fingers and cups have in common, for N grasps. Vectors are in the grasp's frame."""
 
@@ -180,14 +197,14 @@ class _Poses(NamedTuple):
 
     origin: np.ndarray  # (N, 3)
     axes: np.ndarray  # (N, 3, 3)
-    shift: np.ndarray  # (N, 3) How far the loose objects count as moved.
+    hidden: Hidden
 
     @property
     def down(self) -> np.ndarray:
         return -self.axes[:, 2]
 
     def lever(self, shapes: TrueShapes, target: np.ndarray) -> np.ndarray:
-        return np.asarray(np.einsum("ni,nij->nj", shapes.centre[target] + self.shift - self.origin, self.axes))
+        return np.asarray(np.einsum("ni,nij->nj", shapes.centre[target] + self.hidden.shift - self.origin, self.axes))
 
 
 class Probe:
@@ -197,25 +214,26 @@ class Probe:
         self._shapes, self._grid = shapes, grid
         loose, self._container = shapes.height_maps(grid)
         self._objects = [loose, _narrowed(loose, 1), _narrowed(loose, 2)]
+        self._covered, self._to_wall = shapes.in_the_way_out(grid)
 
     def contacts(
-        self, opening: Opening, force: float, position: np.ndarray, yaw: np.ndarray, shift: np.ndarray
+        self, opening: Opening, force: float, position: np.ndarray, yaw: np.ndarray, hidden: Hidden
     ) -> Contacts:
-        """For positions (N, 3) and yaws (N,) on the map, with the loose objects moved by `shift`, (N, 3) in the world.
+        """For positions (N, 3) and yaws (N,) on the map.
 
         `force` is the tool's. Grasps that differ only in height should follow each other, which saves time.
         """
         shapes, grid = self._shapes, self._grid
         poses = _Poses(
-            grid.center + position @ grid.rotation.T, grid.rotation @ _turns(np.cos(yaw), np.sin(yaw)), shift
+            grid.center + position @ grid.rotation.T, grid.rotation @ _turns(np.cos(yaw), np.sin(yaw)), hidden
         )
         grip = _cup_grip(shapes, poses, opening) if opening.is_cup else _finger_grip(shapes, poses, opening, force)
-        among_objects = position - shift @ grid.rotation
+        among_objects = position - hidden.shift @ grid.rotation
         room, narrower, narrowest = (_room(each, opening, among_objects, yaw) for each in self._objects)
         container_room = _room(self._container, opening, position, yaw)
 
         target, centre = grip.target, poses.lever(shapes, grip.target)
-        lever, weight = centre - grip.middle, _GRAVITY * shapes.mass[target] / force
+        lever, weight = centre - grip.middle, _GRAVITY * hidden.mass(shapes, target) / force
         moment, covered = np.cross(lever, poses.down), shapes.covered[target]
         each = np.ones(len(yaw))
         load = Load(
@@ -237,9 +255,11 @@ class Probe:
             is_covered=np.tanh(covered / 0.05),
             carried=np.tanh(10 * _GRAVITY * shapes.carried[target] / force),
             hemmed=2 * shapes.hemmed[target],
+            covered_on_way_out=np.tanh(self._covered[target] / 0.1),
+            way_to_wall=2 * np.exp(-self._to_wall[target].clip(0) / 0.08),
             height=poses.origin[:, 2] / 0.1,
             tilt=2 * np.sqrt(np.maximum(1 - poses.down[:, 2] ** 2, 0)),
-            friction=5 * (shapes.scene.friction - 0.6) * each,
+            friction=5 * (hidden.friction - 0.6),
             is_in_bin=(shapes.scene.bin is not None) * each,
             dip=opening.dip / 0.01 * each,
             room=np.tanh(room / 0.002),
@@ -325,7 +345,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
         lever_z=lever[..., 2] / 0.03,
         down_x=2 * down[..., 0],
         opposite_z=2.5 * opposite[..., 2],
-        cone=3 * (np.arctan(shapes.scene.friction) - np.arccos(-_dot(opposite, contact_normal).clip(-1, 1))),
+        cone=3 * (np.arctan(poses.hidden.friction[:, None]) - np.arccos(-_dot(opposite, contact_normal).clip(-1, 1))),
         pad_width=half_width / 0.01 * each,
         turn=3 * fingers[:, columns.TURN] * (travel / stroke.clip(0.001)).clip(0, 1),
     )
@@ -334,7 +354,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
     patch = _LEAST_PATCH + (shares * np.hypot(spread_y, spread_z)).sum(axis=1)
     patch += np.einsum("nf,nf->n", shares, _length(np.cross(points - middle[:, None], axis[:, None]))) * (count > 2)
     twist = _dot(np.cross(centre - middle, poses.down), axis)
-    grip = shapes.scene.friction * force * count.clip(1)
+    grip = poses.hidden.friction * force * count.clip(1)
     # A normal of (-cos a, -sin a) in the finger's frame means that the hand should turn by a.
     turn = (shares * np.arctan2(-contact_normal[..., 1], np.abs(contact_normal[..., 0]))).sum(axis=1)
     return _Grip(
@@ -347,7 +367,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
         axis=axis,
         push=np.einsum("nf,fij,nfj->ni", shares, frames, contact_normal),
         thickness=(shares * _length(across)).sum(axis=1),
-        strain=_LIFTING * _GRAVITY * shapes.mass[target] * np.hypot(1, twist / patch) / grip,
+        strain=_LIFTING * _GRAVITY * poses.hidden.mass(shapes, target) * np.hypot(1, twist / patch) / grip,
         misfit=np.column_stack([(shares * lead) @ frames[:, 0, 0], turn]),
     )
 
@@ -362,7 +382,9 @@ def _cast_from_pad(shapes: TrueShapes, poses: _Poses, finger: np.ndarray, stroke
     heights, way = finger[columns.TIP_HEIGHTS :], np.linspace(0, max(finger[columns.TRAVEL], 1e-6), columns.PATH_KNOTS)
 
     def cast(tip: np.ndarray) -> Hits:
-        return shapes.cast(pad + poses.axes[:, :, 2] * tip[:, None], axes, rays, _PAST_TRAVEL * stroke, poses.shift)
+        return shapes.cast(
+            pad + poses.axes[:, :, 2] * tip[:, None], axes, rays, _PAST_TRAVEL * stroke, poses.hidden.shift
+        )
 
     tip = np.full(len(pad), heights[0])
     hits = cast(tip)
@@ -388,7 +410,7 @@ _DOWN_AS_X = np.array([[0.0, 1, 0], [0, 0, 1], [-1, 0, 0]])  # Its columns are -
 def _cup_grip(shapes: TrueShapes, poses: _Poses, opening: Opening) -> _Grip:
     radius, start = opening.width / 2, poses.origin + _CUP_START * poses.axes[:, :, 2]
     hits, inner = (
-        shapes.cast(start, poses.axes @ _DOWN_AS_X, radius * rays, 2 * _CUP_START, poses.shift)
+        shapes.cast(start, poses.axes @ _DOWN_AS_X, radius * rays, 2 * _CUP_START, poses.hidden.shift)
         for rays in (_LIP_RAYS, _INNER_RAYS)
     )
     owners = np.hstack([hits.owner, inner.owner])
@@ -409,7 +431,7 @@ def _cup_grip(shapes: TrueShapes, poses: _Poses, opening: Opening) -> _Grip:
 
     # The load, over what the vacuum bears.
     normal, middle = _unit(np.column_stack([-gradient, np.ones(len(level))])), level[:, None] * Z
-    weight = _LIFTING * _GRAVITY * shapes.mass[target] / opening.force
+    weight = _LIFTING * _GRAVITY * poses.hidden.mass(shapes, target) / opening.force
     moment = np.cross(poses.lever(shapes, target) - middle, poses.down) / radius
     pull, twist = -_dot(poses.down, normal), _dot(moment, normal)
     steepness = np.sqrt(np.maximum(1 - pull**2, 0))

@@ -86,6 +86,10 @@ class Episode:
         explored = explored or [False] * len(actions)
         self.steps.append(Step(self.poses, self.capture, gripper, tuple(actions), explored, declined))
         self.steps_taken += 1
+        return self.job_for(gripper, actions)
+
+    def job_for(self, gripper: Gripper, actions: Sequence[Action]) -> Job:
+        """Return a job that tries actions in the present state. By itself it is no step of the episode."""
         hand = gripper.with_wrist() if self.scene.needs_wrist(actions) else gripper
         return Job(self.scene, self.poses, step=self.steps_taken, gripper=hand, actions=tuple(actions), film=self.film)
 

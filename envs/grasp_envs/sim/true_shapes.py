@@ -69,19 +69,37 @@ class TrueShapes:
         for number, state in poses.items():
             self.centre[number] = state[:3]
         self.mass = np.array([max(solid.mass, MIN_MASS) for solid in scene.solids])
+        self.mass_range = np.array([solid.mass_range for solid in scene.solids])
         self.gyration = np.array([np.sqrt(solid.gyration.max()) for solid in scene.solids])  # [m]
         self.is_obstacle = np.isin(np.arange(len(scene.solids)), list(scene.obstacles))
 
         # What lies on and beside each object is judged from above.
-        tops = self._tops(np.eye(4), self._pieces.owners, len(self.mass), (_COVER_SIDE, _COVER_SIDE), _COVER_CELL)
-        is_there = tops > -_FAR
-        areas, shared = is_there.sum(axis=(1, 2)).clip(1), is_there.sum(axis=0) > 1
-        is_under = is_there[:, None, shared] & (tops[:, None, shared] < tops[None, :, shared])  # [lower, upper, cell]
+        is_there, is_under = self._overlaps(np.eye(4))
+        areas = is_there.sum(axis=(1, 2)).clip(1)
         self.covered = is_under.any(axis=1).sum(axis=1) / areas  # The share of its outline over which others lie.
         self.carried = is_under.sum(axis=2) @ (self.mass / areas)  # [kg] The mass of those parts of the others.
         borders = np.array([grown(each.view(np.uint8), 1) for each in is_there], bool) & ~is_there
         # The share of the cells around its outline in which another object is.
         self.hemmed = (borders & is_there.any(axis=0)).sum(axis=(1, 2)) / borders.sum(axis=(1, 2)).clip(1)
+
+    def in_the_way_out(self, like: HeightMap) -> tuple[np.ndarray, np.ndarray]:
+        """For each object that leaves along this map's z: the share of it that meets others, and its way to a wall [m]."""
+        is_there, is_under = self._overlaps(inverse(like.T_world_grid))
+        to_wall, out = np.full(len(self.mass), np.inf), like.rotation[:, 2]
+        if self.scene.bin:
+            corners, owners = self._pieces.vertices, self._pieces.owners.repeat(np.diff(self._pieces.vertex_starts))
+            room = np.array(self.scene.bin[:2]) / 2 - corners[:, :2] * np.sign(out[:2])
+            ways = (room / np.abs(out[:2]).clip(1e-6)).min(axis=1)
+            hits = (corners[:, 2] + ways * out[2] < self.scene.bin[2]) & (owners != FIXTURE)
+            np.minimum.at(to_wall, owners[hits], ways[hits])
+        return is_under.any(axis=1).sum(axis=1) / is_there.sum(axis=(1, 2)).clip(1), to_wall
+
+    def _overlaps(self, T_view_world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Seen down a frame's z: each object's outline, and [lower, upper, cell] for the cells that several share."""
+        tops = self._tops(T_view_world, self._pieces.owners, len(self.mass), (_COVER_SIDE, _COVER_SIDE), _COVER_CELL)
+        is_there = tops > -_FAR
+        shared = is_there.sum(axis=0) > 1
+        return is_there, is_there[:, None, shared] & (tops[:, None, shared] < tops[None, :, shared])
 
     def height_maps(self, like: HeightMap) -> tuple[HeightMap, HeightMap]:
         """The loose objects, and then the container, as they would be on this map without noise or shadows."""

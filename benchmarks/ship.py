@@ -1,0 +1,23 @@
+"""The last step of `make policy`: write a run's policy as the two files that `assets/` holds."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import tyro
+
+from grasp_envs.files import write_atomically
+from grasping.models.checkpoint import read_checkpoint
+
+
+def main(run: str, folder: Path, /) -> None:
+    """Write policy.pth and policy.onnx into the folder. They lack what only --resume needs, which is most of a checkpoint."""
+    stored = read_checkpoint(run)
+    teachers = {kind: {"weights": state["weights"]} for kind, state in stored.training["teachers"].items()}
+    small = replace(stored, training={"teachers": teachers, "label_steps": stored.training["label_steps"]})
+    write_atomically(folder / "policy.pth", small.to_bytes())
+    write_atomically(folder / "policy.onnx", small.to_onnx())
+    print(f"To ship it: cp {folder}/policy.pth {folder}/policy.onnx assets/")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
