@@ -1,6 +1,6 @@
 """A quick score for a ranker: the teacher's chance for the grasp that it chooses, in fixed states of totes.
 
-Physics needs hundreds of totes to tell two policies apart, and this needs half a minute. So it is what to steer by while
+Physics needs hundreds of totes to tell two policies apart, and this needs half a minute. So steer by it while
 changing the network or the search. It is no success rate, and a winner must still be confirmed in physics. The objects
 and hands are those of the `tune` split, which neither training nor any protocol uses.
 

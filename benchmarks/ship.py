@@ -10,7 +10,7 @@ from grasping.models.checkpoint import read_checkpoint
 
 
 def main(run: str, folder: Path, /) -> None:
-    """Write policy.pth and policy.onnx into the folder. They lack what only --resume needs, which is most of a checkpoint."""
+    """Write policy.pth and policy.onnx into the folder. They lack all that only --resume needs."""
     stored = read_checkpoint(run)
     teachers = {kind: {"weights": state["weights"]} for kind, state in stored.training["teachers"].items()}
     small = replace(stored, training={"teachers": teachers, "label_steps": stored.training["label_steps"]})

@@ -10,7 +10,7 @@ from support.processes import SMALL
 
 from grasp_envs.grasp import Outcome
 from grasping import Policy
-from grasping.models.stored.two_stage_model import TwoStage
+from grasping.models.network import Network
 from grasping.replay.shards import Shard
 from grasping.replay.store import ReplayStore
 from grasping.training.examples import ExampleCache
@@ -28,7 +28,7 @@ def test_training_learns_which_grasps_hold_and_does_not_from_shuffled_labels(cli
     shuffled.extend([replace(a, outcome=Outcome(outcome)) for a, outcome in zip(attempts, outcomes, strict=True)])
     shuffled.flush()
     unseen = ReplayStore(Path("parts/validation"))
-    batch = ExampleCache(unseen, TwoStage()).get(unseen.ids)
+    batch = ExampleCache(unseen, Network()).get(unseen.ids)
     examples, labels = batch.examples, batch.successes
 
     def accuracy(name, source):
@@ -54,7 +54,7 @@ def test_attempts_prepared_on_several_cores_are_those_prepared_on_one(finished_r
 def test_online_training_improves_the_policy(cli):
     """Against the same model before its first gradient step, on the same unseen scenes.
 
-    It is the toy model, since the default one starts from the rule and takes thousands of attempts to pass it.
+    It is the toy model, since the default one needs minutes to fit its teacher and learn from that.
     """
     model = "--model support.toy_model:Toy"
     flags = "--attempts_per_scene 8 --batch_size 32 --noise none --exploration_epoch 8 --learning_rate 0.02"

@@ -66,7 +66,7 @@ def test_what_cannot_be_exported_or_opened_is_refused_and_no_file_is_lost(cli):
     for content, cause in (
         (data[:9000], "damaged"),
         (data.replace(b"grasping policy", b"another's model"), "not one that"),
-        (data.replace(b'"format_version": 1', b'"format_version": 7'), "version 7"),
+        (data.replace(b'"format_version": 2', b'"format_version": 7'), "version 7"),
     ):
         Path("mine.onnx").write_bytes(content)
         with pytest.raises(InputError, match=cause):

@@ -19,7 +19,7 @@ from grasping import Policy
 from grasping.planner.search import Pass, Tool
 from grasping.replay.store import ReplayStore
 from grasping.training.exploration import epsilon_greedy
-from grasping.training.learner import Learner
+from grasping.training.learner import Learner, Validation
 from grasping.training.settings import Settings
 
 LEARN = "--learn_only --iter_per_epoch 2 --batch_size 8"
@@ -131,7 +131,7 @@ def test_a_run_named_by_another_path_loses_nothing(cli, finished_run):
 
 def test_old_snapshots_are_pruned_and_the_best_is_kept(cli, finished_run, monkeypatch):
     losses = iter([0.7, 0.2, 0.5, 0.3, 0.6, 0.4, 0.9, 0.8])
-    monkeypatch.setattr(Learner, "validate", lambda _: next(losses))
+    monkeypatch.setattr(Learner, "validate", lambda _: Validation(next(losses)))
     assert cli("train --epoch 8 --snapshot_gap 1", LEARN, "--load_replay_buffer", finished_run).status == 0
     names = {path.stem for path in Path("exp/default/models").iterdir()}
     assert names == {"latest", "previous", "best", *(f"epoch_{epoch:06}" for epoch in range(4, 9))}
@@ -154,7 +154,7 @@ def test_a_run_without_gradient_steps_only_calibrates(cli, finished_run):
     before, after = (Policy.load(run).calibration for run in (finished_run, "exp/run"))
     attempts = stored(Path("exp/run/replay_buffer"))
     logits, successes = before.logit(np.array([a.score for a in attempts])), np.array([a.success for a in attempts])
-    assert after != before and after == pytest.approx(before.refit(logits, successes), abs=0.001)
+    assert after != before and after == pytest.approx(before.refit(logits, successes, firmness=10), abs=0.001)
 
 
 def test_a_geometric_warm_up_seeds_the_buffer_with_successes(cli):

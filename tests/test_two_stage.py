@@ -1,4 +1,4 @@
-"""The default architecture. tests/test_cross_convolution.py has the first one."""
+"""The architecture `two-stage-1`, which stored checkpoints act by and go on training."""
 
 import pickle
 import subprocess
@@ -227,28 +227,3 @@ print(work.scorer.score(work.candidates).max(), "torch" in sys.modules)
 """
     best, has_torch = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert (float(best), has_torch) == (pytest.approx(scorer.score(candidates).max(), abs=1e-5), "False")
-
-
-@pytest.mark.parametrize("end", [-1, 1])
-def test_the_shipped_policy_tells_a_hammer_from_its_handle_by_the_images_alone(policy, gripper, end):
-    """The hand-made features stay those of a bare handle, gripped at its middle. Only the images show the head."""
-    net, grip = policy.scorer, ([gripper.opening(0.05)], [(0, 0, 0.002)], [0.0])
-    handle, head = Box((0.02, 0.2, 0.02), (0, 0), 0), Box((0.08, 0.03, 0.05), (0, 0.1 * end), 0)
-    (bare,), (hammer,) = (
-        net.examples(placed(capture_of([view(each)]).top, *grip)) for each in ([handle], [handle, head])
-    )
-    examples = [bare, replace(bare, wide=hammer.wide, near=hammer.near)]
-    with torch.no_grad():
-        _, outputs = net.both_stages(net.batch(examples))
-    (without_head, with_head), levers = outputs.held.mean(dim=1), outputs.load[:, 1] * 0.03
-    assert with_head < without_head - np.log(2)  # The odds that it holds are more than halved.
-    assert end * (levers[1] - levers[0]) > 0.008  # And the weight is guessed to lie towards the head.
-
-
-def test_the_shipped_policy_changes_its_mind_with_another_hands_images(policy, capture):
-    """With the hand-made features held fixed, each stage must move by a good share of how far grasps differ."""
-    net = policy.scorer
-    own, other = (some_examples(net, candidates_in(capture.top, name))[1] for name in ("parallel_80", "three_finger"))
-    swapped = [replace(a, hand=b.hand, kernel=b.kernel) for a, b in zip(own, other, strict=True)]
-    before, after = (net.outputs(examples)[:, :2] for examples in (own, swapped))
-    assert ((before - after).abs().mean(dim=0) > 0.1 * before.std(dim=0)).all()

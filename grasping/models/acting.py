@@ -1,4 +1,4 @@
-"""How the network acts: through its exported graph. Nothing here needs torch, so workers and the light install run it."""
+"""How the network acts: through its exported graph. It needs no torch, so workers and the light install run it."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

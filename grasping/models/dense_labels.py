@@ -1,4 +1,4 @@
-"""The teacher's labels, each beside the network's input that it is for. Workers make them, so nothing here needs torch."""
+"""The teacher's labels, each beside the network's input that it is for. Workers make them, without torch."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -43,7 +43,8 @@ class Targets(NamedTuple):
         count, parts = crops.near.shape[:2]
         shapes = [(HEIGHTS, ENDINGS), (2,), (parts, PART_GUESSES), (LOAD_GUESSES,)]
         heads = np.array([draw], "<u8").view(np.uint8)[:HEADS] < 256 * BOOTSTRAP_SHARE
-        return Targets(*(np.full((count, *each), np.nan, np.float16) for each in shapes), np.tile(heads, (count, 1)))
+        endings, misfit, by_part, load = (np.full((count, *each), np.nan, np.float16) for each in shapes)
+        return Targets(endings, misfit, by_part, load, np.tile(heads, (count, 1)))
 
 
 class CropLabels(NamedTuple):

@@ -99,6 +99,10 @@ class Example(NamedTuple):
     crops: Crops
     level: int  # Which of the second stage's answers is for that height.
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in (*self.window, *self.crops))
+
 
 def examples_of(candidates: Candidates, model_type: ModelType) -> list[Example]:
     if not len(candidates):
@@ -124,7 +128,7 @@ def at_lowest(candidates: Candidates) -> tuple[Candidates, np.ndarray]:
 
 
 def height_offsets(candidates: Candidates) -> np.ndarray:
-    """(N, `HEIGHTS`): what each of the second stage's answers adds to a candidate's z [m]. NaN where it would collide."""
+    """(N, `HEIGHTS`): what each of the second stage's answers adds to a candidate's z [m]; NaN if it collides."""
     opening, (xy, z) = candidates.openings[0], np.hsplit(candidates.position, [2])
     offsets = np.tile(_offsets(opening), (len(candidates), 1))
     if opening.is_cup:
@@ -205,7 +209,7 @@ def _tops(height_map: HeightMap) -> np.ndarray:
 
 
 def _hand_taps(opening: Opening) -> np.ndarray:
-    """The lowest of the tool over each tap and how much of the tap its tips cover, open and closed; and the tap's place."""
+    """For each tap: how low the tool comes and how much its tips cover, open and closed; and the tap's place."""
     block = round(TAP_SPACING * STRIDE / CELL)
     blocks = opening.window(TAPS * block).reshape(2, TAPS, block, TAPS, block) * np.float32(HEIGHT_UNIT)
     lowest, tips = np.exp(-blocks.min(axis=(2, 4)).clip(0) / 0.05), 2 * (blocks < 0.02).mean(axis=(2, 4))
@@ -332,7 +336,7 @@ def _clearances(candidates: Candidates) -> np.ndarray:
 
 
 def _moments(wide: np.ndarray) -> np.ndarray:
-    """(N, 8): where the part under each grasp has its middle, and how large it is. Layers are slow to learn averages."""
+    """(N, 8): the middle and the size of the part under each grasp. Layers are slow to learn such averages."""
     mask, height = (wide[..., channel].reshape(len(wide), -1) / np.float32(FULL) for channel in (3, 1))
     steps = (np.arange(WIDE_SIDE, dtype=np.float32) - (WIDE_SIDE - 1) / 2) * _WIDE_PIXEL / 0.03
     places = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)

@@ -114,7 +114,7 @@ class SecondStage(nn.Module):
 
 
 class _CropEncoder(nn.Module):
-    """Unpadded convolutions, each given as its channels, side and stride, and then a dense layer on all that is left."""
+    """Unpadded convolutions, each given as its channels, side and stride, and then a dense layer on the result."""
 
     def __init__(self, shape: tuple[int, ...], channels: int, layers: list[tuple[int, int, int]]) -> None:
         super().__init__()

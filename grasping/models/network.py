@@ -34,8 +34,8 @@ from grasping.models.scorer import HELD, Forecast, ModelType, Refinement
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-# The weights of the side tasks in the second stage's loss. Guessing at what a grasp would meet teaches the crops' layers
-# much faster than one chance a grasp does.
+# The weights of the side tasks in the second stage's loss. Guessing at what a grasp would meet teaches the crops'
+# layers much faster than one chance a grasp does.
 _ENDINGS_WEIGHT = 0.1
 _MISFIT_WEIGHT = 0.1
 _PARTS_WEIGHT = 1.2
@@ -58,7 +58,7 @@ class Network(Model):
     # What it knows. Before any training it refuses nothing.
 
     def meet(self, hands: bool, cups: bool) -> None:
-        self.has_met |= torch.tensor([hands, cups], device=self.has_met.device)
+        self.has_met.logical_or_(torch.tensor([hands, cups], device=self.has_met.device))
 
     @property
     def knows_hands(self) -> bool:  # type: ignore[override]

@@ -117,8 +117,8 @@ class Policy:
             kind, family = ("cups", "generated_cups") if gripper.is_cup else ("hands", "generated")
             require(
                 getattr(self.scorer, f"knows_{kind}", True),
-                f"{gripper.name} is {'a suction cup' if gripper.is_cup else 'a hand'}, but this policy has learned nothing "
-                f"about {kind}. Use the shipped policy, or train one with {family} among its --gripper_types.",
+                f"{gripper.name} is {'a suction cup' if gripper.is_cup else 'a hand'}, but this policy has learned "
+                f"nothing about {kind}. Use the shipped policy, or train one with {family} among its --gripper_types.",
             )
         return [Tool(gripper, self.grid.openings(gripper)) for gripper in grippers]
 

@@ -22,7 +22,7 @@ from grasping.models.scorer import examples_of_attempts
 from grasping.replay.shards import DamagedShard, Shard
 from grasping.replay.store import ReplayStore
 
-_EXAMPLE_BYTES = 13_000  # About what an example of the built-in network holds. It turns --cache_mb into a count.
+_EXAMPLE_BYTES = 13_000  # An example that does not tell its size counts as this large, which is about a stored model's.
 _SLACK = 1.02  # A full cache is trimmed only to this much of its capacity, so that it still counts as full.
 _SHARDS_AT_ONCE = 2  # How many a preloading process gets in one message.
 
@@ -51,7 +51,7 @@ class ExampleCache:
 
     @property
     def _capacity(self) -> int:
-        """How many examples fit. One that is an array tells its own size."""
+        """How many examples fit. One that has `nbytes`, as an array does, tells its own size."""
         oldest = next(iter(self._cache.values()), None)
         return self._max_bytes // max(getattr(oldest and oldest.example, "nbytes", 0), _EXAMPLE_BYTES)
 

@@ -79,7 +79,7 @@ class Judge:
         return Verdict((chances * weights).sum(axis=1) / weights.sum(axis=1), contacts.only(slice(questions, None)))
 
     def _drawn(self, as_seen: np.ndarray, draws: int, rng: np.random.Generator) -> Hidden:
-        """So many for each grasp in turn. Each comes from its own slice of a distribution, so that a few do for many."""
+        """So many for each grasp in turn. Each comes from its own slice of a distribution, so a few do for many."""
         slices = rng.permuted(np.tile(np.arange(draws), (3, len(as_seen), 1)), axis=2)
         size, friction, heaviness = (slices + rng.random(slices.shape)) / draws
         directions = rng.uniform(0, 2 * np.pi, (len(as_seen), 1)) + _GOLDEN_ANGLE * np.arange(draws)

@@ -49,7 +49,6 @@ _EFFORT = 1500  # A job's deadline, in the units of `effort_of`. It allows for t
 class SceneLabels:
     windows: list[WindowLabels] = field(default_factory=list)
     crops: list[CropLabels] = field(default_factory=list)
-    chances: list[float] = field(default_factory=list)  # The teacher's, for the policy's best grasp on each object.
     seconds: float = 0.0  # Of a worker's processor.
 
     @property
@@ -114,7 +113,6 @@ class _State:
                     self._labels.windows += self._window_labels(candidates, logits, gripper.force, yaws)
                     scored = look_closer(self._scorer, candidates, logits, partial(search.costs, gripper))
                     self._labels.crops.append(self._crop_labels(scored, gripper.force))
-        self._labels.chances += self.chances.values()
 
     def _window_labels(
         self, candidates: Candidates, logits: np.ndarray, force: float, yaws: int

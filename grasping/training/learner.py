@@ -75,7 +75,7 @@ class Losses:
 
 
 class Validation(NamedTuple):
-    """How held-out attempts were scored. All are None without such attempts, and the last two without a loaded model."""
+    """How held-out attempts were scored, if there are any. The last two are for a run that loaded a model."""
 
     loss: float | None = None
     loaded_loss: float | None = None

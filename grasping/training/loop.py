@@ -182,7 +182,7 @@ def _generators(seed: list[int], progress: Progress) -> list[np.random.Generator
 
 
 def _share_cores(settings: Settings) -> None:
-    """The learner takes the cores that no simulator on this machine needs, and at least half, since half the work is its."""
+    """The learner takes the cores that no simulator on this machine needs, and at least half of them all."""
     local_workers = 0 if settings.learn_only or settings.ray_address else settings.workers
     torch.set_num_threads(min(max(cpu_count() - local_workers, cpu_count() // 2, 1), _MAX_THREADS))
     cv2.setNumThreads(1)

@@ -17,7 +17,7 @@ _MAX_AVERAGED_STEPS = 3000  # A longer average would lag behind.
 
 
 class Optimizer:
-    """Adam, and Muon for the weights that the model names; with weight decay towards an anchor, and a running average."""
+    """Adam, or Muon where the model asks for it; with weight decay towards an anchor, and a running average."""
 
     def __init__(self, model: Model, is_loaded: bool) -> None:
         self.averaged = model  # It is steadier than the trained weights, and so the one to act with.
@@ -30,7 +30,8 @@ class Optimizer:
         # Weights decay towards zero, or towards loaded ones, so that a few new attempts do not wipe those out.
         self._anchor = [each.detach().clone() if is_loaded else torch.zeros_like(each) for each in self._decaying]
         pairs = list(zip(model.state_dict().values(), self.trained.state_dict().values(), strict=True))
-        self._floats = [[pair[side] for pair in pairs if pair[0].is_floating_point()] for side in range(2)]
+        self._averaged_floats = [averaged for averaged, _ in pairs if averaged.is_floating_point()]
+        self._trained_floats = [trained for _, trained in pairs if trained.is_floating_point()]
         self._others = [pair for pair in pairs if not pair[0].is_floating_point()]
 
     def step(self, loss: Tensor, learning_rate: float, decay: float) -> None:
@@ -44,7 +45,8 @@ class Optimizer:
             each.step()
         self.steps += 1
         _move_towards(self._decaying, self._anchor, learning_rate * decay)
-        _move_towards(*self._floats, share=1 / min(1 + _AVERAGED_SHARE * self.steps, _MAX_AVERAGED_STEPS))
+        averaged_steps = min(1 + _AVERAGED_SHARE * self.steps, _MAX_AVERAGED_STEPS)
+        _move_towards(self._averaged_floats, self._trained_floats, 1 / averaged_steps)
         for averaged, trained in self._others:
             averaged.copy_(trained)
 

@@ -131,7 +131,7 @@ class _Fit:
         parts, load = self._parts[rows, : fingers.max()], self._load[rows]
         shares = ((np.arange(fingers.max()) < fingers) / fingers).astype(np.float32)[..., None]
         if not self._is_cup:
-            parts[..., :MIRRORED] *= rng.choice(np.float32([-1, 1]), (*rows.shape, 1, 1))
+            parts[..., :MIRRORED] *= rng.choice(np.array([-1, 1], np.float32), (*rows.shape, 1, 1))
         seen = self._count + _LOADED_ATTEMPTS * bool(self._anchor)
         noise = np.float32(np.clip(_NOISE_AT_1000 * (1000 / seen) ** 0.4, *_NOISE_LIMITS))
         parts, load = (each + noise * rng.standard_normal(each.shape, np.float32) for each in (parts, load))

@@ -53,7 +53,7 @@ def stock_object(number: int) -> Solid:
 def _assembled(name: str, parts: Parts) -> Solid:
     pieces, densities, limits = zip(*parts, strict=True)
     volumes = np.array([mass_properties([piece])[0] for piece in pieces])
-    masses = densities * volumes
+    masses = np.array(densities) * volumes
     masses *= np.clip(masses.sum(), *_WIDE_MASS_LIMITS) / masses.sum()
     least, most = np.clip(volumes @ limits, *_WIDE_MASS_LIMITS) / masses.sum()
     return replace(Solid.weighted(name, pieces, masses.tolist()), mass_range=(least, most))

@@ -51,8 +51,8 @@ class Candidates:
 
     def joined(self, others: "Candidates") -> "Candidates":
         """These, and then some others of the same tool over the same map."""
-        names = ("opening", "position", "yaw")
-        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(others, name)]) for name in names})
+        opening, yaw = np.append(self.opening, others.opening), np.append(self.yaw, others.yaw)
+        return replace(self, opening=opening, position=np.vstack([self.position, others.position]), yaw=yaw)
 
     def grasp(self, number: int, gripper: Gripper, score: float) -> Grasp:
         """One candidate as a grasp in the world frame."""

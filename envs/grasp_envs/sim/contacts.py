@@ -1,8 +1,8 @@
 """What a grasp would meet, worked out from the true shapes without any physics. These are the teacher's inputs.
 
-Start reading at `Probe.contacts`. Rays go from each finger's pad along its way, or from a cup's lip along its axis. What
-they meet is summed up in the three records below, whose values are scaled to about 1. A *finger's frame* has x along its
-way and z against the approach. The *target* is the object that most rays meet.
+Start reading at `Probe.contacts`. Rays go from each finger's pad along its way, or from a cup's lip along its axis.
+What they meet is summed up in the three records below, whose values are scaled to about 1. A *finger's frame* has x
+along its way and z against the approach. The *target* is the object that most rays meet.
 """
 
 from dataclasses import replace
@@ -439,9 +439,9 @@ def _cup_grip(shapes: TrueShapes, poses: _Poses, opening: Opening) -> _Grip:
     slide = weight * (pull + np.hypot(steepness, twist) / cup.LIP_FRICTION)
     seals = (on_target == 1) & (np.min(margins, axis=0) > 0)
     parts = Lip(
-        2 * seals,
-        on_target,
-        *np.tanh(margins),
+        seals=2 * seals,
+        on_target=on_target,
+        **dict(zip(("stretch_margin", "slope_margin", "reach_margin", "stroke_margin"), np.tanh(margins), strict=True)),
         steepness=2 * steepness,
         peel=np.log(peel.clip(0) + 0.1),
         slide=np.log(slide.clip(0) + 0.1),

@@ -1,7 +1,7 @@
 """A scene as only the simulator knows it, in a form that rays can be cast at. No policy ever acts by this.
 
-Every body is made of convex pieces, and a ray is inside a piece between the last plane that it enters and the first that
-it leaves. All rays here come in bundles of parallel ones, so that each plane is set up once for a whole bundle.
+Every body is made of convex pieces, and a ray is inside a piece between the last plane that it enters and the first
+that it leaves. All rays here come in bundles of parallel ones, so that each plane is set up once for a whole bundle.
 """
 
 from dataclasses import replace
@@ -83,7 +83,7 @@ class TrueShapes:
         self.hemmed = (borders & is_there.any(axis=0)).sum(axis=(1, 2)) / borders.sum(axis=(1, 2)).clip(1)
 
     def in_the_way_out(self, like: HeightMap) -> tuple[np.ndarray, np.ndarray]:
-        """For each object that leaves along this map's z: the share of it that meets others, and its way to a wall [m]."""
+        """For each object, leaving along this map's z: the share of it that meets others, and its way to a wall [m]."""
         is_there, is_under = self._overlaps(inverse(like.T_world_grid))
         to_wall, out = np.full(len(self.mass), np.inf), like.rotation[:, 2]
         if self.scene.bin:
@@ -114,8 +114,8 @@ class TrueShapes:
     def cast(self, origins: np.ndarray, axes: np.ndarray, rays: np.ndarray, length: float, shifts: np.ndarray) -> Hits:
         """Cast N bundles of rays, each of which has its own frame: an origin (N, 3), and axes as columns (N, 3, 3).
 
-        The rays run along that frame's x, from the y and z in `rays`, (2, BUNDLE). For each bundle, the loose objects count
-        as moved by its row of `shifts`, (N, 3). The table is not met.
+        The rays run along that frame's x, from the y and z in `rays`, (2, BUNDLE). For each bundle, the loose
+        objects count as moved by its row of `shifts`, (N, 3). The table is not met.
         """
         arrays = (np.ascontiguousarray(each, float) for each in (origins, axes, shifts))
         return Hits(*_cast(self._pieces, *arrays, np.ascontiguousarray(rays, np.float32), length))
