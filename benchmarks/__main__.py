@@ -11,8 +11,8 @@ from loky import cpu_count
 from grasp_envs.errors import InputError
 
 Part = Literal[
-    "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "ablations", "fine_tuning",
-    "packed", "pushes", "buried", "speed", "decision", "tote_speed", "replay", "scan",
+    "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "curve", "ablations",
+    "fine_tuning", "packed", "pushes", "buried", "speed", "decision", "tote_speed", "replay", "scan",
     "runtime", "serving",
 ]  # fmt: skip
 
@@ -39,7 +39,7 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     from benchmarks.scan import scan
     from benchmarks.serving import serving
     from benchmarks.speed import speed
-    from benchmarks.tote import mixed_tote, tote, tote_speed
+    from benchmarks.tote import curve, mixed_tote, tote, tote_speed
     from benchmarks.vgn.cells import vgn
 
     rates = (
@@ -51,6 +51,7 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
         vgn,
         cornell,
         scratch,
+        curve,
         ablations,
         fine_tuning,
         packed,

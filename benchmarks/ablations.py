@@ -12,10 +12,8 @@ import torch
 from loky import cpu_count
 from torch import Tensor
 
-from benchmarks.commands import evaluate
-from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects
-from benchmarks.quality import Rows, beside_the_first
-from benchmarks.tote import CUP, MAX_TILT, TOTES
+from benchmarks.quality import Rows
+from benchmarks.tote import in_mixed_totes
 from grasp_envs.workers.pool import Pool
 from grasping import Policy
 from grasping.models.checkpoint import Checkpoint, read_checkpoint
@@ -67,11 +65,7 @@ def ablations(folder: Path, _attempts: int) -> Rows:
         if not (folder / f"{name}.pth").exists():
             labels[model_type] = labels.get(model_type) or make_labels("shipped", model_type, _SCENES)
             (folder / f"{name}.pth").write_bytes(learn(labels[model_type], model_type, blind, _STEPS).to_bytes())
-    flags = ("--bin", *TOTE, "--objects", mixed_tote_objects(folder), "--n_test", TOTES, "--max_tilt", MAX_TILT)
-    flags += ("--gripper_types", *gripper_files(*TWO_FINGER), "--with_tools", CUP)
-    return beside_the_first(
-        (name, evaluate(folder, *flags, "--load_checkpoint", f"{name}.pth", keep_records=True)) for name in VARIANTS
-    )
+    return in_mixed_totes(folder, {name: ("--load_checkpoint", f"{name}.pth") for name in VARIANTS})
 
 
 def make_labels(source: str, model_type: ModelType, scenes: int) -> LabelBuffer:

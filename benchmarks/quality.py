@@ -1,4 +1,4 @@
-"""Success rates: of the shipped policy, of training from scratch, and of ablations."""
+"""Success rates: of the shipped policy, and of training from scratch."""
 
 import math
 from collections.abc import Iterator
@@ -22,11 +22,11 @@ def real_world(*grippers: str, folder: str = "ycb") -> list[object]:
 
 
 def beside_the_first(results: Rows) -> Rows:
-    """Of the same scenes. Their records give way to the paired differences from the first, the shipped policy."""
+    """Of the same scenes. Their records give way to the paired differences from the first."""
     first = None
     for name, result in results:
         records = result.pop("records")
-        yield name, result | ({"shipped_less_this": compare(first, records)} if first else {})
+        yield name, result | ({"first_less_this": compare(first, records)} if first else {})
         first = first or records
 
 

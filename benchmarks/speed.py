@@ -12,5 +12,7 @@ def speed(folder: Path, _: int) -> Rows:
     yield "start", {"first_epoch_seconds": first["seconds"], "peak_rss_bytes": run["peak_rss_bytes"]}
     attempts = settled[-1]["attempts"] - settled[0]["attempts"]
     yield "attempts_per_second", attempts / (settled[-1]["seconds"] - settled[0]["seconds"])
+    labels, seconds = (sum(epoch[key] for epoch in settled) for key in ("labels", "label_seconds"))
+    yield "labels_per_core_second", labels / seconds
     keys = ("decide_seconds", "other_seconds")
     yield "per_attempt", {key: sum(epoch[key] for epoch in settled[1:]) / attempts for key in keys}

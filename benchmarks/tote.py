@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects, tote_objects
-from benchmarks.quality import Rows, beside_the_first
+from benchmarks.quality import Rows, beside_the_first, from_scratch
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
 from grasping import Picker, Policy
@@ -16,7 +16,10 @@ from grasping.simulators import load_sampler
 
 MAX_TILT = 1.05
 CUP = "suction_30"
-TOTES, _TIMED_TOTES = 60, 6
+TOTES = 60
+MIXED_TOTES = 120
+_TIMED_TOTES = 6
+_CURVE_MINUTES = (2, 5, 10)
 
 
 def tote(folder: Path, _: int) -> Rows:
@@ -27,7 +30,7 @@ def tote(folder: Path, _: int) -> Rows:
         "without tilts": jaws,
         "without memory": (*jaws, *tilts, "--memory", False),
     }
-    return _in_the_same_totes(folder, tote_objects(folder), variants)
+    return _in_the_same_totes(folder, tote_objects(folder), TOTES, variants)
 
 
 def mixed_tote(folder: Path, _: int) -> Rows:
@@ -38,11 +41,26 @@ def mixed_tote(folder: Path, _: int) -> Rows:
         "jaw alone": (*jaws, *tilts),
         "cup alone": ("--gripper_types", CUP, *tilts),
     }
-    return _in_the_same_totes(folder, mixed_tote_objects(folder), variants)
+    return _in_the_same_totes(folder, mixed_tote_objects(folder), MIXED_TOTES, variants)
 
 
-def _in_the_same_totes(folder: Path, objects: str, variants: dict[str, tuple[object, ...]]) -> Rows:
-    totes = ("--bin", *TOTE, "--objects", objects, "--n_test", TOTES)
+def curve(folder: Path, _: int) -> Rows:
+    """The mixed tote after runs of several lengths from scratch, each beside the rule."""
+    runs = [from_scratch(folder, minutes)[0] for minutes in _CURVE_MINUTES]
+    return in_mixed_totes(
+        folder, {"geometric": ("--policy", "geometric")} | {run: ("--load_checkpoint", run) for run in runs}
+    )
+
+
+def in_mixed_totes(folder: Path, policies: dict[str, tuple[object, ...]]) -> Rows:
+    """Each policy is given by its flags, and has a jaw and a cup."""
+    tools = ("--gripper_types", *gripper_files(*TWO_FINGER), "--with_tools", CUP, "--max_tilt", MAX_TILT)
+    variants = {name: (*tools, *flags) for name, flags in policies.items()}
+    return _in_the_same_totes(folder, mixed_tote_objects(folder), MIXED_TOTES, variants)
+
+
+def _in_the_same_totes(folder: Path, objects: str, count: int, variants: dict[str, tuple[object, ...]]) -> Rows:
+    totes = ("--bin", *TOTE, "--objects", objects, "--n_test", count)
     return beside_the_first(
         (name, evaluate(folder, *totes, *flags, keep_records=True)) for name, flags in variants.items()
     )

@@ -22,6 +22,7 @@ from grasping.planner.search import Request, Search, Tool
 
 MAX_GRASPS = 12  # How many objects' best grasps are weighed. A heap seldom shows more objects.
 _MAX_PUSHES = 64  # How many pushes are weighed. A scene allows hundreds, and neighbours among them are much alike.
+_PUSH_PAYS_BELOW = 0.5  # A push and a sure grasp take two motions, so no likelier grasp is worth a push first.
 _IN_THE_WAY = 0.03  # [m] While digging, what is this near to the wanted object may block a finger, and may be moved.
 
 
@@ -96,6 +97,8 @@ class Lookahead:
         """Choose the action that empties the scene soonest."""
         top = self._capture.top
         is_sure = self._add_grasps(self._capture, MAX_GRASPS)
+        if calibration := self._policy.calibration:
+            is_sure |= self._actions.choices(calibration).score.max(initial=0) >= _PUSH_PAYS_BELOW
         if not is_sure:
             self._add_pushes(top.kind == Kind.TARGET)
         if not len(self._actions):
