@@ -41,14 +41,14 @@ def room_on(top, position):
     return (np.array(top.size[:2]) / 2 - np.abs(top.local(position)[:2])).min()
 
 
-@pytest.mark.parametrize(("gap", "degrees"), itertools.product((0.002, 0.003, 0.004), TURNS))
+@pytest.mark.parametrize(("gap", "degrees"), list(itertools.product((0.002, 0.003, 0.004), TURNS)))
 def test_of_two_bars_side_by_side_one_is_taken_end_to_end(policy, gripper, gap, degrees):
     bars = side_by_side((0.022, 0.06, 0.03), [(0, 0), (0.022 + gap, 0)], degrees)
     (grasp,) = policy.predict(view(bars), gripper)
     assert degrees_off(grasp, degrees + 90) < 15 and max(room_on(bar, grasp.position) for bar in bars) > 0.003
 
 
-@pytest.mark.parametrize(("gap", "degrees"), itertools.product((0.003, 0.005), TURNS))
+@pytest.mark.parametrize(("gap", "degrees"), list(itertools.product((0.003, 0.005), TURNS)))
 def test_a_cup_keeps_off_gaps_that_give_no_depth(policy, gap, degrees):
     pitch = np.array([0.07, 0.05]) + gap
     cartons = side_by_side((0.07, 0.05, 0.04), pitch * [(0, 0), (0, 1), (1, 0), (1, 1)], degrees, at=(-0.03, -0.03))
@@ -61,7 +61,7 @@ def test_a_cup_keeps_off_gaps_that_give_no_depth(policy, gap, degrees):
     assert max(room_on(carton, grasp.position) for carton in cartons) > 0.015
 
 
-@pytest.mark.parametrize(("bore", "degrees"), itertools.product((0.005, 0.008, 0.012), TURNS))
+@pytest.mark.parametrize(("bore", "degrees"), list(itertools.product((0.005, 0.008, 0.012), TURNS)))
 def test_a_cup_goes_beside_a_bore_that_gives_no_depth(policy, bore, degrees):
     plate = Box((0.12, 0.08, 0.01), (0.01, -0.02), degrees)
     seen = without_depth([plate], lambda points: np.hypot(points[..., 0], points[..., 1]) < bore / 2)
@@ -69,7 +69,7 @@ def test_a_cup_goes_beside_a_bore_that_gives_no_depth(policy, bore, degrees):
     assert np.hypot(*plate.local(grasp.position)[:2]) > 0.015 + bore / 2 and room_on(plate, grasp.position) > 0.015
 
 
-@pytest.mark.parametrize(("degrees", "crossing"), itertools.product((0, 25, 70, 130), (45, 70, 90)))
+@pytest.mark.parametrize(("degrees", "crossing"), list(itertools.product((0, 25, 70, 130), (45, 70, 90))))
 def test_of_two_crossed_bars_the_upper_one_is_taken(policy, gripper, degrees, crossing):
     lower = Box((0.025, 0.15, 0.025), (0.01, -0.02), degrees)
     upper = replace(lower, degrees=degrees + crossing, lift=0.025)

@@ -93,10 +93,10 @@ def test_turning_the_scene_by_90_degrees_turns_the_scores(capture):
 @given(x=st.floats(-0.05, 0.08), y=st.floats(-0.06, 0.04), yaw=st.floats(0.01, 3.1))
 def test_a_mirrored_batch_is_that_of_the_mirrored_scene(capture, gripper, x, y, yaw):
     seen, opening = capture.project(SLANT), gripper.opening(0.08)
-    flipped = replace(seen, maps=seen.maps[:, ::-1].copy(), table=seen.table * (1, -1, 1), no_depth=None)
+    flipped = replace(seen, maps=seen.maps[:, ::-1].copy(), table=seen.table * (1, -1, 1), gaps=None)
     own, other = (
         inputs.batch_of([inputs.crops_of(placed(scene, [opening], [(x, side * y, 0.01)], [side * yaw]), "adagrasp")])
-        for scene, side in ((replace(seen, no_depth=None), 1), (flipped, -1))
+        for scene, side in ((replace(seen, gaps=None), 1), (flipped, -1))
     )
     mirrored = inputs.mirrored(own)
     for name in ("fingers", "wide"):

@@ -39,7 +39,7 @@ _RELIEF_BLUR = 9  # [cells] Relief is the height less its mean over such a squar
 FINGER_SHAPE = (16, 24)  # [pixels] A finger's crop, across and along its way.
 CUP_SHAPE = (24, 24)
 WIDE_SIDE = 24  # [pixels]
-NEAR_CHANNELS = 5  # Height, unseen space, no depth, obstacle, and the tool's underside.
+NEAR_CHANNELS = 5  # Height, unseen space, gaps, obstacle, and the tool's underside.
 WIDE_CHANNELS = 4  # Height above the grasp, height above the table, obstacle, and the part under the grasp.
 PART_NUMBERS = 12
 FINE_NUMBERS = 19  # The first stage's last nine, two clearances, and eight about the part under the grasp.
@@ -186,11 +186,7 @@ def joined_windows(windows: Sequence[Window]) -> Window:
 def _coarse_image(height_map: HeightMap) -> np.ndarray:
     height = height_map.height.astype(np.float32)
     relief = height - cv2.blur(height, (_RELIEF_BLUR, _RELIEF_BLUR))
-    unseen = (
-        height_map.maps[1]
-        if height_map.no_depth is None
-        else height_map.maps[1].clip(0, 128) + 127 * height_map.no_depth
-    )
+    unseen = height_map.maps[1] if height_map.gaps is None else height_map.maps[1].clip(0, 128) + 127 * height_map.gaps
     channels = [
         128 + 20 * np.sign(relief) * np.sqrt(np.abs(relief)),
         (height - height_map.table_height) / 2,
@@ -312,9 +308,9 @@ def _parts_of_tool(opening: Opening) -> _ToolParts:
 
 
 def _near_image(height_map: HeightMap) -> np.ndarray:
-    no_depth = np.zeros_like(height_map.kind) if height_map.no_depth is None else FULL * height_map.no_depth
+    gaps = np.zeros_like(height_map.kind) if height_map.gaps is None else FULL * height_map.gaps
     unseen, obstacles = (2 * height_map.maps[1]).clip(0, FULL), FULL * (height_map.kind == Kind.OBSTACLE)
-    return cv2.merge([each.astype(np.float32) for each in (height_map.height, unseen, no_depth, obstacles)])
+    return cv2.merge([each.astype(np.float32) for each in (height_map.height, unseen, gaps, obstacles)])
 
 
 def _wide_image(height_map: HeightMap) -> np.ndarray:

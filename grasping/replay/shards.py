@@ -176,10 +176,10 @@ class Shard:
             return Capture(HeightMap(_center_of_format_1(row, stored.shape), maps))
         own = self._fixtures[self._fixtures["scene"] == number]
         fixtures = tuple(Box(box["center"], box["size"], box["yaw"]) for box in own)
-        no_depth = self._array(f"no_depth/{number}") > 0 if f"no_depth/{number}" in self._file else None
-        if no_depth is not None and no_depth.shape != maps.shape[1:]:
-            raise ValueError(f"no_depth/{number} does not fit its scene")
-        return Capture(HeightMap(row["center"].copy(), maps, row["rotation"].copy(), no_depth=no_depth), fixtures)
+        gaps = self._array(f"gaps/{number}") > 0 if f"gaps/{number}" in self._file else None
+        if gaps is not None and gaps.shape != maps.shape[1:]:
+            raise ValueError(f"gaps/{number} does not fit its scene")
+        return Capture(HeightMap(row["center"].copy(), maps, row["rotation"].copy(), gaps=gaps), fixtures)
 
     def _opening(self, number: int) -> Opening:
         row = self.grippers[number]
@@ -233,8 +233,8 @@ def encode(attempts: Sequence[Attempt]) -> bytes:
     }
     arrays |= {f"maps/{number}": capture.seen.maps for number, capture in enumerate(episodes)}
     for number, capture in enumerate(episodes):
-        if capture.seen.no_depth is not None:
-            arrays[f"no_depth/{number}"] = capture.seen.no_depth.view(np.uint8)
+        if capture.seen.gaps is not None:
+            arrays[f"gaps/{number}"] = capture.seen.gaps.view(np.uint8)
     arrays |= {f"undersides/{number}": opening.undersides for number, opening in enumerate(geometries)}
     for number, attempt in enumerate(attempts):
         arrays |= {f"labels/{number}/{name}": label for name, label in attempt.labels.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.cameras import DepthFaults, miscalibrated, place_oblique_camera
 from grasp_envs.sim.episode import Episode, EpisodeSampler
-from grasp_envs.sim.layouts import packed_blocks, packed_goods, tub_lining
+from grasp_envs.sim.layouts import packed_blocks, packed_goods, stacked_goods, tub_lining
 from grasp_envs.sim.scene import Scene, SceneSettings, draw_scene
 from grasping.training.settings import Settings
 
@@ -23,9 +23,12 @@ _TUB_SHARE = 0.15  # The share of bins that have sloping walls and fillets, whic
 _PILE_SHARE = 0.3  # The share of tables that hold a pile.
 _MAX_IN_PILE = 15  # No mixed-in scene draws more objects.
 _OBSTACLE_SHARE = 0.1  # The share of tables that hold obstacles too.
-_ROWS_SHARE = 0.12  # The share of square bins and of bare tables in which goods stand in rows.
-_MAX_ON_ROWS = 3  # Up to so many other things are dropped onto those.
-_TABLE_ROOM = (0.24, 0.24)  # [m] On a table, the rows stay within this.
+_TIDY_SHARE_OF_BINS = 0.15  # The share of square bins in which goods lie in rows or in a stack.
+_TIDY_SHARE_OF_TABLES = 0.4  # The same for tables without a pile or obstacles.
+_STACK_SHARE = 0.35  # The share of those scenes that have a stack.
+_MAX_IN_STACK = 3  # A stack has up to so many articles.
+_MAX_ON_TIDY = 2  # Up to so many other things are dropped onto rows or a stack.
+_TABLE_ROOM = (0.24, 0.24)  # [m] On a table, they stay within this.
 
 # What they hold.
 _STOCK_SHARE = 0.3  # The share of objects that are a warehouse's goods.
@@ -36,7 +39,8 @@ _LARGE_SHARE_OF_HEAPS = 0.25  # The same for piles and bins, where small objects
 _NOISIER_SHARE_OF_BINS = 0.6  # This share of the bins has the sensor's noise for sure, as cameras over totes are far.
 _OBLIQUE_SHARE = 0.15  # The share of tables that one camera sees from well to the side.
 _FAULT_SHARE = 0.3  # Each kind of `DepthFaults` comes in this share of the scenes.
-_GAP_PIXELS = (3, 12)  # The range of the widest gap that gives no depth.
+_GAP_SHARE_OF_TIDY = 0.6  # Gaps give no depth in more of the tidy scenes, where it matters.
+_GAP_PIXELS = (3, 16)  # The range of the widest gap that gives no depth.
 _RIPPLES = (0.0003, 0.002)  # [m] The range of the ripples' RMS.
 
 # How they are played.
@@ -134,23 +138,34 @@ def _any_bin(settings: SceneSettings, rng: np.random.Generator) -> SceneSettings
 
 
 def _with_any_layout(scene: Scene, sampler: EpisodeSampler, rng: np.random.Generator) -> Scene:
-    """The scene as it is, or in a tub, or with goods in rows under a few of its objects."""
+    """The scene as it is, or in a tub, or with goods in rows or a stack under a few of its objects."""
     if scene.bin and rng.random() < _TUB_SHARE:
         return replace(scene, lining=tub_lining(scene.bin, rng))
-    if scene.pile or scene.obstacles or rng.random() >= _ROWS_SHARE:
+    if scene.pile or scene.obstacles or rng.random() >= (_TIDY_SHARE_OF_BINS if scene.bin else _TIDY_SHARE_OF_TABLES):
         return scene
-    article = sampler.objects.draw_packable(rng)
-    if not (rows := packed_goods(article, scene.bin or _TABLE_ROOM, rng)):
+    article, room = sampler.objects.draw_packable(rng), scene.bin or _TABLE_ROOM
+    if rng.random() < _STACK_SHARE:
+        above = rng.integers(1, _MAX_IN_STACK)
+        goods = [
+            article,
+            *(sampler.objects.draw_packable(rng) if rng.random() < 0.5 else article for _ in range(above)),
+        ]
+        poses = stacked_goods(goods, room, rng)
+    else:
+        poses = packed_goods(article, room, rng)
+        goods = [article] * len(poses)
+    if not poses:
         return scene
-    others = scene.solids[: rng.integers(_MAX_ON_ROWS + 1)]
-    return replace(scene, solids=(*[article] * len(rows), *others), arrangement=rows)
+    others = scene.solids[: rng.integers(_MAX_ON_TIDY + 1)]
+    return replace(scene, solids=(*goods[: len(poses)], *others), arrangement=poses)
 
 
 def _with_any_faults(scene: Scene, rng: np.random.Generator, may_move_camera: bool) -> Scene:
     if may_move_camera and not scene.bin and rng.random() < _OBLIQUE_SHARE:
         T_world_camera = place_oblique_camera(rng)
         scene = replace(scene, cameras=((T_world_camera, miscalibrated(T_world_camera, min(scene.noise, 1), rng)),))
-    has_gaps, has_ripples, loses_grazing = rng.random(3) < _FAULT_SHARE
+    has_gaps = rng.random() < (_GAP_SHARE_OF_TIDY if scene.arrangement else _FAULT_SHARE)
+    has_ripples, loses_grazing = rng.random(2) < _FAULT_SHARE
     faults = DepthFaults(
         gap_pixels=int(rng.integers(*_GAP_PIXELS)) if has_gaps else 0,
         ripple=rng.uniform(*_RIPPLES) if has_ripples and scene.noise else 0.0,

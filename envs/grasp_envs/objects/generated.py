@@ -310,7 +310,7 @@ def _dented_box(rng: Generator) -> Parts:
 
 
 def _bar(rng: Generator) -> Parts:
-    return _made_of(_PACKED, rng, box(rng.uniform([0.012, 0.018, 0.035], [0.035, 0.045, 0.13])))
+    return _made_of(_PACKED, rng, box(rng.uniform([0.012, 0.018, 0.035], [0.035, 0.045, 0.17])))
 
 
 def _tin(rng: Generator) -> Parts:
@@ -379,5 +379,5 @@ _STOCK_KINDS: dict[str, Callable[[Generator], Parts]] = {
     "lumpy": _lumpy,
     "mug": _mug,
 }
-_STOCK_CYCLE = (*_STOCK_KINDS, "retail_box")
-PACKED_KINDS = ("retail_box", "bar", "tin", "dented_box")  # These also stand in rows.
+_STOCK_CYCLE = (*_STOCK_KINDS, "retail_box", "bar")
+PACKED_KINDS = ("retail_box", "bar", "tin", "dented_box", "bored_plate")  # These also come in rows and stacks.

@@ -64,8 +64,8 @@ def with_fixtures(seen: HeightMap, fixtures: Sequence[Box], T_grid_fixtures: np.
     solid = np.ceil(np.minimum(tops, MAX_HEIGHT) / HEIGHT_UNIT)
     height, ceiling = np.maximum(seen.height, solid), np.maximum(seen.ceiling, solid)
     kind = np.where(solid > seen.height, Kind.OBSTACLE, seen.kind)
-    no_depth = None if seen.no_depth is None else seen.no_depth & (solid <= seen.height)
-    return replace(seen, maps=np.stack([height, ceiling - height, kind]).astype(np.int16), no_depth=no_depth)
+    gaps = None if seen.gaps is None else seen.gaps & (solid <= seen.height)
+    return replace(seen, maps=np.stack([height, ceiling - height, kind]).astype(np.int16), gaps=gaps)
 
 
 def finite_numbers(name: str, value: Any, count: int) -> tuple[float, ...]:

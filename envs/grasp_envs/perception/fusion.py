@@ -25,6 +25,10 @@ _OFF_THE_TABLE = 0.03  # [m] A fixture that begins this high has room beneath it
 _OBSTACLE_SLACK = 0.003  # [m] A masked obstacle this little below a cell's highest point makes the cell an obstacle.
 _TARGET_SLACK = 0.005  # [m] A masked target this little below a cell's highest point keeps the cell a target.
 
+_SLIT_PIXELS = 2  # A slit is at most this wide. Wider ones show in the heights.
+_SLIT_DEPTH = 0.003  # [m] It is at least this deep,
+_SLIT_SIGMAS = 7  # and at least so many standard deviations of the noise.
+
 # A speck is a patch of target cells that is likelier to be the sensor's noise than an object.
 _MIN_OBJECT_CELLS = 6  # A patch of fewer cells is always a speck.
 _DOUBTFUL_VOLUME = 1.6e-6  # [m³] A smaller patch is a speck too, if a far larger one is in view and it has no flat top.
@@ -46,7 +50,8 @@ def fuse(
     height, kind = _surface(images, grid, fixtures, inside, apron)
 
     is_unknown = kind == Kind.UNKNOWN
-    no_depth = is_unknown & _under_missing_pixels(images, grid)
+    gaps = is_unknown & _cells_under(images, [image.view.depth == 0 for image in images], grid)
+    gaps |= (height > 0) & _cells_under(images, [_slits(image) for image in images], grid)
     shadow = np.zeros_like(height)
     if is_unknown.any():
         tallest = max(float(height[1:-1, 1:-1].max()), LID_HEIGHT)  # The outermost cells stand for the apron.
@@ -60,7 +65,7 @@ def fuse(
     maps = np.empty_like(grid.maps)
     maps[:] = surface, np.maximum(ceiling - surface, 0), kind
     return Capture(
-        replace(grid, maps=maps, no_depth=no_depth if no_depth.any() else None),
+        replace(grid, maps=maps, gaps=gaps if gaps.any() else None),
         fixtures,
         free_space=tuple(free_space_of(image) for image in images),
         has_invisible_target=any(image.invisible_targets.any() for image in images),
@@ -145,13 +150,19 @@ def _add_points(
             np.maximum.at(masked_tops, cell[is_masked], heights[is_masked])
 
 
-def _under_missing_pixels(images: Sequence[Image], grid: HeightMap) -> np.ndarray:
-    """A mask of the cells in which pixels without depth would lie, if they were as far as their neighbours."""
-    mask = np.zeros(grid.height.shape, bool)
-    for image in images:
-        rows, columns = np.divmod(np.flatnonzero(image.view.depth == 0), image.depth.shape[1])
-        mask[grid.nearest_cells(image.points_at(rows, columns)[:, :2])] = True
-    return mask
+def _slits(image: Image) -> np.ndarray:
+    """A mask of the pixels that look into a slit. A cell keeps its highest point, so the heights would hide it."""
+    below_rim = cv2.morphologyEx(image.depth, cv2.MORPH_TOPHAT, np.ones((_SLIT_PIXELS + 1,) * 2, np.uint8))
+    return np.asarray(below_rim > max(_SLIT_DEPTH, _SLIT_SIGMAS * image.support_plane.noise))
+
+
+def _cells_under(images: Sequence[Image], pixels: Sequence[np.ndarray], grid: HeightMap) -> np.ndarray:
+    """A mask of the cells in which each image's masked pixels lie. One without depth is as far as its neighbours."""
+    cells = np.zeros(grid.height.shape, bool)
+    for image, mask in zip(images, pixels, strict=True):
+        rows, columns = np.divmod(np.flatnonzero(mask), image.depth.shape[1])
+        cells[grid.nearest_cells(image.points_at(rows, columns)[:, :2])] = True
+    return cells
 
 
 def _is_too_tall(highest: np.ndarray) -> np.ndarray:

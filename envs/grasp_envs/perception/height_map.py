@@ -43,9 +43,9 @@ class HeightMap:
     """The grid's axes in the world frame, as columns. Heights run along its z, and the hand comes in against that."""
     table: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """The table's plane, z = a x + b y + c [m]. It is z = 0 from straight above, and a slope from any other side."""
-    no_depth: np.ndarray | None = None
-    """A mask (H, W) of the cells for which a camera gave no depth. Narrow ones have their neighbours' height, so only
-    this shows the gap between two cartons. It is None if there are none."""
+    gaps: np.ndarray | None = None
+    """A mask (H, W) of the cells for which a camera gave no depth, or saw into a slit. Narrow ones have their
+    neighbours' height, so only this shows the gap between two cartons. It is None if there are none."""
 
     @staticmethod
     def blank(T_world_grid: np.ndarray, sides: np.ndarray) -> "HeightMap":

@@ -55,11 +55,11 @@ def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMa
     slope = math.tan(tilt)
     base = along[0] * slope  # The table's lowest point, so that no height is negative.
     surface, hidden = (to_height_units((z - base).clip(0, 2 * MAX_HEIGHT)) for z in (surface, hidden))
-    no_depth, kind = np.divmod(np.take_along_axis(marks, columns, axis=1), len(Kind))
+    gaps, kind = np.divmod(np.take_along_axis(marks, columns, axis=1), len(Kind))
     maps = np.stack([surface, np.maximum(hidden - surface, 0), kind]).astype(np.int16)
     origin = np.array([along.mean(), across.mean(), base])
     table = np.array([slope, 0.0, origin[0] * slope - base])
-    return HeightMap(top.center + top.rotation @ rotation @ origin, maps, top.rotation @ rotation, table, no_depth > 0)
+    return HeightMap(top.center + top.rotation @ rotation @ origin, maps, top.rotation @ rotation, table, gaps > 0)
 
 
 def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:
@@ -83,7 +83,7 @@ def _slices(
     ground = (np.arange(math.floor(first / CELL) - 1, math.ceil(last / CELL) + 1) + 0.5) * CELL
     turn = rotation_about(Z, azimuth)[:2, :2]
     old_from_new = np.column_stack([turn, top.cell(turn @ (ground[0], across[0]))])
-    marks = top.kind if top.no_depth is None else top.kind + top.no_depth * np.int16(len(Kind))
+    marks = top.kind if top.gaps is None else top.kind + top.gaps * np.int16(len(Kind))
     height, unseen, marks = cv2.warpAffine(
         cv2.merge([*top.maps[:2], marks]),
         old_from_new,

@@ -109,6 +109,7 @@ class Load(NamedTuple):
     covered: np.ndarray  # The share of the target that others lie over.
     is_covered: np.ndarray
     carried: np.ndarray  # Their weight on it.
+    ridden: np.ndarray  # Whether one of them is balanced on it, and so would come along.
     hemmed: np.ndarray  # The share of its outline that others are beside.
     covered_on_way_out: np.ndarray  # As `covered`, but along the approach.
     way_to_wall: np.ndarray  # How far a tilted tool can take it back before it meets the bin.
@@ -254,6 +255,7 @@ class Probe:
             covered=2 * covered,
             is_covered=np.tanh(covered / 0.05),
             carried=np.tanh(10 * _GRAVITY * shapes.carried[target] / force),
+            ridden=2 * np.exp(-shapes.overhang[target] / 0.015),
             hemmed=2 * shapes.hemmed[target],
             covered_on_way_out=np.tanh(self._covered[target] / 0.1),
             way_to_wall=2 * np.exp(-self._to_wall[target].clip(0) / 0.08),
@@ -304,6 +306,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
     travel *= touches
     points = pads + np.einsum("fij,nfj->nfi", frames, np.stack([travel, y * half_width, z + tip], axis=2))
     count = touches.sum(axis=1)
+    takes_hold = count >= 2
     shares = touches / count.clip(1)[:, None]
     middle = np.einsum("nf,nfi->ni", shares, points)
     faces = (frames[:, :, 0] @ frames[:, :, 0].T < 0.1) * touches[:, None] + 1e-6  # (N, F, F): which oppose which.
@@ -358,9 +361,10 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
     # A normal of (-cos a, -sin a) in the finger's frame means that the hand should turn by a.
     turn = (shares * np.arctan2(-contact_normal[..., 1], np.abs(contact_normal[..., 0]))).sum(axis=1)
     return _Grip(
-        parts=_table(finger) * touches[..., None],
+        parts=_table(finger)
+        * (touches & takes_hold[:, None])[..., None],  # A lone finger's fine contact would mislead.
         target=target,
-        takes_hold=count >= 2,
+        takes_hold=takes_hold,
         touching_share=count / len(fingers),
         other_share=other_share,
         middle=middle,

@@ -1,4 +1,4 @@
-"""Training scenes that are more than a heap in a plain box: goods packed side by side, and tubs that are not square."""
+"""Training scenes that are more than a heap in a plain box: goods in rows or stacks, and tubs that are not square."""
 
 from collections.abc import Sequence
 
@@ -22,9 +22,7 @@ def packed_goods(solid: Solid, room: Sequence[float], rng: np.random.Generator) 
 
     There are none if not even one fits. Objects lie square to their principal axes, so a box lies on a face.
     """
-    order = np.argsort(-solid.sides) if rng.random() < _FLAT_SHARE else rng.permutation(3)
-    lying = np.eye(3)[order]
-    lying[0] *= np.linalg.det(lying)
+    lying = _with_axes(np.argsort(-solid.sides) if rng.random() < _FLAT_SHARE else rng.permutation(3))
     corners = all_vertices(solid.pieces) @ lying.T
     low, sides = corners.min(axis=0), np.ptp(corners, axis=0)
     pitch = sides[:2] + rng.uniform(*_GOODS_GAPS, 2) * (3 if rng.random() < _WIDE_GAP_SHARE else 1)
@@ -39,6 +37,38 @@ def packed_goods(solid: Solid, room: Sequence[float], rng: np.random.Generator) 
         np.append((np.array(cell) + 0.5) * pitch - (extent + sides[:2]) / 2, 0) - low for cell in np.ndindex(*counts)
     ]
     return {n: np.array([*(middle + turn @ place), *to_quaternion(turn @ lying)]) for n, place in enumerate(places)}
+
+
+def _with_axes(order: np.ndarray) -> np.ndarray:
+    """The rotation that lays an object's axes, in this order, along x, y and z."""
+    rotation = np.eye(3)[order]
+    rotation[0] *= np.linalg.det(rotation)
+    return np.asarray(rotation)
+
+
+# --- Goods in stacks ---
+
+_STACK_SLACK = 0.15  # [lengths of the article below] How far off its middle the next one usually lies.
+_STACK_GAP = 0.001  # [m] Each starts this far above the one below, and then settles.
+
+
+def stacked_goods(solids: Sequence[Solid], room: Sequence[float], rng: np.random.Generator) -> Poses:
+    """Draw poses in which each object lies flat across the one before it, within the x and y of `room`.
+
+    The stack ends before the first object that does not fit.
+    """
+    poses, place, height = {}, rng.uniform(-0.5, 0.5, 2) * room[:2], 0.0
+    for number, solid in enumerate(solids):
+        rotation = rotation_about(Z, rng.uniform(0, 2 * np.pi)) @ _with_axes(np.argsort(-solid.sides))
+        corners = all_vertices(solid.pieces) @ rotation.T
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        if ((high - low)[:2] > room[:2]).any():
+            break
+        place = place.clip(-np.divide(room[:2], 2) - low[:2], np.divide(room[:2], 2) - high[:2])
+        poses[number] = np.array([*place, height - low[2], *to_quaternion(rotation)])
+        longest = rotation[:2, solid.sides.argmax()] * solid.sides.max()
+        place, height = place + rng.normal(0, _STACK_SLACK) * longest, height + high[2] - low[2] + _STACK_GAP
+    return poses
 
 
 # --- Tubs ---

@@ -78,6 +78,10 @@ class TrueShapes:
         areas = is_there.sum(axis=(1, 2)).clip(1)
         self.covered = is_under.any(axis=1).sum(axis=1) / areas  # The share of its outline over which others lie.
         self.carried = is_under.sum(axis=2) @ (self.mass / areas)  # [kg] The mass of those parts of the others.
+        # [m] How far beside it the centre of mass of one of those others is, at least. At 0, that one rides on it.
+        cells = (np.argwhere(is_there.sum(axis=0) > 1)[:, ::-1] - (_COVER_SIDE - 1) / 2) * _COVER_CELL
+        from_centres = np.linalg.norm(cells - self.centre[:, None, :2], axis=2)
+        self.overhang = np.where(is_under, from_centres, np.inf).min(axis=(1, 2), initial=np.inf)
         borders = np.array([grown(each.view(np.uint8), 1) for each in is_there], bool) & ~is_there
         # The share of the cells around its outline in which another object is.
         self.hemmed = (borders & is_there.any(axis=0)).sum(axis=(1, 2)) / borders.sum(axis=(1, 2)).clip(1)
