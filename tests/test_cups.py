@@ -142,7 +142,9 @@ def test_a_cups_attempt_can_be_logged_by_hand(cli, cup):
 
 def test_a_network_that_knows_only_fingers_refuses_a_cup(cup):
     old = Policy.load(Path(__file__).parent / "stored/release_1/policy.pth")
-    with pytest.raises(InputError, match=r"suction_30 is a suction cup, but .* knows only fingers"):
+    with pytest.raises(
+        InputError, match=r"suction_30 is a suction cup, but this policy has learned nothing about cups"
+    ):
         old.predict([view()], cup)
 
 

@@ -138,7 +138,8 @@ def test_a_pile_lies_closer_together_than_the_same_objects_without_its_fence(poo
 
 def test_adagrasps_flags_are_honoured(cli):
     flags = "--n_test 2 --target_num 1 --num_envs 1 --num_rotations 4 --num_open_scale 1 --max_open_scale 0.9"
-    result = cli(EVALUATE, flags, "--model_type adagrasp --category_name train").json
+    unpolished = Path(__file__).parent / "stored/release_1/policy.pth"  # Its grasps stay on the grid.
+    result = cli(EVALUATE, flags, "--model_type adagrasp --category_name train --load_checkpoint", unpolished).json
     attempts = [attempt for record in result["records"] for attempt in record["attempts"]]
     assert [attempt["width"] for attempt in attempts] == pytest.approx([0.072] * 2, abs=1e-4)
     assert [np.sin(2 * attempt["yaw"]) for attempt in attempts] == pytest.approx([0, 0], abs=1e-6)  # Quarter turns.

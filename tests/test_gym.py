@@ -32,7 +32,7 @@ def test_vectors_of_stacked_discrete_environments_work():
 
 def test_evaluations_grasps_have_the_same_outcomes_here(cli):
     flags = "--gripper_types parallel_80 --target_num 2 --num_cam 1 --n_test 2 --num_envs 1 --seed 4 --json result.json"
-    result = cli("evaluate", flags).json
+    result = cli("evaluate --policy geometric", flags).json
     assert result["successes"] > 0
     with gymnasium.make(NAME, split="test", **SMALL) as env:
         for record in result["records"]:

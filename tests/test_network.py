@@ -79,14 +79,15 @@ def test_tools_of_every_kind_share_a_batch_without_changing_each_other(capture):
     torch.testing.assert_close(net.train().outputs(examples), alone, atol=1e-5, rtol=0)  # Training pads the sizes.
 
 
-def test_turning_the_scene_by_90_degrees_turns_the_scores(capture):
+def test_turning_the_scene_by_90_degrees_turns_the_scores(capture, monkeypatch):
+    monkeypatch.setattr(inputs, "_roughness", lambda _: 0.5)  # This one number is measured along the map's y.
     turned = HeightMap(capture.top.center, np.rot90(capture.top.maps, -1, (1, 2)).copy())  # Rows run along +y.
     net, candidates = untrained(), candidates_in(capture.top)
     some = candidates.only(some_of(candidates))
     position = some.position[:, [1, 0, 2]] * (-1, 1, 1)
     moved = replace(some, height_map=turned, position=position, yaw=some.yaw + np.pi / 2)
     own, other = net.outputs(net.examples(some)), net.outputs(net.examples(moved))
-    assert ((own - other).abs().mean(dim=0) < 0.1 * own.std(dim=0)).all()
+    assert ((own - other).abs().mean(dim=0) < 0.01 * own.std(dim=0)).all()
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)

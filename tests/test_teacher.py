@@ -1,5 +1,6 @@
 """What a grasp would meet, the teacher that judges it from that, and the labels that it makes."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +71,23 @@ def test_the_rays_tell_a_cup_on_a_face_from_one_over_an_edge_or_a_seam():
     assert [bool(Load(*each.load[0]).other_share) for each in lips] == [False, False, True]
 
 
+def test_the_rays_tell_two_blocks_between_the_pads_from_one():
+    judge, top, jaw = *blocks((0, 0, 0, 0), (0, 0.043, 0, 0)), Gripper.load("parallel_140")
+    both, one = (
+        judge.true_contacts(grasp_at(top, jaw, (0, y, 0.005), yaw), jaw.force) for y, yaw in ((0.02, np.pi / 2), (0, 0))
+    )
+    assert not Load(*both.load[0]).takes_hold and not both.parts.any()
+    assert Load(*one.load[0]).takes_hold and Finger(*one.parts[0].T).touches.all()
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(turn=st.floats(-3, 3), shift=st.floats(0, 0.05))
+def test_a_block_rides_on_another_as_far_as_its_middle_is_over_it(turn, shift):
+    x, y, _ = [0.05, -0.08, 0] + rotation_about(Z, turn) @ [shift, 0, 0]
+    judge, _ = blocks((0.05, -0.08, 0, turn), (x, y, SIZE[2], turn))
+    assert judge.shapes.overhang.tolist() == [pytest.approx(max(shift - SIZE[0] / 2, 0), abs=0.007), np.inf]
+
+
 def test_the_shipped_teacher_knows_a_good_grasp_from_a_collision_a_miss_and_a_buried_block(teacher, gripper):
     judge, top = blocks((0, 0, 0, 0), (0, 0.15, 0, 0), (0.02, 0.15, 0.03, 0))
 
@@ -96,7 +114,7 @@ def test_a_few_hundred_attempts_fit_a_teacher_which_is_saved_and_resumed(random_
     fit.add(attempts[20:])
     assert fit.fit(rng) < 0.5 and fit.teacher().knows(is_cup=False)
 
-    resumed = TeacherFit(fit.state(), continues=True)
+    resumed = TeacherFit(copy.deepcopy(fit.state()), continues=True)
     resumed.load(ReplayStore(random_attempts), is_new=False)
     for each in (fit, resumed):
         each.add(attempts[:50])
