@@ -78,6 +78,8 @@ def test_the_rays_tell_two_blocks_between_the_pads_from_one():
     )
     assert not Load(*both.load[0]).takes_hold and not both.parts.any()
     assert Load(*one.load[0]).takes_hold and Finger(*one.parts[0].T).touches.all()
+    ends_of_both = judge.true_contacts(grasp_at(top, jaw, (0, 0.018, 0.005)), jaw.force)
+    assert not Load(*ends_of_both.load[0]).takes_hold
 
 
 @settings(max_examples=12, deadline=None, derandomize=True)
@@ -86,6 +88,12 @@ def test_a_block_rides_on_another_as_far_as_its_middle_is_over_it(turn, shift):
     x, y, _ = [0.05, -0.08, 0] + rotation_about(Z, turn) @ [shift, 0, 0]
     judge, _ = blocks((0.05, -0.08, 0, turn), (x, y, SIZE[2], turn))
     assert judge.shapes.overhang.tolist() == [pytest.approx(max(shift - SIZE[0] / 2, 0), abs=0.007), np.inf]
+    assert judge.shapes.bears_alone.tolist() == [True, False]
+
+
+def test_a_block_across_two_others_rests_on_neither_alone():
+    judge, _ = blocks((-0.035, 0, 0, 0), (0.035, 0, 0, 0), (0, 0, SIZE[2], 0))
+    assert not judge.shapes.bears_alone.any()
 
 
 def test_the_shipped_teacher_knows_a_good_grasp_from_a_collision_a_miss_and_a_buried_block(teacher, gripper):

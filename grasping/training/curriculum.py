@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.objects.generated import PACKED_KINDS
 from grasp_envs.sim.cameras import DepthFaults, miscalibrated, place_oblique_camera
 from grasp_envs.sim.episode import Episode, EpisodeSampler
 from grasp_envs.sim.layouts import packed_blocks, packed_goods, stacked_goods, tub_lining
@@ -24,8 +25,9 @@ _PILE_SHARE = 0.3  # The share of tables that hold a pile.
 _MAX_IN_PILE = 15  # No mixed-in scene draws more objects.
 _OBSTACLE_SHARE = 0.1  # The share of tables that hold obstacles too.
 _TIDY_SHARE_OF_BINS = 0.15  # The share of square bins in which goods lie in rows or in a stack.
-_TIDY_SHARE_OF_TABLES = 0.4  # The same for tables without a pile or obstacles.
-_STACK_SHARE = 0.35  # The share of those scenes that have a stack.
+_TIDY_SHARE_OF_TABLES = 0.6  # The same for tables without a pile or obstacles.
+_STACK_SHARE = 0.45  # The share of those scenes that have a stack.
+_BAR_SHARE = 0.45  # The share of them that hold only bars, of which a hand so easily takes two.
 _MAX_IN_STACK = 3  # A stack has up to so many articles.
 _MAX_ON_TIDY = 2  # Up to so many other things are dropped onto rows or a stack.
 _TABLE_ROOM = (0.24, 0.24)  # [m] On a table, they stay within this.
@@ -143,12 +145,13 @@ def _with_any_layout(scene: Scene, sampler: EpisodeSampler, rng: np.random.Gener
         return replace(scene, lining=tub_lining(scene.bin, rng))
     if scene.pile or scene.obstacles or rng.random() >= (_TIDY_SHARE_OF_BINS if scene.bin else _TIDY_SHARE_OF_TABLES):
         return scene
-    article, room = sampler.objects.draw_packable(rng), scene.bin or _TABLE_ROOM
+    kinds = ("bar",) if rng.random() < _BAR_SHARE else PACKED_KINDS
+    article, room = sampler.objects.draw_packable(rng, kinds), scene.bin or _TABLE_ROOM
     if rng.random() < _STACK_SHARE:
         above = rng.integers(1, _MAX_IN_STACK)
         goods = [
             article,
-            *(sampler.objects.draw_packable(rng) if rng.random() < 0.5 else article for _ in range(above)),
+            *(sampler.objects.draw_packable(rng, kinds) if rng.random() < 0.5 else article for _ in range(above)),
         ]
         poses = stacked_goods(goods, room, rng)
     else:

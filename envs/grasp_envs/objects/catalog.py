@@ -51,9 +51,9 @@ class ObjectSet:
             return [own[i] for i in rng.choice(len(own), count, replace=count > len(own))]
         return [self._built_in_that_fits(bin_size, rng) for _ in range(count)]
 
-    def draw_packable(self, rng: np.random.Generator) -> Solid:
-        """Draw an article of the kinds that are packed in rows."""
-        while not (solid := _stock(int(rng.choice(_STOCK[self.split])))).name.startswith(PACKED_KINDS):
+    def draw_packable(self, rng: np.random.Generator, kinds: tuple[str, ...] = PACKED_KINDS) -> Solid:
+        """Draw an article of these kinds, which are by default all that are packed in rows."""
+        while not (solid := _stock(int(rng.choice(_STOCK[self.split])))).name.startswith(kinds):
             pass
         return solid
 

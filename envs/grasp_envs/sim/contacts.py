@@ -92,7 +92,8 @@ class Lip(NamedTuple):
 class Load(NamedTuple):
     """The grasp as a whole. Each is (N,)."""
 
-    takes_hold: np.ndarray  # Whether at least two fingers, or the middle of a cup, meet a target that is no obstacle.
+    # Whether the middle of a cup, or at least two fingers, meet a target that is no obstacle, and pinch nothing else.
+    takes_hold: np.ndarray
     touching_share: np.ndarray  # The share of the fingers that do.
     other_share: np.ndarray  # The share of the rays that meet an object and meet another one.
     finger_count: np.ndarray
@@ -109,7 +110,7 @@ class Load(NamedTuple):
     covered: np.ndarray  # The share of the target that others lie over.
     is_covered: np.ndarray
     carried: np.ndarray  # Their weight on it.
-    ridden: np.ndarray  # Whether one of them is balanced on it, and so would come along.
+    ridden: np.ndarray  # How well one of them is balanced on it. Twice that if it has no other support.
     hemmed: np.ndarray  # The share of its outline that others are beside.
     covered_on_way_out: np.ndarray  # As `covered`, but along the approach.
     way_to_wall: np.ndarray  # How far a tilted tool can take it back before it meets the bin.
@@ -255,7 +256,7 @@ class Probe:
             covered=2 * covered,
             is_covered=np.tanh(covered / 0.05),
             carried=np.tanh(10 * _GRAVITY * shapes.carried[target] / force),
-            ridden=2 * np.exp(-shapes.overhang[target] / 0.015),
+            ridden=2 * np.exp(-shapes.overhang[target] / 0.015) * (1 + shapes.bears_alone[target]),
             hemmed=2 * shapes.hemmed[target],
             covered_on_way_out=np.tanh(self._covered[target] / 0.1),
             way_to_wall=2 * np.exp(-self._to_wall[target].clip(0) / 0.08),
@@ -306,7 +307,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
     travel *= touches
     points = pads + np.einsum("fij,nfj->nfi", frames, np.stack([travel, y * half_width, z + tip], axis=2))
     count = touches.sum(axis=1)
-    takes_hold = count >= 2
+    takes_hold = (count >= 2) & ~_pinches_another(distance, np.where(is_target, MISSED, owner), travel)
     shares = touches / count.clip(1)[:, None]
     middle = np.einsum("nf,nfi->ni", shares, points)
     faces = (frames[:, :, 0] @ frames[:, :, 0].T < 0.1) * touches[:, None] + 1e-6  # (N, F, F): which oppose which.
@@ -374,6 +375,13 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
         strain=_LIFTING * _GRAVITY * poses.hidden.mass(shapes, target) * np.hypot(1, twist / patch) / grip,
         misfit=np.column_stack([(shares * lead) @ frames[:, 0, 0], turn]),
     )
+
+
+def _pinches_another(distance: np.ndarray, others: np.ndarray, travel: np.ndarray) -> np.ndarray:
+    """(N,): whether every finger meets one other object together with the target, as with two bars side by side."""
+    rival, _ = _most_met(others.reshape(len(others), -1))
+    is_level = (others == rival[:, None, None]) & (np.abs(distance - travel[..., None]) < _NEARLY_TOUCHING / 2)
+    return np.asarray(is_level.any(axis=2).all(axis=1))
 
 
 _PAD_RAYS = np.array(np.meshgrid(_ACROSS_PAD, _UP_PAD), np.float32).reshape(2, -1)

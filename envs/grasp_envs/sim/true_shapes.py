@@ -23,6 +23,7 @@ _BEHIND = 0.003  # [m] A piece that ends less than this far along a ray is behin
 _PARALLEL = 1e-6  # A plane is taken to be at least this steep to a ray, so that nothing is divided by zero.
 _COVER_CELL = 0.006  # [m] What lies on what is judged on a grid this coarse.
 _COVER_SIDE = 140  # [cells] That grid spans the largest bin.
+_OFF_THE_FLOOR = 0.003  # [m] An object whose lowest point is higher than this rests on others.
 
 # Compiled code keeps a bundle in one array, in which these five things of each ray start here: its y and z, the x at
 # which it enters and leaves a piece, and the number of the plane that it enters by.
@@ -82,6 +83,11 @@ class TrueShapes:
         cells = (np.argwhere(is_there.sum(axis=0) > 1)[:, ::-1] - (_COVER_SIDE - 1) / 2) * _COVER_CELL
         from_centres = np.linalg.norm(cells - self.centre[:, None, :2], axis=2)
         self.overhang = np.where(is_under, from_centres, np.inf).min(axis=(1, 2), initial=np.inf)
+        lowest = np.full(FIXTURE + 1, np.inf)
+        np.minimum.at(lowest, self._pieces.owners, [each.vertices[:, 2].min() for each in convexes])
+        lies_under = is_under.any(axis=2)
+        has_one_support = (lowest[: len(areas)] > _OFF_THE_FLOOR) & (lies_under.sum(axis=0) == 1)
+        self.bears_alone = (lies_under & has_one_support).any(axis=1)  # Whether another rests on it and nothing else.
         borders = np.array([grown(each.view(np.uint8), 1) for each in is_there], bool) & ~is_there
         # The share of the cells around its outline in which another object is.
         self.hemmed = (borders & is_there.any(axis=0)).sum(axis=(1, 2)) / borders.sum(axis=(1, 2)).clip(1)
