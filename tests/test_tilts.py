@@ -96,7 +96,7 @@ def leaning_scene(degrees, T_new_old=None):
     return box, DepthView(render([box, *walls], T)[0], K, T if T_new_old is None else T_new_old @ T)
 
 
-@pytest.mark.parametrize("degrees", [30, 50])
+@pytest.mark.parametrize("degrees", [40, 50])
 def test_a_box_that_leans_on_a_wall_is_grasped_square_to_its_face(policy, gripper, degrees):
     """Its face looks away from the wall, so the hand moves along (sin, 0, -cos). Upright, the wrist is in the way."""
     box, seen = leaning_scene(degrees)

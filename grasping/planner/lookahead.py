@@ -122,8 +122,11 @@ class Lookahead:
             return Decision(None, self._why_none)
         choices = self._actions.choices(self._policy.calibration)
         motions = self._values.motions(top, choices, wanted)
-        decision = self._first_possible(choices, motions, on_targets=on_wanted)
         is_learned = self._values is self._policy.values
+        if is_learned and 0 < on_wanted < len(motions):
+            # If the grasp on the wanted object fails, one of the other actions is still to come, at its full cost.
+            motions[0] = max(motions[0], 1 + (1 - choices.score[0]) * motions[1:].min())
+        decision = self._first_possible(choices, motions, on_targets=on_wanted)
         return decision._replace(motions_needed=float(motions.min()) if is_learned else None)
 
     def _add_grasps(self, capture: Capture, most: int) -> bool:
