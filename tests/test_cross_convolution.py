@@ -112,8 +112,17 @@ def test_calibration_recovers_a_known_skew():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, 20_000)
     assert ScoreCalibration().refit(logits, rng.random(len(logits)) < expit(0.5 * logits + 1)) == pytest.approx(
-        (0.5, 1), abs=0.05
+        (0.5, 1, 1, 0), abs=0.05
     )
+
+
+def test_calibration_finds_that_cups_are_overrated_and_can_be_undone():
+    rng = np.random.default_rng(0)
+    logits, is_cup = rng.normal(0, 3, 40_000), rng.random(40_000) < 0.4
+    chances = expit(np.where(is_cup, 0.6 * logits - 1, logits - 0.5))
+    fit = ScoreCalibration().refit(logits, rng.random(len(logits)) < chances, is_cup)
+    scores = fit.probability(fit.aligned(logits, is_cup))
+    assert scores == pytest.approx(chances, abs=0.02) and fit.scorers_logit(scores, is_cup) == pytest.approx(logits)
 
 
 def test_of_grasps_that_score_alike_the_first_is_centred_with_room_beside_the_object(gripper):

@@ -218,3 +218,10 @@ def test_the_shipped_policy_tells_a_hammer_from_its_handle(policy, gripper, end)
     )
     assert with_head < without_head - np.log(2)  # The odds that it holds are more than halved.
     assert end * (levers[1] - levers[0]) > 0.008  # And the weight is guessed to lie towards the head.
+
+
+def test_the_choice_of_tool_follows_the_cups_own_calibration(policy, gripper):
+    tools, seen = [gripper, Gripper.load("suction_30")], view([Box((0.05, 0.07, 0.04))])
+    for cup_offset, name in ((-3, gripper.name), (3, "suction_30")):
+        shifted = replace(policy, calibration=policy.calibration._replace(cup_offset=cup_offset))
+        assert shifted.predict(seen, tools)[0].gripper == name

@@ -96,7 +96,7 @@ def leaning_scene(degrees, T_new_old=None):
     return box, DepthView(render([box, *walls], T)[0], K, T if T_new_old is None else T_new_old @ T)
 
 
-@pytest.mark.parametrize("degrees", [40, 50])
+@pytest.mark.parametrize("degrees", [50, 55])
 def test_a_box_that_leans_on_a_wall_is_grasped_square_to_its_face(policy, gripper, degrees):
     """Its face looks away from the wall, so the hand moves along (sin, 0, -cos). Upright, the wrist is in the way."""
     box, seen = leaning_scene(degrees)
@@ -116,9 +116,9 @@ def test_a_box_that_leans_on_a_wall_is_grasped_square_to_its_face(policy, grippe
 @given(st.floats(-math.pi, math.pi), st.tuples(*[st.floats(-1, 1)] * 3))
 def test_turning_and_moving_the_whole_scene_turns_and_moves_the_grasp(policy, gripper, yaw, shift):
     T = pose(Rotation.from_euler("z", yaw).as_matrix(), shift)
-    (before,) = policy.predict([leaning_scene(40)[1]], gripper, Workspace.bin(**TOTE), max_tilt=1.1)
+    (before,) = policy.predict([leaning_scene(50)[1]], gripper, Workspace.bin(**TOTE), max_tilt=1.1)
     tote = Workspace.bin(**TOTE | {"center": shift, "yaw": yaw})
-    (after,) = policy.predict([leaning_scene(40, T)[1]], gripper, tote, max_tilt=1.1)
+    (after,) = policy.predict([leaning_scene(50, T)[1]], gripper, tote, max_tilt=1.1)
     assert before.approach[2] > -0.9
     for name in ("T_world_base", "T_world_pregrasp"):
         np.testing.assert_allclose(getattr(after, name), T @ getattr(before, name), atol=2e-3)

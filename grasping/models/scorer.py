@@ -83,13 +83,20 @@ class Forecaster(Protocol):
 
 
 class ScoreCalibration(NamedTuple):
-    """From logits to probabilities, by Platt scaling. The slope is positive, so the ranking never changes.
+    """From logits to probabilities, by Platt scaling. The slopes are positive, so a tool's ranking never changes.
 
-    A network's own probabilities are skewed, since its batches are balanced and favour the attempts that it got wrong.
+    A network's own probabilities are skewed, since a search finds the grasps that it overrates. It overrates cups most,
+    whose seal depends on less than a camera shows. So their logits are first brought to the scale of a hand's.
     """
 
     slope: float = 1.0
     offset: float = 0.0
+    cup_slope: float = 1.0
+    cup_offset: float = 0.0
+
+    def aligned(self, logits: np.ndarray, is_cup: np.ndarray | bool) -> np.ndarray:
+        """A scorer's logits on the scale that all tools share, which is the one that the next two methods use."""
+        return np.where(is_cup, self.cup_slope * logits + self.cup_offset, logits)
 
     def probability(self, logits: np.ndarray | float) -> np.ndarray:
         return expit(self.slope * np.asarray(logits, float) + self.offset)
@@ -97,7 +104,14 @@ class ScoreCalibration(NamedTuple):
     def logit(self, probabilities: np.ndarray | float) -> np.ndarray:
         return (logit(probabilities) - self.offset) / self.slope
 
-    def refit(self, logits: np.ndarray, successes: np.ndarray, firmness: float = 1.0) -> "ScoreCalibration":
+    def scorers_logit(self, probabilities: np.ndarray, is_cup: np.ndarray) -> np.ndarray:
+        """What the scorer said of grasps that got these scores."""
+        aligned = self.logit(probabilities)
+        return np.where(is_cup, (aligned - self.cup_offset) / self.cup_slope, aligned)
+
+    def refit(
+        self, logits: np.ndarray, successes: np.ndarray, is_cup: np.ndarray | bool = False, firmness: float = 1.0
+    ) -> "ScoreCalibration":
         """The logits must predate training on these attempts. With few of them the fit stays near this one.
 
         It has the weight of about ten times `firmness` attempts.
@@ -105,12 +119,20 @@ class ScoreCalibration(NamedTuple):
         from scipy.optimize import minimize  # Slow to import, and predicting does without it.
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            z, change = parameters[0] * logits + parameters[1], parameters - self
+            fit, change = ScoreCalibration(*parameters), parameters - self
+            aligned = fit.aligned(logits, is_cup)
+            z = fit.slope * aligned + fit.offset
             error = expit(z) - successes
+            of_cups = fit.slope * error * is_cup
             value = (np.logaddexp(0, z) - successes * z).sum() + firmness * change @ change
-            return value, np.array([error @ logits, error.sum()]) + 2 * firmness * change
+            gradient = np.array([error @ aligned, error.sum(), of_cups @ logits, of_cups.sum()])
+            return value, gradient + 2 * firmness * change
 
-        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[_SLOPE_LIMITS, _OFFSET_LIMITS]).x.tolist())
+        return ScoreCalibration(*minimize(loss, self, jac=True, bounds=[_SLOPE_LIMITS, _OFFSET_LIMITS] * 2).x.tolist())
+
+    def as_stored(self) -> dict[str, float]:
+        """Without the cups' terms if they change nothing, as is so for the architectures that predate them."""
+        return self._asdict() if self[2:] != (1, 0) else {"slope": self.slope, "offset": self.offset}
 
 
 def examples_of_attempts(scorer: Trainable, attempts: Sequence[Attempt]) -> list[Any]:

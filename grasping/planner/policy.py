@@ -132,8 +132,10 @@ class Policy:
         """Make one decision on a made-up block. numba compiles on first use, and keeps the result on disk."""
         self.choose(Capture(made_up_block()), self.tools([Gripper.load("parallel_80")]))
 
-    def probability(self, logits: np.ndarray) -> np.ndarray:
-        return self.calibration.probability(logits) if self.calibration else np.full(np.shape(logits), np.nan)
+    def probability(self, logits: np.ndarray, is_cup: bool = False) -> np.ndarray:
+        if not self.calibration:
+            return np.full(np.shape(logits), np.nan)
+        return self.calibration.probability(self.calibration.aligned(logits, is_cup))
 
 
 def is_empty(capture: Capture) -> bool:

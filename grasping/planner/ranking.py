@@ -72,7 +72,7 @@ class Block(NamedTuple):
 class Ranking:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        self.logits = np.zeros(0)  # As the scorer gave them.
+        self.logits = np.zeros(0)  # The scorer's, on the scale that all tools share.
         self.merits = np.zeros(0)  # The logits less what earlier failures cost, and -inf for what is ruled out.
         self.objects = np.zeros(0, int)  # The part of the view from above that each is on.
         self.is_final = np.zeros(0, bool)  # False where a scorer's second stage has not looked yet.

@@ -189,7 +189,8 @@ class Search:
             logits = self.scorer.score(candidates)
             if isinstance(self.scorer, Refiner):
                 scored = look_closer(self.scorer, candidates, logits, partial(self.costs, gripper))
-                candidates, logits, costs = scored.candidates.raised(scored.lifts), scored.logits, scored.costs
+                candidates, costs = scored.candidates.raised(scored.lifts), scored.costs
+                logits = self._aligned(scored.logits, gripper)
                 is_final, merits = scored.is_refined, np.where(scored.is_replaced, -np.inf, self._merits(logits, costs))
                 # The rest keep their order, but come after the better half of the shortlist.
                 if len(shortlist := merits[is_final & np.isfinite(merits)]):
@@ -207,6 +208,9 @@ class Search:
         penalty = self._request.memory.penalty(top, gripper, poses, objects)
         return Costs(np.where(within_border(top, poses.position), penalty, np.inf), objects)
 
+    def _aligned(self, logits: np.ndarray, gripper: Gripper) -> np.ndarray:
+        return self._calibration.aligned(logits, gripper.is_cup) if self._calibration else logits
+
     def _merits(self, logits: np.ndarray, costs: Costs) -> np.ndarray:
         merits = logits - costs.penalty
         if self._calibration:
@@ -223,6 +227,7 @@ class Search:
         numbers = np.union1d(number, leaders(block.candidates, merits, ranking.objects[block.rows])[:_LATE_LEADERS])
         some, rows = block.candidates.only(numbers), block.first_row + numbers
         logits, lifts, _ = self.scorer.refine(some)
+        logits = self._aligned(logits, block.gripper)
         block.candidates.position[numbers, 2] += lifts
         ranking.logits[rows], ranking.is_final[rows] = logits, True
         ranking.merits[rows] = self._merits(logits, self.costs(block.gripper, some))

@@ -36,7 +36,8 @@ def _section(episode: Episode, policy: Policy) -> dict[str, Any]:
     grasp = first.action if isinstance(first.action, Grasp) else None
     (tool,) = policy.tools([gripper])
     ((_, candidates),) = policy.search(first.capture, [tool]).find(Pass())
-    scores = policy.probability(policy.scorer.score(candidates) if len(candidates) else np.zeros(0))
+    logits = policy.scorer.score(candidates) if len(candidates) else np.zeros(0)
+    scores = policy.probability(logits, gripper.is_cup)
     yaws = policy.grid.yaws(candidates.openings)
 
     view, small = pictures.TopView(top_map, 384), pictures.TopView(top_map, 2 * _TILE)

@@ -107,7 +107,7 @@ class Learner:
         self.examples = ExampleCache(replay, self.model, settings.cache_mb)
 
         self.calibration = self._first_calibration = start.calibration if start else ScoreCalibration()
-        self._recent = np.zeros((0, 2))  # The logit and the success of recent greedy attempts.
+        self._recent = np.zeros((0, 3))  # Recent greedy attempts: the logit, the success, and whether it was a cup's.
         # Rehearsal and siblings are only for fine-tuning a loaded model.
         self._rehearsal = Rehearsal(copy.deepcopy(self.model)) if start else None
         if start and start.training and continues:
@@ -249,8 +249,10 @@ class Learner:
         Only the greedy ones count, since those are the kind that users are offered.
         """
         attempts = [attempt for attempt in attempts if not (attempt.explored or attempt.is_push)]
-        logits = self.calibration.logit(np.clip([attempt.score for attempt in attempts], 1e-12, 1 - 1e-12))
-        added = np.column_stack([logits, [attempt.success for attempt in attempts]])
+        scores = np.clip([attempt.score for attempt in attempts], 1e-12, 1 - 1e-12)
+        is_cup = np.array([isinstance(self.model, Network) and attempt.opening.is_cup for attempt in attempts], bool)
+        logits = self.calibration.scorers_logit(scores, is_cup)
+        added = np.column_stack([logits, [attempt.success for attempt in attempts], is_cup])
         self._recent = np.vstack([self._recent, added])[-_CALIBRATION_ATTEMPTS:]
         outdated = len(self._recent) // 2 if self._settings.iter_per_epoch else 0
         self.calibration = self._refit(*self._recent[outdated:].T)
@@ -263,17 +265,19 @@ class Learner:
             return Validation()
         logits, held = _logits_of(self.model, held_out.examples), held_out.successes
         penalties = self.model.penalties(held_out.examples)
-        self.calibration, loss = self._refit(logits - penalties, held), mean(_cross_entropy(logits, held))
+        is_cup = np.array([isinstance(self.model, Network) and each.crops.is_cup for each in held_out.examples])
+        self.calibration, loss = self._refit(logits - penalties, held, is_cup), mean(_cross_entropy(logits, held))
         if not self._rehearsal:
             return Validation(loss)
         # Both get the loaded calibration, since the new one has seen these attempts.
         loaded = _logits_of(self._rehearsal.loaded, held_out.examples)
-        scores = (self._first_calibration.probability(each - penalties) for each in (logits, loaded))
+        first = self._first_calibration
+        scores = (first.probability(first.aligned(each - penalties, is_cup)) for each in (logits, loaded))
         episodes = np.array([each.episode for each in held_out.labels], np.uint64)
         return Validation(loss, mean(_cross_entropy(loaded, held)), verdict_of_scores(episodes, held, *scores))
 
-    def _refit(self, logits: np.ndarray, successes: np.ndarray) -> ScoreCalibration:
-        return self._first_calibration.refit(logits, successes, _LOADED_FIRMNESS if self._rehearsal else 1.0)
+    def _refit(self, logits: np.ndarray, successes: np.ndarray, is_cup: np.ndarray) -> ScoreCalibration:
+        return self._first_calibration.refit(logits, successes, is_cup, _LOADED_FIRMNESS if self._rehearsal else 1.0)
 
     def preload(self) -> None:
         """Fill the example cache ahead, if there are many attempts and cores to spare."""
@@ -292,7 +296,8 @@ class Learner:
 
     def _restore(self, training: dict[str, Any]) -> None:
         self._optimizer.restore(training)
-        self._recent = training["recent_outcomes"].numpy()
+        recent = training["recent_outcomes"].numpy()
+        self._recent = np.pad(recent, ((0, 0), (0, 3 - recent.shape[1])))  # Earlier runs did not mark the cups.
         self._first_calibration = ScoreCalibration(**training.get("first_calibration", self.calibration._asdict()))
         if self._rehearsal and "teacher" in training:
             self._rehearsal.loaded.load_state_dict(training["teacher"])
