@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support.scenes import POSE, K, assert_across, render
+from support.scenes import BOX, POSE, K, assert_across, render
 
 from grasp_envs.io.intrinsics import read_camera_info
 from grasp_envs.io.poses import read_pose
@@ -40,8 +40,11 @@ def test_every_form_of_depth_gives_the_same_grasp(cli, gripper):
     first, *others = (cli(PREDICT, "--depth", form).json["grasps"][0] for form in forms)
     assert set(first) >= {"position", "yaw", "width", "score", "gripper", "joints", "joints_closed", "T_world_base"}
     assert_across(gripper.grasp(first["position"], first["yaw"], first["width"]))
-    for grasp in others:
-        assert grasp["position"] == pytest.approx(first["position"], abs=0.0081)
+    for grasp in others[:2]:
+        assert grasp["position"] == pytest.approx(first["position"], abs=1e-4)
+    for grasp in others:  # Rounded depths may move it along the box, where the scores are nearly level.
+        aside, along, up = np.abs(BOX.local(np.array(grasp["position"])) - BOX.local(np.array(first["position"])))
+        assert aside < 0.004 and along < 0.0161 and up < 0.0081
         assert abs(np.sin(grasp["yaw"] - first["yaw"])) < 0.39
 
 
