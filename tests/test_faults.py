@@ -47,12 +47,12 @@ def saved_epoch():
 
 
 def assert_scenes_match_their_grasps():
-    """A grasp's height follows from its own scene, so a grasp stored with another scene shows."""
+    """A grasp is at one of three heights above what its own scene allows, so a grasp stored with another scene shows."""
     assert not describe(REPLAY, verify=True)["damaged"]
     for attempt in stored(REPLAY):
         x, y, z = attempt.position - attempt.capture.top.center
         height = lowest_heights(attempt.capture.top, attempt.opening, np.array([[x, y]]), np.array([attempt.yaw]))
-        assert height == pytest.approx(z, abs=0.001)
+        assert np.abs(z - height - [0, 0.004, 0.01]).min() < 0.001
 
 
 @pytest.fixture

@@ -365,7 +365,7 @@ def train(user, example):
         assert {attempt.gripper for attempt in new} == {Path(file).stem}
 
     grasp = user.best_grasp(Policy.load(example.value("--exp"), model=example.value("--model")))
-    if start or "--collect_only" in example.words:
+    if start not in (None, "demo") or "--collect_only" in example.words:  # Here `demo` has had only a few attempts.
         assert_holds(grasp, ON_TABLE)
     if "--collect_only" in example.words or example.value("--iter_per_epoch") == "0":
         assert grasp.position == pytest.approx(user.best_grasp(Policy.load(start)).position)
