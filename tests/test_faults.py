@@ -47,7 +47,7 @@ def saved_epoch():
 
 
 def assert_scenes_match_their_grasps():
-    """A grasp is at one of three heights above what its own scene allows, so a grasp stored with another scene shows."""
+    """A grasp's three possible heights follow from its own scene, so a grasp stored with another scene shows."""
     assert not describe(REPLAY, verify=True)["damaged"]
     for attempt in stored(REPLAY):
         x, y, z = attempt.position - attempt.capture.top.center
