@@ -200,9 +200,7 @@ def test_a_policy_refuses_a_kind_of_tool_that_it_never_met(cli, tool, family):
 
 
 @pytest.mark.parametrize("end", [-1, 1])
-@pytest.mark.xfail(
-    strict=True, reason="The shipped policy takes a head that is higher than its handle for a neighbour."
-)
+@pytest.mark.xfail(strict=True, reason="The shipped policy scores the handle alike with and without its head.")
 def test_the_shipped_policy_tells_a_hammer_from_its_handle(policy, gripper, end):
     """The same grip at the middle of the same handle, with and without a head 12 cm away that no finger comes near."""
     net, grip = policy.scorer, ([gripper.opening(0.05)], [(0, -0.02 * end, 0.002)], [0.0])

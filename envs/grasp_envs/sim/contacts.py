@@ -361,9 +361,9 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
     grip = poses.hidden.friction * force * count.clip(1)
     # A normal of (-cos a, -sin a) in the finger's frame means that the hand should turn by a.
     turn = (shares * np.arctan2(-contact_normal[..., 1], np.abs(contact_normal[..., 0]))).sum(axis=1)
+    is_gripping = touches & takes_hold[:, None]  # Without a hold, one finger's good contact would only mislead.
     return _Grip(
-        parts=_table(finger)
-        * (touches & takes_hold[:, None])[..., None],  # A lone finger's fine contact would mislead.
+        parts=_table(finger) * is_gripping[..., None],
         target=target,
         takes_hold=takes_hold,
         touching_share=count / len(fingers),
