@@ -8,7 +8,7 @@ import pytest
 from support.scenes import BOX, POSE, Box, K, assert_across, render, view
 
 from grasp_envs.sim.cameras import add_sensor_noise
-from grasping import DepthView, InputError, Picker, Policy, ReplayBuffer
+from grasping import DepthView, Gripper, InputError, Picker, Policy, ReplayBuffer
 from grasping.models.scorer import ScoreCalibration
 
 OTHER = Box((0.04, 0.04, 0.03), (-0.09, 0.08), 0)
@@ -72,17 +72,58 @@ def test_a_thing_that_slips_and_shifts_every_time_is_given_up_until_someone_move
     assert picker.next(view([Box(degrees=120)]))
 
 
-@pytest.mark.parametrize(("score", "motions"), [(0.01, 1), (0.25, 2), (0.6, 3), (0.99, 5)])
+@pytest.mark.parametrize(("score", "motions"), [(0.01, 1), (0.1, 2), (0.25, 3), (0.99, 5)])
 def test_the_less_likely_an_object_is_to_hold_the_sooner_it_is_given_up(gripper, score, motions):
-    """Each failure takes 1.5 off the logit, and 3% is -3.5."""
+    """Each failure takes 1 off the logit, and 3% is -3.5."""
 
     assert len(scores_until_it_gives_up(gripper, score)) == motions
 
 
 def test_scores_count_the_failures_on_their_object_in(gripper):
-    """Logits of 0, -1.5 and -3."""
-    assert scores_until_it_gives_up(gripper, 0.5) == pytest.approx([0.5, 0.182, 0.047], abs=0.001)
-    assert scores_until_it_gives_up(gripper, 0.5, min_score=0.1) == pytest.approx([0.5, 0.182], abs=0.001)
+    """Logits of 0, -1, -2 and -3."""
+    assert scores_until_it_gives_up(gripper, 0.5) == pytest.approx([0.5, 0.269, 0.119, 0.047], abs=0.001)
+    assert scores_until_it_gives_up(gripper, 0.5, min_score=0.2) == pytest.approx([0.5, 0.269], abs=0.001)
+
+
+class Cell:
+    """Every grasp has a logit of 0, and the test says which box the next one is on."""
+
+    def __init__(self, *tools):
+        alike = SimpleNamespace(score=lambda actions: np.zeros(len(actions)))
+        self._picker = Picker(Policy(alike, ScoreCalibration()), tools, reachable=self._is_wanted)
+
+    def _is_wanted(self, grasp):
+        return math.dist(grasp.position[:2], self._box.at) < 0.012 and grasp.gripper == self._tool.name
+
+    def cost(self, tool, box, others=(), success=None):
+        """What is taken off the logit of a grasp on this box, which is then reported to have ended so."""
+        self._tool, self._box = tool, box
+        score = self._picker.next(view([box, *others])).score
+        if success is not None:
+            self._picker.report(success)
+        return -math.log(score / (1 - score))
+
+
+def cube(x, y=0.0):
+    return Box((0.04, 0.04, 0.04), (x, y), 0)
+
+
+def test_a_failure_counts_less_for_things_further_away_and_for_other_tools(gripper):
+    cup, (first, near, far) = Gripper.load("suction_20"), map(cube, (-0.1, -0.025, 0.12))
+    cell = Cell(gripper, cup)
+    assert cell.cost(gripper, first, [near, far], success=False) == 0
+    assert cell.cost(gripper, first, [near, far]) == pytest.approx(1)
+    assert cell.cost(cup, first, [near, far]) == pytest.approx(0.4)
+    assert cell.cost(gripper, near, [first, far]) == pytest.approx(0.5, abs=0.17)
+    assert cell.cost(gripper, far, [first, near]) == 0
+
+
+def test_a_failure_fades_as_neighbours_are_lifted_and_goes_with_its_object(gripper):
+    cell, hard, neighbour = Cell(gripper), cube(0), Box((0.11, 0.03, 0.06), (0.08, 0), 0)
+    cell.cost(gripper, hard, [neighbour], success=False)
+    cell.cost(gripper, neighbour, [hard], success=True)
+    assert cell.cost(gripper, hard, success=True) == pytest.approx(0.5)
+    assert cell.cost(gripper, hard) == 0
 
 
 def test_it_keeps_to_min_score(policy, gripper):

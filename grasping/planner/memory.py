@@ -1,7 +1,7 @@
 """Remembering failed grasps, and pushes that have led to nothing yet, while the scene stays as it was."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,14 +14,20 @@ from grasp_envs.planning.segments import parts_under, segments_of
 from grasping.planner.ranking import GraspPoses, Nearness
 
 _RULED_OUT = Nearness(0.018, math.radians(30))  # A grasp this near to one that failed would fail in the same way.
-_COST_PER_FAILURE = 1.5  # [logits] For all grasps on an object that one has failed on, so that others get their turn.
+# A failure says that an object is heavier or more awkward than it looks, so other grasps on it lose some of their
+# score. The next three were fitted to how often second tries held, in totes of the `tune` objects.
+_COST_PER_FAILURE = 1.0  # [logits]
+_OTHER_TOOLS_SHARE = 0.4  # So much of that cost goes for the other tools too.
+_SUSPECT_RANGE = 0.15  # [m] Beyond its part, the cost fades over this way. An object may have rolled, or look like two.
 _MAX_FAILURES = 5  # After this many on one object, nothing more is tried on it, so that the loop ends.
+_LEAST_WEIGHT = 0.2  # A failure that counts for less is forgotten, so that none outlasts a refill for long.
 _MAX_PUSHES = 4  # So many may follow each other with no successful grasp between them.
 
 _SURROUNDINGS = 0.04  # [m] The scene is watched this far around a failed grasp, which is about where the fingers go.
 _CHANGED_HEIGHT = 0.006  # [m] A cell has changed if its height has by this much, which noise does not explain.
 _CHANGED_AREA = 1e-4  # [m²] The scene has changed if this much of it has, in patches wider than an edge's noise.
 _SAME_OBJECT = 0.1  # [m] A failed grasp may have moved what lies this near to it.
+_LIFTED_WITH = 0.05  # [m] A successful grasp this near to a failed one has most likely taken the same object.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,39 +36,44 @@ class _Failure:
     scene: HeightMap
     # Whether a failed grasp has shifted its object since. The same grasp may then work, but the object is suspect.
     has_moved: bool = False
+    weight: float = 1.0  # It halves whenever a neighbour is lifted, which may have been what was in the way.
 
 
 class Memory:
     def __init__(self) -> None:
         self._failures: list[_Failure] = []
-        self._last: Action | None = None  # What was run since the last look, unless it lifted something.
+        self._last: Action | None = None  # What was run since the last look.
+        self._last_succeeded = False
         self._pushes: list[Push] = []
         self._last_push_jammed = False
         self._as_left: HeightMap | None = None  # The scene after the robot's last motion.
 
     def add(self, action: Action, scene: HeightMap, success: bool) -> None:
-        self._last = action
+        self._last, self._last_succeeded = action, success
         if isinstance(action, Push):
             self._pushes.append(action)
             self._last_push_jammed = not success
         elif success:
-            self._pushes, self._last = [], None
+            self._pushes = []
+            self._failures = [each for each in self._failures if not _on_one_object(each.grasp, action, scene)]
         else:
             self._failures.append(_Failure(action, scene))
 
     def look(self, scene: HeightMap) -> None:
-        """Forget the failures around which this view from above differs, unless a failure made the difference."""
+        """Forget the failures around which this view from above differs, unless a grasp made the difference."""
         kept, last = [], self._last
         for failure in self._failures:
             if not _has_changed(failure.grasp.position, failure.scene, scene):
                 kept.append(failure)
+            elif isinstance(last, Grasp) and self._last_succeeded:
+                kept.append(replace(failure, scene=scene, has_moved=True, weight=failure.weight / 2))
             elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_OBJECT:
-                kept.append(_Failure(failure.grasp, scene, has_moved=True))
+                kept.append(replace(failure, scene=scene, has_moved=True))
         if last or self._as_left is None:
             self._as_left = scene
         elif any(_has_changed(push.position + push.displacement, self._as_left, scene) for push in self._pushes):
             self._pushes = []
-        self._failures, self._last = kept, None
+        self._failures, self._last = [each for each in kept if each.weight >= _LEAST_WEIGHT], None
 
     @property
     def may_push(self) -> bool:
@@ -80,19 +91,32 @@ class Memory:
 
     def failures_by_segment(self, scene: HeightMap, gripper: Gripper) -> np.ndarray:
         """For the scene that was last looked at: how often this gripper has failed on each of its segments."""
-        places = np.array([_pose_in(scene, each.grasp)[0] for each in self._of(gripper)]).reshape(-1, 3)
-        return np.bincount(parts_under(scene, places), minlength=len(segments_of(scene).moments))
+        own = [each for each in self._failures if each.grasp.gripper == gripper.name]
+        places = np.array([_pose_in(scene, each.grasp)[0] for each in own]).reshape(-1, 3)
+        return np.bincount(parts_under(scene, places), [each.weight for each in own], len(segments_of(scene).moments))
 
     def penalty(self, scene: HeightMap, gripper: Gripper, poses: GraspPoses, objects: np.ndarray) -> np.ndarray:
         """What is taken off the logits of these poses, which are on these objects. Infinite rules one out."""
-        failures = self.failures_by_segment(scene, gripper)[objects]
-        is_ruled_out = failures >= _MAX_FAILURES
-        for failure in self._of(gripper):
-            is_ruled_out[poses.near(*_pose_in(scene, failure.grasp), _RULED_OUT)] |= not failure.has_moved
+        failures, is_ruled_out = (
+            np.zeros(len(objects)),
+            self.failures_by_segment(scene, gripper)[objects] >= _MAX_FAILURES,
+        )
+        for failure in self._failures:
+            place, yaw, approach = _pose_in(scene, failure.grasp)
+            nearness = 1 - np.linalg.norm(poses.position[:, :2] - place[:2], axis=1) / _SUSPECT_RANGE
+            shares = np.where(objects == parts_under(scene, place[None]), 1, nearness.clip(0)) * failure.weight
+            if failure.grasp.gripper == gripper.name:
+                failures += shares
+                is_ruled_out[poses.near(place, yaw, approach, _RULED_OUT)] |= not failure.has_moved
+            else:
+                failures += _OTHER_TOOLS_SHARE * shares
         return np.where(is_ruled_out, np.inf, _COST_PER_FAILURE * failures)
 
-    def _of(self, gripper: Gripper) -> list[_Failure]:
-        return [each for each in self._failures if each.grasp.gripper == gripper.name]
+
+def _on_one_object(one: Grasp, other: Grasp, scene: HeightMap) -> bool:
+    places = np.array([_pose_in(scene, each)[0] for each in (one, other)])
+    parts = parts_under(scene, places)
+    return bool(parts[0] == parts[1] or math.dist(*places[:, :2]) < _LIFTED_WITH)
 
 
 def _pose_in(scene: HeightMap, grasp: Grasp) -> tuple[np.ndarray, float, np.ndarray]:
