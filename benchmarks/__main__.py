@@ -2,12 +2,14 @@ import json
 import platform
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import tyro
 from loky import cpu_count
 
+from benchmarks.policies import RULE
 from grasp_envs.errors import InputError
 
 Part = Literal[
@@ -17,13 +19,16 @@ Part = Literal[
 ]  # fmt: skip
 
 
-def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None) -> None:
+def main(
+    parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None, rival: Path | None = None
+) -> None:
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
         parts: What to measure. All but arm, speed, decision, replay, scan, runtime and serving need GRASPING_DATA.
         attempts: For each success rate, at least.
         runs: Keep the training runs in this folder, and use those that it already holds.
+        rival: A checkpoint that plays the same scenes as the shipped policy, in place of the rule.
     """
     # They import torch, which the workers spawned from this module must not.
     from benchmarks.ablations import ablations
@@ -42,23 +47,12 @@ def main(parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Pa
     from benchmarks.tote import curve, mixed_tote, tote, tote_speed
     from benchmarks.vgn.cells import vgn
 
-    rates = (
-        shipped,
-        hands,
-        tote,
-        mixed_tote,
-        arm,
-        vgn,
-        cornell,
-        scratch,
-        curve,
-        ablations,
-        fine_tuning,
-        packed,
-        pushes,
-        buried,
-    )
-    measures = {each.__name__: each for each in (*rates, speed, decision, tote_speed, replay, scan, runtime, serving)}
+    rival_name = str(rival.resolve()) if rival else RULE
+    paired = (shipped, hands, tote, mixed_tote, vgn, packed, buried)
+    other_rates = (arm, cornell, scratch, curve, ablations, fine_tuning, pushes)
+    costs = (speed, decision, tote_speed, replay, scan, runtime, serving)
+    measures = {each.__name__: partial(each, rival=rival_name) for each in paired}
+    measures |= {each.__name__: each for each in (*other_rates, *costs)}
     results = {"machine": {"platform": platform.platform(), "cores": cpu_count()}}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)

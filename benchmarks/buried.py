@@ -3,7 +3,7 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 
@@ -31,16 +31,15 @@ from grasping.training.hindsight import TrueState
 _SCENES, _LEAST_COVERED, _IN_TIME, _MOST_MOTIONS = 200, 0.5, 5, 15
 """A target that does not come out counts as taking the most motions."""
 _TOP_DOWN = "from the top down"
-_PLAYERS = ("shipped", RULE, _TOP_DOWN)
 
 
-def buried(_folder: Path, _attempts: int, scenes: int = _SCENES) -> Rows:
+def buried(_folder: Path, _attempts: int, rival: str = RULE, scenes: int = _SCENES) -> Rows:
     """Piles that hide no object by half, while some of it shows, are passed over."""
-    rows, numbers = [], count()
+    rows, numbers, players = [], count(), ("shipped", rival, _TOP_DOWN)
     with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         while len(rows) < scenes:
-            rows += filter(None, pool.map(motions_in, islice(numbers, scenes - len(rows))))
-    motions, ones = dict(zip(_PLAYERS, np.transpose(rows), strict=True)), np.ones(scenes, int)
+            rows += filter(None, pool.map(partial(motions_in, players), islice(numbers, scenes - len(rows))))
+    motions, ones = dict(zip(players, np.transpose(rows), strict=True)), np.ones(scenes, int)
     for name, own in motions.items():
         in_time = (own <= _IN_TIME).astype(int)
         shares = (np.column_stack([each, _MOST_MOTIONS * ones]) for each in (motions["shipped"], own))
@@ -50,7 +49,7 @@ def buried(_folder: Path, _attempts: int, scenes: int = _SCENES) -> Rows:
         yield name, row | {"shipped_motions_less_these": less[0], "motions_ci95": less[1:]}
 
 
-def motions_in(number: int) -> list[int] | None:
+def motions_in(players: tuple[str, ...], number: int) -> list[int] | None:
     """For each player, in the pile of this number."""
     sampler, bullet = _world()
     episode = sampler.episode(0, number)
@@ -61,7 +60,7 @@ def motions_in(number: int) -> list[int] | None:
     if not targets:
         return None
     target, motions = int(episode.rng.choice(targets)), []
-    for player in _PLAYERS:
+    for player in players:
         episode = sampler.episode(0, number)
         episode.record(dropped)
         motions.append(_motions_until_out(episode, target, player))

@@ -7,6 +7,11 @@ from grasping import Policy
 RULE = "geometric"
 
 
+def policy_flags(name: str) -> tuple[str, str]:
+    """The flags that make `grasping evaluate` play this policy."""
+    return ("--policy", RULE) if name == RULE else ("--load_checkpoint", name)
+
+
 @cache
 def load_policy(name: str, model: str | None = None) -> Policy:
     """`geometric`, `shipped`, a run or a file. `model` is as for `Policy.load`."""

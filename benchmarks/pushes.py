@@ -62,13 +62,13 @@ def packed_episodes(runs: int) -> list[Episode]:
     return episodes
 
 
-def packed(_folder: Path, _attempts: int, runs: int = _RUNS) -> Rows:
+def packed(_folder: Path, _attempts: int, rival: str = RULE, runs: int = _RUNS) -> Rows:
     def result(source: str, pushes: bool) -> dict:
         policy, rules = load_policy(source), Rules(memory=True, pushes=pushes)
         played = play(packed_episodes(runs), lambda _: policy, rules, pool, 2 * cpu_count())
         return summarize([scene_record(episode) for episode in played])
 
-    variants = {"shipped": ("shipped", True), "without pushes": ("shipped", False), RULE: (RULE, True)}
+    variants = {"shipped": ("shipped", True), "without pushes": ("shipped", False), rival: (rival, True)}
     with Pool(cpu_count()) as pool:
         yield from beside_the_first((name, result(*variant)) for name, variant in variants.items())
 

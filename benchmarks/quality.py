@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks.commands import evaluate, train
 from benchmarks.data import GRIPPERS, TWO_FINGER, gripper_files, objects
+from benchmarks.policies import RULE
 from grasping.evaluation.summary import compare
 
 Rows = Iterator[tuple[str, Any]]
@@ -37,23 +38,23 @@ def _five_and_wide(attempts: int) -> dict[str, list[object]]:
     }
 
 
-def shipped(folder: Path, attempts: int) -> Rows:
+def shipped(folder: Path, attempts: int, rival: str = RULE) -> Rows:
     protocols = _five_and_wide(attempts) | {
         "pile": [*real_world(), *scenes_for(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
         "obstacles": [*real_world(), *scenes_for(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
     }
     for name, flags in protocols.items():
-        yield name, evaluate(folder, *flags, "--compare", "geometric")
+        yield name, evaluate(folder, *flags, "--compare", rival)
     for name in ("five objects", "wide"):
         yield f"{name}, random", evaluate(folder, *protocols[name], "--policy", "random")
 
 
-def hands(folder: Path, attempts: int) -> Rows:
+def hands(folder: Path, attempts: int, rival: str = RULE) -> Rows:
     """Five small YCB objects at a time."""
     sources = {name: gripper_files(name)[0] for name in GRIPPERS if name not in TWO_FINGER}
     for name, source in (sources | {"four fingers": "generated_four_finger"}).items():
         flags = ("--objects", objects("ycb"), "--gripper_types", source, *scenes_for(attempts))
-        yield name, evaluate(folder, *flags, "--compare", "geometric")
+        yield name, evaluate(folder, *flags, "--compare", rival)
 
 
 def from_scratch(folder: Path, minutes: int) -> tuple[str, dict[str, Any]]:
@@ -70,5 +71,5 @@ def scratch(folder: Path, attempts: int) -> Rows:
         for name in names:
             yield (
                 f"{run}, {name}",
-                evaluate(folder, "--load_checkpoint", run, *protocols[name], "--compare", "geometric"),
+                evaluate(folder, "--load_checkpoint", run, *protocols[name], "--compare", RULE),
             )

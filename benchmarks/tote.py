@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects, tote_objects
+from benchmarks.policies import RULE, policy_flags
 from benchmarks.quality import Rows, beside_the_first, from_scratch
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
@@ -22,22 +23,22 @@ _TIMED_TOTES = 6
 _CURVE_MINUTES = (2, 5, 10)
 
 
-def tote(folder: Path, _: int) -> Rows:
+def tote(folder: Path, _: int, rival: str = RULE) -> Rows:
     jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
     variants = {
         "shipped": (*jaws, *tilts),
-        "geometric": (*jaws, *tilts, "--policy", "geometric"),
+        rival: (*jaws, *tilts, *policy_flags(rival)),
         "without tilts": jaws,
         "without memory": (*jaws, *tilts, "--memory", False),
     }
     return _in_the_same_totes(folder, tote_objects(folder), TOTES, variants)
 
 
-def mixed_tote(folder: Path, _: int) -> Rows:
+def mixed_tote(folder: Path, _: int, rival: str = RULE) -> Rows:
     jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
     variants = {
         "shipped": (*jaws, *tilts, "--with_tools", CUP),
-        "geometric": (*jaws, *tilts, "--with_tools", CUP, "--policy", "geometric"),
+        rival: (*jaws, *tilts, "--with_tools", CUP, *policy_flags(rival)),
         "jaw alone": (*jaws, *tilts),
         "cup alone": ("--gripper_types", CUP, *tilts),
     }
@@ -47,9 +48,7 @@ def mixed_tote(folder: Path, _: int) -> Rows:
 def curve(folder: Path, _: int) -> Rows:
     """The mixed tote after runs of several lengths from scratch, each beside the rule."""
     runs = [from_scratch(folder, minutes)[0] for minutes in _CURVE_MINUTES]
-    return in_mixed_totes(
-        folder, {"geometric": ("--policy", "geometric")} | {run: ("--load_checkpoint", run) for run in runs}
-    )
+    return in_mixed_totes(folder, {name: policy_flags(name) for name in (RULE, *runs)})
 
 
 def in_mixed_totes(folder: Path, policies: dict[str, tuple[object, ...]]) -> Rows:

@@ -46,8 +46,8 @@ class Settings:
     """By default one for each core. The figures do not depend on it."""
 
 
-def vgn(_folder: Path, attempts: int) -> Iterator[tuple[str, Any]]:
-    return measure(Settings(compare=RULE, rounds=math.ceil(attempts / _ATTEMPTS_PER_ROUND)))
+def vgn(_folder: Path, attempts: int, rival: str = RULE) -> Iterator[tuple[str, Any]]:
+    return measure(Settings(compare=rival, rounds=math.ceil(attempts / _ATTEMPTS_PER_ROUND)))
 
 
 def measure(settings: Settings) -> Iterator[tuple[str, Any]]:
