@@ -44,8 +44,8 @@ def _clearances(net: Network) -> list[Tensor]:
     return [net.second.numbers[0].weight[:, 9:11]]
 
 
-def _part_mask(net: Network) -> list[Tensor]:
-    return [net.second.wide.convolutions[0].weight[:, -1], net.second.numbers[0].weight[:, 11:]]
+def _segments(net: Network) -> list[Tensor]:
+    return [net.second.wide.convolutions[0].weight[:, -2:], net.second.numbers[0].weight[:, 11:]]
 
 
 # Each variant's model type, and the weights that it holds at zero.
@@ -54,7 +54,7 @@ VARIANTS: dict[str, tuple[ModelType, Callable[[Network], Sequence[Tensor]]]] = {
     "without_scene_network": ("adagrasp", _scene_network),
     "without_hand_shape": ("scene_only", lambda _: []),
     "without_clearances": ("adagrasp", _clearances),
-    "without_part_mask": ("adagrasp", _part_mask),
+    "without_segments": ("adagrasp", _segments),
 }
 
 

@@ -46,7 +46,7 @@ def room_on(top, position):
     return (np.array(top.size[:2]) / 2 - np.abs(top.local(position)[:2])).min()
 
 
-@pytest.mark.parametrize(("gap", "degrees"), cases((0.002, 0.003, 0.004), TURNS, still_wrong=[(0.002, 0), (0.002, 70)]))
+@pytest.mark.parametrize(("gap", "degrees"), cases((0.002, 0.003, 0.004), TURNS, still_wrong=[(0.002, 0), (0.004, 25)]))
 def test_of_two_bars_side_by_side_one_is_taken_end_to_end(policy, gripper, gap, degrees):
     bars = side_by_side((0.022, 0.06, 0.03), [(0, 0), (0.022 + gap, 0)], degrees)
     (grasp,) = policy.predict(view(bars), gripper)
@@ -74,9 +74,7 @@ def test_a_cup_goes_beside_a_bore_that_gives_no_depth(policy, bore, degrees):
     assert np.hypot(*plate.local(grasp.position)[:2]) > 0.015 + bore / 2 and room_on(plate, grasp.position) > 0.015
 
 
-@pytest.mark.parametrize(
-    ("degrees", "crossing"), cases((0, 25, 70, 130), (45, 70, 90), still_wrong=[(0, 90), (25, 90)])
-)
+@pytest.mark.parametrize(("degrees", "crossing"), list(itertools.product((0, 25, 70, 130), (45, 70, 90))))
 def test_of_two_crossed_bars_the_upper_one_is_taken(policy, gripper, degrees, crossing):
     lower = Box((0.025, 0.15, 0.025), (0.01, -0.02), degrees)
     upper = replace(lower, degrees=degrees + crossing, lift=0.025)

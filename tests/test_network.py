@@ -199,8 +199,9 @@ def test_a_policy_refuses_a_kind_of_tool_that_it_never_met(cli, tool, family):
             Policy.load(name).predict(view(), Gripper.load(tool))
 
 
-@pytest.mark.parametrize("end", [-1, 1])
-@pytest.mark.xfail(strict=True, reason="The shipped policy scores the handle alike with and without its head.")
+@pytest.mark.parametrize(
+    "end", [-1, pytest.param(1, marks=pytest.mark.xfail(strict=True, reason="At this end the odds fall by only 45%."))]
+)
 def test_the_shipped_policy_tells_a_hammer_from_its_handle(policy, gripper, end):
     """The same grip at the middle of the same handle, with and without a head 12 cm away that no finger comes near."""
     net, grip = policy.scorer, ([gripper.opening(0.05)], [(0, -0.02 * end, 0.002)], [0.0])

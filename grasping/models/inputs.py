@@ -20,7 +20,7 @@ from grasp_envs.kernels import kernel
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 from grasp_envs.planning.candidates import STRIDE, Candidates, grasp_heights
 from grasp_envs.planning.clearance import cautious_heights, grown, lowest_heights
-from grasp_envs.planning.segments import parts_of
+from grasp_envs.planning.segments import segments_of
 from grasping.models.scorer import ModelType
 
 # The first stage.
@@ -40,15 +40,18 @@ FINGER_SHAPE = (16, 24)  # [pixels] A finger's crop, across and along its way.
 CUP_SHAPE = (24, 24)
 WIDE_SIDE = 24  # [pixels]
 NEAR_CHANNELS = 5  # Height, unseen space, gaps, obstacle, and the tool's underside.
-WIDE_CHANNELS = 4  # Height above the grasp, height above the table, obstacle, and the part under the grasp.
+WIDE_CHANNELS = 5  # Height above the grasp and above the table, obstacle, and the segments under the grasp.
 PART_NUMBERS = 12
-FINE_NUMBERS = 19  # The first stage's last nine, two clearances, and eight about the part under the grasp.
+FINE_NUMBERS = 27  # The first stage's last nine, two clearances, and eight about each of those segments.
 FULL = 100  # Crops hold signed bytes. This one stands for all of a mask.
 _FINGER_PIXEL = 0.003  # [m] So a finger's crop is 48 mm wide and 72 mm long.
 _BEHIND_PAD = 0.018  # [m] It starts this far behind the pad, where the finger itself comes down.
 _CUP_PIXELS = 12  # A cup's diameter in its crop, so that the lip is always in the same place.
 _WIDE_PIXEL = 0.012  # [m] So the wide crop spans 29 cm, and shows where most objects end.
 _WIDE_BLUR = 5  # [cells]
+# The wide crop's masks of the part and of the heap under the grasp. A bottle's neck is a part of its own, and all that
+# touches is one heap, so the object is somewhere between the two.
+_SEGMENT_CHANNELS = (3, 4)
 
 # Heights that the second stage chooses between, from the one at which geometry puts the tool.
 _FINGER_LIFTS = np.array([0.0, 0.004, 0.01])  # [m] Higher is safer from what the camera has misplaced.
@@ -232,12 +235,14 @@ def crops_of(candidates: Candidates, model_type: ModelType) -> Crops:
         near,
     )
     wide = np.empty((len(z), WIDE_SIDE, WIDE_SIDE, WIDE_CHANNELS), np.int8)
-    _cut_wide(height_map.derived(_wide_image), parts_of(height_map), middle, turn * _WIDE_PIXEL / CELL, z, wide)
+    segments = segments_of(height_map).labels
+    _cut_wide(height_map.derived(_wide_image), segments, middle, turn * _WIDE_PIXEL / CELL, z, wide)
 
     gravity = 2 * (candidates.gravity[:, :2] @ [1, 1j])[:, None] * np.abs(headings) / headings  # In each part's frame.
     parts = np.dstack([gravity.real, gravity.imag, rows]).astype(np.float32)
     clearances = np.zeros((len(z), 2)) if model_type == "scene_only" else _clearances(candidates)
-    numbers = np.column_stack([_grasp_numbers(candidates, model_type), clearances, _moments(wide)]).astype(np.float32)
+    moments = [_moments(wide, channel) for channel in _SEGMENT_CHANNELS]
+    numbers = np.column_stack([_grasp_numbers(candidates, model_type), clearances, *moments]).astype(np.float32)
     return Crops(near, parts, wide, numbers)
 
 
@@ -270,7 +275,7 @@ def mirrored(batch: Batch) -> Batch:
     """The mirror image of each grasp, with y for -y in its own frame and in each part's."""
     parts, numbers = batch.parts.copy(), batch.numbers.copy()
     parts[:, 1:6:2] *= -1  # The y of gravity, of the part's way, and of the way to the grasp point.
-    numbers[:, [1, 12]] *= -1  # The y of gravity, and of the part's middle.
+    numbers[:, [1, 12, 20]] *= -1  # The y of gravity, and of each segment's middle.
     fingers, cups, wide = (each[:, ::-1].copy() for each in (batch.fingers, batch.cups, batch.wide))
     return batch._replace(fingers=fingers, cups=cups, parts=parts, wide=wide, numbers=numbers)
 
@@ -331,9 +336,9 @@ def _clearances(candidates: Candidates) -> np.ndarray:
     return 2 * np.tanh(room / 0.015)
 
 
-def _moments(wide: np.ndarray) -> np.ndarray:
-    """(N, 8): the middle and the size of the part under each grasp. Layers are slow to learn such averages."""
-    mask, height = (wide[..., channel].reshape(len(wide), -1) / np.float32(FULL) for channel in (3, 1))
+def _moments(wide: np.ndarray, channel: int) -> np.ndarray:
+    """(N, 8): the middle and the size of one segment under each grasp. Layers are slow to learn such averages."""
+    mask, height = (wide[..., each].reshape(len(wide), -1) / np.float32(FULL) for each in (channel, 1))
     steps = (np.arange(WIDE_SIDE, dtype=np.float32) - (WIDE_SIDE - 1) / 2) * _WIDE_PIXEL / 0.03
     places = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     area, volume = mask.sum(axis=1, keepdims=True) + 0.1, 3 * (mask * height).sum(axis=1, keepdims=True)
@@ -371,16 +376,17 @@ def _cut_wide(
     image: np.ndarray, labels: np.ndarray, centres: np.ndarray, steps: np.ndarray, z: np.ndarray, out: np.ndarray
 ) -> None:
     for i in range(len(out)):
-        own = labels[_nearest(labels.shape, centres[i])]
+        own_row, own_column = _nearest(image.shape[:2], centres[i])
         for r in range(WIDE_SIDE):
             for c in range(WIDE_SIDE):
-                row, column = _nearest(
-                    labels.shape, centres[i] + steps[i] * complex(c - (WIDE_SIDE - 1) / 2, r - (WIDE_SIDE - 1) / 2)
-                )
+                at = centres[i] + steps[i] * complex(c - (WIDE_SIDE - 1) / 2, r - (WIDE_SIDE - 1) / 2)
+                row, column = _nearest(image.shape[:2], at)
                 out[i, r, c, 0] = _byte(_squeezed((image[row, column, 0] - z[i]) / 3))
                 out[i, r, c, 1] = _byte(image[row, column, 1] / 2)
                 out[i, r, c, 2] = _byte(image[row, column, 2])
-                out[i, r, c, 3] = _byte(min(12 * image[row, column, 1], FULL) if labels[row, column] == own else 0)
+                solid = _byte(min(12 * image[row, column, 1], FULL))
+                for level, channel in enumerate(_SEGMENT_CHANNELS):
+                    out[i, r, c, channel] = solid * (labels[level, row, column] == labels[level, own_row, own_column])
 
 
 @kernel(inline="always")

@@ -80,7 +80,7 @@ class SecondStage(nn.Module):
         super().__init__()
         self.finger = _CropEncoder(inputs.FINGER_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
         self.cup = _CropEncoder(inputs.CUP_SHAPE, inputs.NEAR_CHANNELS, [(32, 4, 2), (64, 3, 2)])
-        self.wide = _CropEncoder((inputs.WIDE_SIDE,) * 2, inputs.WIDE_CHANNELS, [(32, 4, 4), (48, 3, 2)])
+        self.wide = _CropEncoder((inputs.WIDE_SIDE,) * 2, inputs.WIDE_CHANNELS, [(32, 4, 4), (48, 2, 2)])
         self.part_numbers = nn.Linear(inputs.PART_NUMBERS, _PART_WIDTH)
         self.part = _Residual(_PART_WIDTH)
         self.joined = nn.Linear(3 * _PART_WIDTH, _TRUNK_WIDTH)

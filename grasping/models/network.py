@@ -40,6 +40,7 @@ _ENDINGS_WEIGHT = 0.1
 _MISFIT_WEIGHT = 0.1
 _PARTS_WEIGHT = 1.2
 _LOAD_WEIGHT = 1.2
+_LEVER_WEIGHT = 0.6  # Where the weight is counts once more, since it is the hardest to see and decides most slips.
 _WINDOW_LABELS = 400  # The first stage's loss is a sum over this many, so that every label counts alike.
 _LEAST_MUON_SIDE = 16  # Narrower matrices read the plain numbers, or give the answers.
 _OPSET = 17  # It is old enough for the runtimes that robots' computers come with.
@@ -82,7 +83,7 @@ class Network(Model):
     def portable(self) -> NetworkScorer:
         """It has the weights as they are now."""
         cache, weights = self._portable, self.state_dict().values()
-        state = torch.stack([each.sum(dtype=torch.float32) for each in weights]).tolist()
+        state = [float(each.numpy(force=True).sum()) for each in weights]  # Torch's threads would wait for busy cores.
         if cache.scorer is None or cache.state != state:
             graph = Graph(self.to_onnx().SerializeToString())
             cache.scorer, cache.state = NetworkScorer(graph, self.model_type, self.knows_hands, self.knows_cups), state
@@ -153,6 +154,7 @@ class Network(Model):
         loss = loss + _MISFIT_WEIGHT * _guessing_loss(outputs.misfit, misfit, 0.3) * 2
         loss = loss + _PARTS_WEIGHT * _guessing_loss(outputs.part_guesses, parts, 0.5)
         loss = loss + _LOAD_WEIGHT * _guessing_loss(outputs.load_guesses, load, 0.5)
+        loss = loss + _LEVER_WEIGHT * _guessing_loss(outputs.load_guesses[:, :2], load[:, :2], 0.5)
         return loss, held_loss, outputs.held.mean(dim=2)
 
     # Learning from attempts, which need not come from a simulator.

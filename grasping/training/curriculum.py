@@ -25,7 +25,7 @@ _PILE_SHARE = 0.3  # The share of tables that hold a pile.
 _MAX_IN_PILE = 15  # No mixed-in scene draws more objects.
 _OBSTACLE_SHARE = 0.1  # The share of tables that hold obstacles too.
 _TIDY_SHARE_OF_BINS = 0.15  # The share of square bins in which goods lie in rows or in a stack.
-_TIDY_SHARE_OF_TABLES = 0.6  # The same for tables without a pile or obstacles.
+_TIDY_SHARE_OF_TABLES = 0.45  # The same for tables without a pile or obstacles.
 _STACK_SHARE = 0.45  # The share of those scenes that have a stack.
 _BAR_SHARE = 0.45  # The share of them that hold only bars, of which a hand so easily takes two.
 _MAX_IN_STACK = 3  # A stack has up to so many articles.
@@ -34,7 +34,7 @@ _TABLE_ROOM = (0.24, 0.24)  # [m] On a table, they stay within this.
 
 # What they hold.
 _STOCK_SHARE = 0.3  # The share of objects that are a warehouse's goods.
-_LARGE_SHARE = 0.55  # The share of tables with only large or awkward objects. Small ones that lie apart are easy.
+_LARGE_SHARE = 0.7  # The share of tables with only large or awkward objects. Small ones that lie apart are easy.
 _LARGE_SHARE_OF_HEAPS = 0.25  # The same for piles and bins, where small objects are hard too.
 
 # How they are seen, with --noise mixed.

@@ -23,7 +23,7 @@ _TEMPERATURES = (0.25, 2.5)  # [logits] An exploring attempt draws one from this
 _RIVALS = 3  # It draws this many grasps, and tries the one on which the model's heads disagree most.
 
 # An object's turn comes sooner the better its best grasp is, between these two limits.
-_EASY = -0.5  # [logits] Better objects get no more turns, since their successes teach little.
+_EASY = 0.5  # [logits] Better objects get no more turns, since their successes teach little.
 _HOPELESS = -4.0  # [logits] Worse objects get no fewer, since the model may be wrong about them.
 _FATIGUE = 0.6  # [logits] Each turn that an object has had puts its next one off by this much.
 

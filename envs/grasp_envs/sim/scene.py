@@ -34,7 +34,8 @@ _LEAST_TILT = 1e-9  # [rad] Below this an approach differs from straight down on
 
 # How scenes stray in training, so that a policy does not rely on evaluation's values. Pairs are ranges of a draw.
 _VARIED_SCALES = (0.85, 1.1)  # The factor on an object's size.
-_VARIED_LOG_DENSITIES = (-0.6, 0.4)  # The logarithm of the factor on its density.
+# The logarithm of the factor on its density. Light things forgive a grasp far from their middle, so most are heavier.
+_VARIED_LOG_DENSITIES = (-0.4, 0.7)
 _VARIED_FRICTION = (0.45, 0.7)
 _WIDE_FRICTION = (0.35, 0.9)  # This takes its place for the wide set of objects.
 _NOISY_SHARE = 0.5  # The share of scenes that have any noise, when it is "mixed".
