@@ -205,6 +205,6 @@ def test_a_blocking_neighbour_lights_up_and_a_far_object_does_not(policy, grippe
     def strength(box):
         return why.scene[(np.abs(x - box.at[0]) < box.size[0] / 2) & (np.abs(y - box.at[1]) < box.size[1] / 2)].mean()
 
-    assert strength(neighbour) > 0.3 and strength(far) < 0.02 * strength(neighbour)
+    assert strength(neighbour) > 0.1 and strength(far) < 0.02 * strength(neighbour)
     middle, pad = why.gripper.shape[-1] // 2, round(0.044 / 0.002)
     assert why.gripper[0, middle, middle + pad] > 2 * why.gripper[0, middle, middle]

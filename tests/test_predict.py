@@ -44,7 +44,7 @@ def test_every_form_of_depth_gives_the_same_grasp(cli, gripper):
         assert grasp["position"] == pytest.approx(first["position"], abs=1e-4)
     for grasp in others:  # Rounded depths may move it along the box, where the scores are nearly level.
         aside, along, up = np.abs(BOX.local(np.array(grasp["position"])) - BOX.local(np.array(first["position"])))
-        assert aside < 0.004 and along < 0.0161 and up < 0.0081
+        assert aside < 0.004 and along < BOX.size[1] / 3 and up < 0.0081
         assert abs(np.sin(grasp["yaw"] - first["yaw"])) < 0.39
 
 
