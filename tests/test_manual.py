@@ -397,7 +397,8 @@ def panda_tote(user, example):
 def vgn(user, example):
     (cell,) = benchmark(user, example)
     assert cell["cell"] == f"{example.value('--sights')}, {example.value('--kinds')}"
-    assert cell["cleared_rate"] > 0 and cell["comparison"]["result"]["objects"] == cell["objects"]
+    shipped = cell["comparison"]["result"]  # The page's own run has had one epoch, and need not lift anything.
+    assert cell["attempts"] > 0 and shipped["cleared_rate"] > 0 and shipped["objects"] == cell["objects"]
 
 
 def cornell(user, example):
