@@ -29,7 +29,7 @@ def first_tries(policies, gripper, bullet):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="It lifts 21 of the 32, and the rule 22.")
+@pytest.mark.xfail(strict=True, reason="It lifts 23 of the 32, and the rule 22.")
 def test_the_shipped_policy_lifts_more_off_balance_objects_than_the_rule(policy, gripper, bullet):
     learned, rule = map(sum, zip(*first_tries([policy, Policy.geometric()], gripper, bullet), strict=True))
     print(f"lifted of {2 * SCENES_PER_KIND}: {learned}; the rule: {rule}")
