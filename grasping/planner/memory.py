@@ -15,7 +15,7 @@ from grasping.planner.ranking import GraspPoses, Nearness
 
 _RULED_OUT = Nearness(0.018, math.radians(30))  # A grasp this near to one that failed would fail in the same way.
 # A failure says that an object is heavier or more awkward than it looks, so other grasps on it lose some of their
-# score. The next three were fitted to how often second tries held, in totes of the `tune` objects.
+# score. The next three are rounded from a fit to how often retries held, in totes of the `tune` objects.
 _COST_PER_FAILURE = 1.0  # [logits]
 _OTHER_TOOLS_SHARE = 0.4  # So much of that cost goes for the other tools too.
 _SUSPECT_RANGE = 0.15  # [m] Beyond its part, the cost fades over this way. An object may have rolled, or look like two.
@@ -34,7 +34,7 @@ _LIFTED_WITH = 0.05  # [m] A successful grasp this near to a failed one has most
 class _Failure:
     grasp: Grasp
     scene: HeightMap
-    # Whether a failed grasp has shifted its object since. The same grasp may then work, but the object is suspect.
+    # Whether a grasp has changed its surroundings since. The same grasp may then work, but the object is suspect.
     has_moved: bool = False
     weight: float = 1.0  # It halves whenever a neighbour is lifted, which may have been what was in the way.
 
@@ -97,10 +97,8 @@ class Memory:
 
     def penalty(self, scene: HeightMap, gripper: Gripper, poses: GraspPoses, objects: np.ndarray) -> np.ndarray:
         """What is taken off the logits of these poses, which are on these objects. Infinite rules one out."""
-        failures, is_ruled_out = (
-            np.zeros(len(objects)),
-            self.failures_by_segment(scene, gripper)[objects] >= _MAX_FAILURES,
-        )
+        is_ruled_out = self.failures_by_segment(scene, gripper)[objects] >= _MAX_FAILURES
+        failures = np.zeros(len(objects))  # Each counts as far as it bears on that pose.
         for failure in self._failures:
             place, yaw, approach = _pose_in(scene, failure.grasp)
             nearness = 1 - np.linalg.norm(poses.position[:, :2] - place[:2], axis=1) / _SUSPECT_RANGE
