@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -21,6 +22,7 @@ from grasp_envs.sim.jobs import Job, run_job
 from grasp_envs.sim.layouts import packed_blocks
 from grasp_envs.sim.scene import Scene
 from grasping import DepthView, Grasp, Gripper, InputError, Picker, Policy, Push, ReplayBuffer, Workspace
+from grasping.models.scorer import ScoreCalibration
 from grasping.models.stored.values import LearnedValues
 from grasping.planner.lookahead import ActionSet
 from grasping.replay.store import ReplayStore
@@ -110,6 +112,33 @@ def test_pushes_that_lead_nowhere_are_logged_and_given_up(policy, gripper):
     assert isinstance(picker.next(view([replace(each, at=np.add(each.at, 0.03)) for each in PACKED], ABOVE)), Push)
 
 
+def always_scoring(score):
+    alike = SimpleNamespace(score=lambda candidates: np.full(len(candidates), math.log(score / (1 - score))))
+    return Policy(alike, ScoreCalibration())
+
+
+ROOMY_BIN = Workspace.bin((0, 0, 0), (0.45, 0.45, 0.02))
+
+
+@pytest.mark.parametrize(
+    ("score", "workspace", "pushes"), [(0.6, None, 0), (0.3, None, 4), (0.3, ROOMY_BIN, 0), (0.1, ROOMY_BIN, 1)]
+)
+def test_in_a_bin_it_pushes_once_and_only_before_a_poor_grasp(gripper, score, workspace, pushes):
+    picker, count = Picker(always_scoring(score), gripper, workspace, pushes=True), 0
+    while isinstance(picker.next(view([Box((0.04, 0.1, 0.04), (0, 0), 0)], ABOVE)), Push):
+        picker.report(True)
+        count += 1
+    assert count == pushes
+
+
+def test_a_failure_counts_half_after_a_push(gripper):
+    picker, bar = Picker(always_scoring(0.5), gripper, pushes=True), Box((0.04, 0.1, 0.04), (0, 0), 0)
+    for kind, success in ((Grasp, False), (Push, False)):  # A push that jams is the last.
+        assert isinstance(picker.next(view([bar], ABOVE)), kind)
+        picker.report(success)
+    assert picker.next(view([replace(bar, at=(0.02, 0))], ABOVE)).score == pytest.approx(1 / (1 + math.exp(0.5)))
+
+
 def test_a_push_that_jams_is_the_last_until_the_scene_is_changed(policy, gripper):
     picker, packed = Picker(policy, gripper, pushes=True, min_score=0.9), view(PACKED, ABOVE)
     assert isinstance(picker.next(packed), Push)
@@ -118,7 +147,7 @@ def test_a_push_that_jams_is_the_last_until_the_scene_is_changed(policy, gripper
     assert isinstance(picker.next(view([replace(each, at=np.add(each.at, 0.03)) for each in PACKED], ABOVE)), Push)
 
 
-WANTED, COVER = Box((0.03, 0.05, 0.02), (0, 0), 0), Box((0.12, 0.04, 0.025), (0, 0.003), 0, lift=0.02)
+WANTED, COVER = Box((0.03, 0.05, 0.02), (0, 0), 0), Box((0.12, 0.04, 0.025), (0, 0), 0, lift=0.02)
 FAR = Box((0.03, 0.03, 0.04), (0.1, -0.1), 0)
 
 

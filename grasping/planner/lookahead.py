@@ -22,8 +22,18 @@ from grasping.planner.search import Request, Search, Tool
 
 MAX_GRASPS = 12  # How many objects' best grasps are weighed. A heap seldom shows more objects.
 _MAX_PUSHES = 64  # How many pushes are weighed. A scene allows hundreds, and neighbours among them are much alike.
-_PUSH_PAYS_BELOW = 0.5  # A push and a sure grasp take two motions, so no likelier grasp is worth a push first.
 _IN_THE_WAY = 0.03  # [m] While digging, what is this near to the wanted object may block a finger, and may be moved.
+
+
+class _PushLimits(NamedTuple):
+    pays_below: float  # A grasp with this score is taken without a look at pushes.
+    in_a_row: int  # So many may follow each other with no successful grasp between them.
+
+
+# A push and a sure grasp take two motions, so no grasp that is likelier than a half is worth a push first.
+_ON_A_TABLE = _PushLimits(pays_below=0.5, in_a_row=4)
+# Walls leave little room to spread things out. In totes of the `tune` objects, one push in three leads to a lift.
+_IN_A_BIN = _PushLimits(pays_below=0.2, in_a_row=1)
 
 
 class Decision(NamedTuple):
@@ -95,12 +105,12 @@ class Lookahead:
 
     def clear(self) -> Decision:
         """Choose the action that empties the scene soonest."""
-        top = self._capture.top
+        top, limits = self._capture.top, _IN_A_BIN if self._capture.fixtures else _ON_A_TABLE
         is_sure = self._add_grasps(self._capture, MAX_GRASPS)
         if calibration := self._policy.calibration:
-            is_sure |= self._actions.choices(calibration).score.max(initial=0) >= _PUSH_PAYS_BELOW
+            is_sure |= self._actions.choices(calibration).score.max(initial=0) >= limits.pays_below
         if not is_sure:
-            self._add_pushes(top.kind == Kind.TARGET)
+            self._add_pushes(top.kind == Kind.TARGET, limits.in_a_row)
         if not len(self._actions):
             return Decision(None, self._why_none)
         choices = self._actions.choices(self._policy.calibration)
@@ -117,7 +127,7 @@ class Lookahead:
         if not is_sure:
             if beside.any():
                 self._add_grasps(self._capture.with_targets(beside), MAX_GRASPS)
-            self._add_pushes(wanted | beside)
+            self._add_pushes(wanted | beside, _ON_A_TABLE.in_a_row)  # Uncovering something needs no room.
         if not len(self._actions):
             return Decision(None, self._why_none)
         choices = self._actions.choices(self._policy.calibration)
@@ -138,13 +148,13 @@ class Lookahead:
             self._why_none = search.why_none() + (", and no push is left to try" if self._pusher else "")
         return is_sure
 
-    def _add_pushes(self, pushable: np.ndarray) -> None:
+    def _add_pushes(self, pushable: np.ndarray, most_in_a_row: int) -> None:
         memory, top = self._request.memory, self._capture.top
 
         def is_wanted(pushes: Pushes) -> np.ndarray:
             return np.asarray(pushable[top.nearest_cells(pushes.contact)] & ~memory.are_repeats(pushes, top))
 
-        if self._pusher and memory.may_push:
+        if self._pusher and memory.may_push(most_in_a_row):
             self._actions.add_pushes(self._pusher, is_wanted)
 
     def _first_possible(self, choices: Choices, costs: np.ndarray, on_targets: int) -> Decision:

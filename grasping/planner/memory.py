@@ -21,7 +21,6 @@ _OTHER_TOOLS_SHARE = 0.4  # So much of that cost goes for the other tools too.
 _SUSPECT_RANGE = 0.15  # [m] Beyond its part, the cost fades over this way. An object may have rolled, or look like two.
 _MAX_FAILURES = 5  # After this many on one object, nothing more is tried on it, so that the loop ends.
 _LEAST_WEIGHT = 0.2  # A failure that counts for less is forgotten, so that none outlasts a refill for long.
-_MAX_PUSHES = 4  # So many may follow each other with no successful grasp between them.
 
 _SURROUNDINGS = 0.04  # [m] The scene is watched this far around a failed grasp, which is about where the fingers go.
 _CHANGED_HEIGHT = 0.006  # [m] A cell has changed if its height has by this much, which noise does not explain.
@@ -34,9 +33,9 @@ _LIFTED_WITH = 0.05  # [m] A successful grasp this near to a failed one has most
 class _Failure:
     grasp: Grasp
     scene: HeightMap
-    # Whether a grasp has changed its surroundings since. The same grasp may then work, but the object is suspect.
+    # Whether a motion has changed its surroundings since. The same grasp may then work, but the object is suspect.
     has_moved: bool = False
-    weight: float = 1.0  # It halves whenever a neighbour is lifted, which may have been what was in the way.
+    weight: float = 1.0  # It halves whenever a neighbour is lifted or pushed, which may have been what was in the way.
 
 
 class Memory:
@@ -60,12 +59,12 @@ class Memory:
             self._failures.append(_Failure(action, scene))
 
     def look(self, scene: HeightMap) -> None:
-        """Forget the failures around which this view from above differs, unless a grasp made the difference."""
+        """Forget the failures around which this view from above differs, unless the robot made the difference."""
         kept, last = [], self._last
         for failure in self._failures:
             if not _has_changed(failure.grasp.position, failure.scene, scene):
                 kept.append(failure)
-            elif isinstance(last, Grasp) and self._last_succeeded:
+            elif isinstance(last, Push) or (last and self._last_succeeded):
                 kept.append(replace(failure, scene=scene, has_moved=True, weight=failure.weight / 2))
             elif isinstance(last, Grasp) and np.linalg.norm(last.position - failure.grasp.position) < _SAME_OBJECT:
                 kept.append(replace(failure, scene=scene, has_moved=True))
@@ -75,10 +74,9 @@ class Memory:
             self._pushes = []
         self._failures, self._last = [each for each in kept if each.weight >= _LEAST_WEIGHT], None
 
-    @property
-    def may_push(self) -> bool:
+    def may_push(self, most_in_a_row: int) -> bool:
         """What has jammed once is wedged, and is likely to jam from the other sides too."""
-        return len(self._pushes) < (1 if self._last_push_jammed else _MAX_PUSHES)
+        return len(self._pushes) < (1 if self._last_push_jammed else most_in_a_row)
 
     def are_repeats(self, pushes: Pushes, scene: HeightMap) -> np.ndarray:
         """Whether each push starts and heads much like one since the last success."""
