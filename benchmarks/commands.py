@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,16 @@ def evaluate(folder: Path, *flags: object, keep_records: bool = False) -> dict[s
     run(folder, "evaluate", "--json", "result.json", *flags)
     text = (folder / "result.json").read_text()
     result = json.loads(text, object_hook=None if keep_records else _without_details)
-    return result | _calibration(json.loads(text)["records"])
+    attempts = [each for record in json.loads(text)["records"] for each in record["attempts"]]
+    return result | calibration([(each["score"], each["outcome"] == "success") for each in attempts])
 
 
-def _calibration(records: list[dict[str, Any]]) -> dict[str, float]:
-    """Does a score of 0.9 mean 90%? The expected calibration error in ten bins, if there are scores."""
-    attempts = [each for record in records for each in record["attempts"] if each["score"] is not None]
-    if not attempts:
+def calibration(attempts: Sequence[tuple[float | None, bool]]) -> dict[str, float]:
+    """Does a score of 0.9 mean 90%? The expected calibration error in ten bins, of the attempts that have a score."""
+    scores, successes = np.array(attempts, float).reshape(-1, 2).T
+    scores, successes = scores[np.isfinite(scores)], successes[np.isfinite(scores)]
+    if not len(scores):
         return {}
-    scores, successes = np.array([(each["score"], each["outcome"] == "success") for each in attempts]).T
     bins = np.minimum(scores * 10, 9).astype(int)
     return {"calibration_error": float(np.abs(np.bincount(bins, scores - successes)).sum() / len(scores))}
 

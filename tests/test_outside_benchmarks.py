@@ -94,8 +94,10 @@ def test_a_round_ends_after_two_failures_in_a_row(with_hand, monkeypatch):
 
 
 def test_success_is_over_attempts_and_cleared_over_objects():
-    row = figures([Played(4, [Ending.SUCCESS, Ending.LOST, Ending.LOST]), Played(4, [Ending.SUCCESS], "stuck")])
+    failing = Played(4, [Ending.SUCCESS, Ending.LOST, Ending.LOST], [0.95, 0.95, 0.25])
+    row = figures([failing, Played(4, [Ending.SUCCESS], [0.95], "stuck")])
     assert (row["success_rate"], row["cleared_rate"]) == (2 / 4, 2 / 8)
+    assert row["calibration_error"] == pytest.approx((3 * 0.95 - 2 + 0.25) / 4)
 
 
 @pytest.mark.parametrize(

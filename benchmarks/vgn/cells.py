@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 
+from benchmarks.commands import calibration
 from benchmarks.data import shared
 from benchmarks.policies import RULE
 from benchmarks.vgn.cameras import Sight
+from benchmarks.vgn.hand import Ending
 from benchmarks.vgn.rounds import Played, Round, play
 from benchmarks.vgn.world import Kind
 from grasp_envs.errors import require
@@ -79,6 +81,8 @@ def figures(rounds: Sequence[Played]) -> dict[str, Any]:
     for rate, counts in _counts(rounds).items():
         successes, totals = counts.T.tolist()
         row |= {rate: sum(successes) / max(sum(totals), 1), rate.replace("rate", "ci95"): interval(successes, totals)}
+    scored = [pair for each in rounds for pair in zip(each.scores, each.endings, strict=True)]
+    row |= calibration([(score, ending == Ending.SUCCESS) for score, ending in scored])
     return row | {
         "rounds": len(rounds),
         "objects": sum(each.objects for each in rounds),

@@ -35,6 +35,7 @@ class Played:
     objects: int
     """Present after settling."""
     endings: list[Ending] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)  # Of the same attempts.
     end: str = "clear"
     """Or "two failures", the picker's "empty" or "stuck", or "refused" if it did not accept the views."""
 
@@ -62,6 +63,7 @@ def play(round: Round) -> Played:
             played.end = str(picker.reason).partition(":")[0]
             break
         played.endings.append(attempt(world, grasp))
+        played.scores.append(grasp.score)
         is_success = played.endings[-1] == Ending.SUCCESS
         picker.report(is_success)
         failures = 0 if is_success else failures + 1
