@@ -10,7 +10,7 @@ train: .venv/base
 # How the shipped policy is made: grasps first, and then the values for pushing and digging, with the grasps' weights
 # fixed. If it is stopped, the same command goes on from there.
 policy: .venv/base
-	$(call stage,policy_grasps,95) --scenes_per_epoch 24 --attempts_per_scene 10 --labelled_scenes 18 --label_mb 4000 \
+	$(call stage,policy_grasps,95) --scenes_per_epoch 32 --attempts_per_scene 10 --labelled_scenes 18 --label_mb 4000 \
 		--iter_per_epoch 12 --max_epsilon 0.7 --min_epsilon 0.3
 	$(call stage,policy,10) --load_checkpoint policy_grasps --seed 1 --scenes_per_epoch 32 --iter_per_epoch 0 \
 		--attempts_per_scene 1 --pushes --discount 0.7 --max_epsilon 0.6 --min_epsilon 0.25 \

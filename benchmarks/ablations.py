@@ -17,6 +17,7 @@ from benchmarks.tote import in_mixed_totes
 from grasp_envs.workers.pool import Pool
 from grasping import Policy
 from grasping.models.checkpoint import Checkpoint, read_checkpoint
+from grasping.models.inputs import CLEARANCE_NUMBERS, SEGMENT_NUMBERS
 from grasping.models.network import Network
 from grasping.models.scorer import ModelType, ScoreCalibration
 from grasping.simulators import load_sampler
@@ -41,11 +42,11 @@ def _scene_network(net: Network) -> list[Tensor]:
 
 
 def _clearances(net: Network) -> list[Tensor]:
-    return [net.second.numbers[0].weight[:, 9:11]]
+    return [net.second.numbers[0].weight[:, CLEARANCE_NUMBERS]]
 
 
 def _segments(net: Network) -> list[Tensor]:
-    return [net.second.wide.convolutions[0].weight[:, -2:], net.second.numbers[0].weight[:, 11:]]
+    return [net.second.wide.convolutions[0].weight[:, -2:], net.second.numbers[0].weight[:, SEGMENT_NUMBERS]]
 
 
 # Each variant's model type, and the weights that it holds at zero.

@@ -207,4 +207,4 @@ def test_a_blocking_neighbour_lights_up_and_a_far_object_does_not(policy, grippe
 
     assert strength(neighbour) > 0.1 and strength(far) < 0.02 * strength(neighbour)
     middle, pad = why.gripper.shape[-1] // 2, round(0.044 / 0.002)
-    assert why.gripper[0, middle, middle + pad] > 2 * why.gripper[0, middle, middle]
+    assert why.gripper[0, middle, middle + pad] > 2 * why.gripper[0, middle + pad, middle]  # No finger is there.

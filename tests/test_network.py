@@ -17,7 +17,7 @@ from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.perception.height_map import HeightMap
 from grasp_envs.planning.candidates import find_candidates
-from grasp_envs.sim.contacts import MIRRORED, Finger, Lip, Load
+from grasp_envs.sim.contacts import GUESSED, MIRRORED, Finger, Lip
 from grasping import Gripper, InputError, Policy
 from grasping.models import dense_labels, inputs
 from grasping.models.model import Labels
@@ -109,7 +109,7 @@ def test_a_mirrored_batch_is_that_of_the_mirrored_scene(capture, gripper, x, y, 
 def test_the_side_tasks_have_room_for_the_teachers_inputs():
     assert dense_labels.SIDED_GUESSES == MIRRORED == sum(name.endswith("_y") for name in Finger._fields[:MIRRORED])
     assert len(Finger._fields) + len(Lip._fields) <= dense_labels.PART_GUESSES
-    assert 3 + len(Load._fields) <= dense_labels.LOAD_GUESSES
+    assert 3 + GUESSED <= dense_labels.LOAD_GUESSES
 
 
 def test_gravity_on_a_slant_is_as_worked_by_hand(capture, gripper):
@@ -199,9 +199,7 @@ def test_a_policy_refuses_a_kind_of_tool_that_it_never_met(cli, tool, family):
             Policy.load(name).predict(view(), Gripper.load(tool))
 
 
-@pytest.mark.parametrize(
-    "end", [-1, pytest.param(1, marks=pytest.mark.xfail(strict=True, reason="At this end the odds fall by only 45%."))]
-)
+@pytest.mark.parametrize("end", [-1, 1])
 def test_the_shipped_policy_tells_a_hammer_from_its_handle(policy, gripper, end):
     """The same grip at the middle of the same handle, with and without a head 12 cm away that no finger comes near."""
     net, grip = policy.scorer, ([gripper.opening(0.05)], [(0, -0.02 * end, 0.002)], [0.0])

@@ -64,6 +64,18 @@ def test_the_rays_tell_how_a_jaw_would_meet_a_block(gripper, turn, aside, along,
     assert np.linalg.norm(contacts.lever[0]) == pytest.approx(np.linalg.norm([aside, along, 0.01]), abs=1e-4)
 
 
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(turn=st.floats(-3, 3), along=st.floats(0.005, 0.02))
+def test_a_block_that_is_gripped_off_its_middle_hangs_by_its_far_end_and_lifts_its_near_one(gripper, turn, along):
+    judge, top = blocks((0, 0, 0, turn))
+    place = rotation_about(Z, turn) @ [along, 0, 0.005]
+    contacts = judge.true_contacts(grasp_at(top, gripper, place, turn + np.pi / 2), gripper.force)
+    load = Load(*contacts.load[0])
+    assert 0.05 * load.tail == pytest.approx(SIZE[0] / 2 - along, abs=0.001)
+    assert SIZE[0] / 2 + along - 0.002 < 0.06 * load.hanging_length < np.hypot(SIZE[0] / 2 + along, SIZE[2])
+    assert load.drags < -0.99 and load.meets_palm < 0 < load.palm_gap
+
+
 def test_the_rays_tell_a_cup_on_a_face_from_one_over_an_edge_or_a_seam():
     judge, top, cup = *blocks((0, 0, 0, 0), (0, 0.043, 0, 0)), Gripper.load("suction_20")
     lips = [judge.true_contacts(grasp_at(top, cup, (0, y, 0.027)), cup.force) for y in (0, -0.015, 0.02)]

@@ -1,4 +1,4 @@
-"""The layouts that only training has, and the marks that its gaps leave on a height map."""
+"""The layouts and the objects that only training has, and the marks that its gaps leave on a height map."""
 
 from itertools import combinations
 
@@ -8,11 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.scenes import POSE, Box, K, capture_of, render, view
 
-from grasp_envs.geometry.convex import all_vertices
+from grasp_envs.geometry.convex import all_vertices, box
 from grasp_envs.geometry.transforms import from_quaternion
 from grasp_envs.objects.catalog import ObjectSet
+from grasp_envs.objects.roughening import roughened
+from grasp_envs.objects.solid import Solid
 from grasp_envs.sim.layouts import packed_goods, stacked_goods
 from grasping import DepthView
+from grasping.simulators import load_sampler
+from grasping.training.curriculum import draw_lone_object
+from grasping.training.settings import Settings
 
 ROOM = (0.3, 0.24)
 seeds = given(seed=st.integers(0, 10**6))
@@ -45,6 +50,40 @@ def test_each_article_of_a_stack_lies_just_above_the_last_within_their_room(seed
     for corners in corners_of(articles, stacked_goods(articles, ROOM, rng)):
         assert -1e-9 < corners[:, 2].min() - top < 0.002 and (np.abs(corners[:, :2]) < np.divide(ROOM, 2) + 1e-9).all()
         top = corners[:, 2].max()
+
+
+@few
+@seeds
+def test_a_roughened_object_keeps_its_size_and_its_weight_and_has_no_crack(seed):
+    rng = np.random.default_rng(seed)
+    (solid,) = ObjectSet("train", large=True, stock_share=0.3).draw(1, rng)
+    rough = roughened(solid, rng)
+    assert rough.mass == solid.mass and len(solid.pieces) <= len(rough.pieces) <= len(solid.pieces) + 2
+    assert rough.sides == pytest.approx(solid.sides, abs=0.015)
+    for piece in solid.pieces:
+        middle = piece.vertices.mean(axis=0)
+        inside = middle + 0.5 * (rng.dirichlet(np.full(len(piece.vertices), 0.2), 50) @ piece.vertices - middle)
+        outside_by = [(inside @ each.planes[:, :3].T - each.planes[:, 3]).max(axis=1) for each in rough.pieces]
+        assert np.min(outside_by, axis=0).max() < 0.001
+
+
+def test_a_roughened_box_has_no_parallel_faces():
+    solid = roughened(Solid.of("box", [box([0.04, 0.06, 0.1])]), np.random.default_rng(0))
+    normals = np.vstack([piece.planes[:, :3] for piece in solid.pieces])
+    assert (normals @ normals.T).min() > -1 + 1e-7
+
+
+def test_a_lone_object_is_for_a_hand_and_lasts_one_step():
+    flags = Settings()
+    sampler = load_sampler(flags, flags.scene_settings(), "train")
+    for seed in range(4):
+        episode = draw_lone_object(sampler, flags, np.random.default_rng(seed)).episode
+        assert (len(episode.scene.solids), episode.max_steps, episode.grippers[0].is_cup) == (1, 1, False)
+
+
+@pytest.mark.parametrize("flags", [{"target_num": 3}, {"pile": True}, {"narrow": True}, {"pushes": True}])
+def test_a_run_that_asks_for_certain_scenes_gets_no_lone_objects(flags):
+    assert Settings(scenes_per_epoch=8).lone_scenes == 4 and Settings(scenes_per_epoch=8, **flags).lone_scenes == 0
 
 
 @pytest.mark.parametrize("degrees", [0, 25, 70])

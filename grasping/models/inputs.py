@@ -42,7 +42,9 @@ WIDE_SIDE = 24  # [pixels]
 NEAR_CHANNELS = 5  # Height, unseen space, gaps, obstacle, and the tool's underside.
 WIDE_CHANNELS = 5  # Height above the grasp and above the table, obstacle, and the segments under the grasp.
 PART_NUMBERS = 12
-FINE_NUMBERS = 27  # The first stage's last nine, two clearances, and eight about each of those segments.
+# A grasp's plain numbers are those of `_grasp_numbers`, of `_clearances`, and of `_moments` for each of those segments.
+GRASP_NUMBERS, CLEARANCE_NUMBERS, SEGMENT_NUMBERS = slice(0, 9), slice(9, 11), slice(11, 27)
+FINE_NUMBERS = SEGMENT_NUMBERS.stop
 FULL = 100  # Crops hold signed bytes. This one stands for all of a mask.
 _FINGER_PIXEL = 0.003  # [m] So a finger's crop is 48 mm wide and 72 mm long.
 _BEHIND_PAD = 0.018  # [m] It starts this far behind the pad, where the finger itself comes down.
@@ -275,7 +277,8 @@ def mirrored(batch: Batch) -> Batch:
     """The mirror image of each grasp, with y for -y in its own frame and in each part's."""
     parts, numbers = batch.parts.copy(), batch.numbers.copy()
     parts[:, 1:6:2] *= -1  # The y of gravity, of the part's way, and of the way to the grasp point.
-    numbers[:, [1, 12, 20]] *= -1  # The y of gravity, and of each segment's middle.
+    numbers[:, GRASP_NUMBERS][:, 1] *= -1  # The y of gravity.
+    numbers[:, SEGMENT_NUMBERS][:, 1::8] *= -1  # The y of each segment's middle.
     fingers, cups, wide = (each[:, ::-1].copy() for each in (batch.fingers, batch.cups, batch.wide))
     return batch._replace(fingers=fingers, cups=cups, parts=parts, wide=wide, numbers=numbers)
 

@@ -19,7 +19,7 @@ from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.installs import has, require_installed
-from grasping.models.scorer import ScoreCalibration, Scorer
+from grasping.models.scorer import Refiner, ScoreCalibration, Scorer
 from grasping.models.values import ValueFunction
 from grasping.planner.baselines import HeuristicValues, Rule
 from grasping.planner.search import Request, Search, Tool
@@ -109,7 +109,10 @@ class Policy:
 
     def search(self, capture: Capture, tools: Sequence[Tool], request: Request | None = None) -> Search:
         """A search that has not looked at anything yet."""
-        return Search(self.scorer, self.calibration, self.grid, capture, tools, request or Request())
+        scorer = self.scorer
+        if isinstance(scorer, Refiner) and hasattr(scorer, "portable"):
+            scorer = scorer.portable()  # Otherwise a network would check for new weights at every question.
+        return Search(scorer, self.calibration, self.grid, capture, tools, request or Request())
 
     def tools(self, grippers: Sequence[Gripper]) -> list[Tool]:
         """Each gripper with the openings that this policy tries."""

@@ -45,7 +45,7 @@ _WORTH_RETRYING = 0.03  # An object that grasps have failed on is left alone onc
 
 _MAX_FACES = 3  # How many sloping faces one decision may try a cup on. This and the next two bound its time.
 _MAX_TILTS = 6  # How many tilted approaches it may try in all.
-_SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those.
+_SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those. Polished grasps gain nothing by them.
 # Shifts of the lattice, to find a tight fit between its points: in strides along the yaw, and in steps of rotation.
 _SHIFTS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
 _LATE_LEADERS = 12  # When the shortlist is used up, so many more candidates get the second stage's look at a time.
@@ -138,7 +138,8 @@ class Search:
     def _each_pass(self) -> Iterator[list[tuple[Gripper, Candidates]]]:
         yield self.find(Pass(), self._request.threads)
         tilted = [Pass(tilt=tilt) for tilt in islice(self.tilts(), _MAX_TILTS)]
-        shifted = [Pass(shift=shift) for shift in (_SHIFTS[:_SHIFTS_AFTER_TILTS] if tilted else _SHIFTS)]
+        after_tilts = 0 if isinstance(self.scorer, Refiner) else _SHIFTS_AFTER_TILTS
+        shifted = [Pass(shift=shift) for shift in (_SHIFTS[:after_tilts] if tilted else _SHIFTS)]
         if self._request.threads == 1:
             yield from map(self.find, tilted + shifted)
             return
@@ -292,11 +293,14 @@ class Search:
 
     # From a row to a grasp.
 
-    def grasp(self, row: int) -> Grasp:
-        """The grasp in the world frame, with its score and the start of its straight move."""
-        block, number = self.ranking.locate(row)
+    def grasp(self, row: int, candidate: Candidates | None = None) -> Grasp:
+        """The grasp in the world frame, with its score and the start of its straight move.
+
+        Exploring may give the row's `candidate` at another height.
+        """
+        gripper, candidate = self.ranking.locate(row)[0].gripper, candidate or self.ranking.candidate(row)
         score = float(self._calibration.probability(self.ranking.merits[row])) if self._calibration else math.nan
-        return with_standoff(block.candidates.grasp(number, block.gripper, score), self._hull(row), self._capture)
+        return with_standoff(candidate.grasp(0, gripper, score), self._hull(row), self._capture)
 
     def finished(self, row: int) -> Grasp:
         """The grasp as a user gets it: turned the way that the arm accepted, with its forecast and its warnings."""

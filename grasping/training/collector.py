@@ -24,7 +24,7 @@ from grasp_envs.workers.link import Reply, WorkerError
 from grasp_envs.workers.pool import Pool
 from grasping.models.scorer import Trainable, examples_of_attempts
 from grasping.planner.policy import Policy
-from grasping.training.curriculum import Task, draw_task, for_one_scene
+from grasping.training.curriculum import Task, draw_lone_object, draw_task, for_one_scene
 from grasping.training.exploration import Chosen, choose_first_action, choose_grasps
 from grasping.training.judging import Judge
 from grasping.training.labelling import LabellingJob, SceneLabels
@@ -55,8 +55,14 @@ class NewTask(NamedTuple):
     """What a worker draws a task from."""
 
     sampler: EpisodeSampler
-    number: int
+    number: int | None  # None stands for a lone object.
     seed: int
+
+    def draw(self, settings: Settings) -> Task:
+        rng = np.random.default_rng(self.seed)
+        if self.number is None:
+            return draw_lone_object(self.sampler, settings, rng)
+        return draw_task(self.sampler, settings, self.number, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +78,8 @@ class TrainingStep:
     @property
     def effort(self) -> float:
         if isinstance(self.task, NewTask):
-            objects, drops = max(self.task.sampler.settings.count, _MANY_OBJECTS), True
+            is_lone = self.task.number is None
+            objects, drops = 1 if is_lone else max(self.task.sampler.settings.count, _MANY_OBJECTS), True
         else:
             objects, drops = len(self.task.episode.scene.solids), False
         return _CHOOSING_EFFORT + effort_of(objects, self.settings.attempts_per_scene + 2 * bool(self.rival), drops)
@@ -84,7 +91,7 @@ class TrainingStep:
     def play(self, simulate: Callable[[Job], Result]) -> StepResult:
         task, scorer = self.task, self.policy.scorer
         if isinstance(task, NewTask):
-            task = draw_task(task.sampler, self.settings, task.number, np.random.default_rng(task.seed))
+            task = task.draw(self.settings)
             task.episode.record(_without_free_space(simulate(task.episode.first_job())))
         episode, (gripper,) = task.episode, task.episode.grippers
         duel = None
@@ -160,6 +167,7 @@ class Collector:
         self._barren_in_a_row = 0
         self._policy: Policy | None = None
         self._epsilon = 0.0
+        self._lone_steps = 0
         self.timing = Timing()
 
     def start(self, policy: Policy, epsilon: float, teacher: Teacher | None = None) -> None:
@@ -168,8 +176,9 @@ class Collector:
         if self._policy is None:
             policy.warm_up()  # Kernels are then compiled once, and not in every worker at the same time.
         self._policy, self._epsilon = _for_workers(policy), epsilon
-        self._send()
         grippers = self._sampler.grippers
+        self._lone_steps = self._settings.lone_scenes if teacher and grippers.has_hands else 0
+        self._send()
         if teacher and ((grippers.has_hands and teacher.fingers) or (grippers.has_cups and teacher.cups)):
             for _ in range(self._settings.labelled):
                 sampler = for_one_scene(self._sampler, self._rng)
@@ -202,7 +211,7 @@ class Collector:
     def _send(self) -> None:
         assert self._policy is not None
         tasks: list[Task | NewTask] = [*self._unfinished]
-        while len(tasks) < self._settings.scenes:
+        while len(tasks) < self._settings.scenes - self._lone_steps:
             self._tasks_drawn += 1
             tasks.append(NewTask(for_one_scene(self._sampler, self._rng), self._tasks_drawn, self._seed()))
         self._unfinished = []
@@ -210,6 +219,9 @@ class Collector:
         for task in tasks:
             rival = self._rival if self._rival and self._rng.random() < _DUEL_SHARE else None
             steps.append(TrainingStep(task, self._policy, self._epsilon, self._settings, rival))
+        for _ in range(self._settings.scenes - len(steps)):
+            lone = NewTask(for_one_scene(self._sampler, self._rng), None, self._seed())
+            steps.append(TrainingStep(lone, self._policy, self._epsilon, self._settings))
         for step in sorted(steps, key=lambda each: -each.effort):  # So that no long one is left for last.
             self._running.append((step.task, self._submit(step)))
 

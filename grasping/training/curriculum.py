@@ -37,6 +37,9 @@ _STOCK_SHARE = 0.3  # The share of objects that are a warehouse's goods.
 _LARGE_SHARE = 0.7  # The share of tables with only large or awkward objects. Small ones that lie apart are easy.
 _LARGE_SHARE_OF_HEAPS = 0.25  # The same for piles and bins, where small objects are hard too.
 
+_ROUGH_SHARE = 0.5  # The share of objects that have uneven faces and seams.
+_LONE_DRAWS = 2  # A lone object is the heaviest of so many, since light ones seldom slip.
+
 # How they are seen, with --noise mixed.
 _NOISIER_SHARE_OF_BINS = 0.6  # This share of the bins has the sensor's noise for sure, as cameras over totes are far.
 _OBLIQUE_SHARE = 0.15  # The share of tables that one camera sees from well to the side.
@@ -80,6 +83,19 @@ def draw_task(sampler: EpisodeSampler, flags: Settings, number: int, rng: np.ran
     return Task(_episode(scene, sampler.grippers.pick(number, rng), max_steps), max_tilt, digs)
 
 
+def draw_lone_object(sampler: EpisodeSampler, flags: Settings, rng: np.random.Generator) -> Task:
+    """One step with a hand and one large object, from which the teacher learns what makes a grasp slip.
+
+    That needs no clutter, and without any, the physics is three times as fast.
+    """
+    objects = replace(sampler.objects, large=True, rough_share=_ROUGH_SHARE)
+    heaviest = max(objects.draw(_LONE_DRAWS, rng), key=lambda each: each.mass)
+    settings = replace(sampler.settings, targets=1, cameras=flags.num_cam or 1, noise=flags.noise, vary=True)
+    hand = sampler.grippers.one_of_each_kind(rng)[0]
+    max_tilt = _MAX_TILT * (rng.random() < _TILTING_TABLE_SHARE) if flags.max_tilt is None else flags.max_tilt
+    return Task(_episode(draw_scene([heaviest], settings, rng), hand, max_steps=1), max_tilt)
+
+
 def draw_training_scene(sampler: EpisodeSampler, flags: Settings, rng: np.random.Generator) -> tuple[Scene, int, float]:
     """A scene, how many steps it allows, and how far grasps may tilt in it.
 
@@ -93,7 +109,7 @@ def draw_training_scene(sampler: EpisodeSampler, flags: Settings, rng: np.random
         is_large = rng.random() < (_LARGE_SHARE_OF_HEAPS if settings.bin or settings.pile else _LARGE_SHARE)
         objects = replace(objects, wide=objects.wide or bool(settings.bin), large=is_large)
     if not flags.narrow:
-        objects = replace(objects, stock_share=_STOCK_SHARE)
+        objects = replace(objects, stock_share=_STOCK_SHARE, rough_share=_ROUGH_SHARE)
     sampler = replace(sampler, settings=settings, objects=objects)
     scene = sampler.scene(rng)
     if is_free:

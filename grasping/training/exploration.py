@@ -11,6 +11,8 @@ from grasp_envs.planning.candidates import Candidates
 from grasp_envs.planning.segments import distances_from
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.segmentation import covered_shares, owners
+from grasping.models import inputs
+from grasping.models.acting import NetworkScorer
 from grasping.models.scorer import Forecaster
 from grasping.planner.lookahead import ActionSet
 from grasping.planner.policy import Policy
@@ -63,8 +65,13 @@ def choose_grasps(policy: Policy, episode: Episode, count: int, epsilon: float, 
             search.look(Pass(tilt=tilts[number]))
     if search.ranking.best() is None:
         search.look(Pass())
-    rows = epsilon_greedy(search, count, epsilon, rng)
-    return [Chosen(search.grasp(row), explores, search.ranking.candidate(row)) for row, explores in rows]
+    chosen = []
+    for row, explores in epsilon_greedy(search, count, epsilon, rng):
+        candidate = search.ranking.candidate(row)
+        if explores and isinstance(search.scorer, NetworkScorer):
+            candidate = _at_any_height(candidate, rng)
+        chosen.append(Chosen(search.grasp(row, candidate), explores, candidate))
+    return chosen
 
 
 def epsilon_greedy(
@@ -144,6 +151,13 @@ def _draw_row(search: Search, among: np.ndarray, rng: np.random.Generator, seeks
     rivals = drawn[(drawn >= block.first_row) & (drawn < block.first_row + len(block.candidates))][:_RIVALS]
     forecast = search.scorer.forecast(block.candidates.only(rivals - block.first_row))
     return int(rivals[forecast.uncertainty(ranking.logits[rivals]).argmax()])
+
+
+def _at_any_height(candidate: Candidates, rng: np.random.Generator) -> Candidates:
+    """If only the heights that the network likes were tried, the teacher would never learn that others are better."""
+    lowest, _ = inputs.at_lowest(candidate)
+    offsets = inputs.height_offsets(lowest)[0]
+    return lowest.raised(rng.choice(offsets[np.isfinite(offsets)], 1))
 
 
 def _draw_choice(is_push: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> int:

@@ -16,7 +16,8 @@ class LabelBuffer:
         self._scenes: deque[tuple[SceneLabels, int]] = deque()  # Each with its size in bytes.
         self._windows: list[WindowLabels] = []
         self._crops: list[CropLabels] = []
-        self._ends = np.zeros(0, int)  # How many grasps there are, up to and with each of the `_crops`.
+        self._sizes = np.zeros(0, int)  # How many grasps each of the `_crops` holds.
+        self._ends = np.zeros(0, int)  # How many there are up to and with each.
         self.nbytes = 0
 
     def __len__(self) -> int:
@@ -33,11 +34,13 @@ class LabelBuffer:
         self.nbytes += self._scenes[-1][1]
         self._windows += labels.windows
         self._crops += labels.crops
+        self._sizes = np.append(self._sizes, [each.size for each in labels.crops])
         while self.nbytes > self._max_bytes and len(self._scenes) > 1:
             oldest, size = self._scenes.popleft()
             self.nbytes -= size
             del self._windows[: len(oldest.windows)], self._crops[: len(oldest.crops)]
-        self._ends = np.cumsum([each.size for each in self._crops])
+            self._sizes = self._sizes[len(oldest.crops) :]
+        self._ends = np.cumsum(self._sizes)
 
     def sample(
         self, windows: int, grasps: int, rng: np.random.Generator

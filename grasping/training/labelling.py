@@ -18,7 +18,7 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.capture import Capture
 from grasp_envs.planning.candidates import Candidates
 from grasp_envs.sim.bullet import Bullet
-from grasp_envs.sim.contacts import Finger
+from grasp_envs.sim.contacts import GUESSED, Finger
 from grasp_envs.sim.episode import EpisodeSampler
 from grasp_envs.sim.jobs import Job
 from grasping.models import inputs
@@ -147,7 +147,7 @@ class _State:
         targets = Targets.unknown(crops, self._judge.shapes.scene.seed * 0x9E3779B97F4A7C15 % 2**64)
         targets.endings[:] = np.where(np.isnan(offsets)[..., None], np.nan, endings)
         targets.load[:, :3] = (contacts.lever / LEVER_UNIT).clip(-4, 4)
-        targets.load[:, 3 : 3 + contacts.load.shape[1]] = contacts.load
+        targets.load[:, 3 : 3 + GUESSED] = contacts.load[:, :GUESSED]
         if not contacts.is_cup:
             targets.misfit[:] = (contacts.misfit / inputs.MISFIT_UNITS).clip(-4, 4)
         if contacts.parts.shape[1] == crops.near.shape[1]:  # A model that does not see the hand has two crops for any.

@@ -113,6 +113,11 @@ class Settings(WorldFlags):
         return self.scenes_per_epoch or self.workers
 
     @property
+    def lone_scenes(self) -> int:
+        """How many of those are a lone object, in a run that has a teacher and hands."""
+        return self.scenes // 2 if self.mixes_scenes and not (self.narrow or self.learns_values) else 0
+
+    @property
     def labelled(self) -> int:
         return math.ceil(0.75 * self.scenes) if self.labelled_scenes is None else self.labelled_scenes
 

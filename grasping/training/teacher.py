@@ -18,7 +18,7 @@ Array = Any  # Of numpy or of torch.
 
 MEMBERS = 3  # Their mean is steadier than one, and has fewer errors for a search to find.
 _PART_WIDTH = 48
-_TRUNK_WIDTHS = (64, 32)
+_TRUNK_WIDTHS = (96, 48)
 
 
 def layer_shapes(is_cup: bool) -> dict[str, tuple[int, int]]:

@@ -11,6 +11,7 @@ from grasp_envs.errors import InputError, require
 from grasp_envs.grippers.catalog import Split
 from grasp_envs.objects.folder import load_object
 from grasp_envs.objects.generated import PACKED_KINDS, household_object, stock_object, wide_object
+from grasp_envs.objects.roughening import roughened
 from grasp_envs.objects.solid import Solid
 
 # The numbers of each split's objects. A blob is one of PyBullet's `random_urdfs`.
@@ -43,6 +44,8 @@ class ObjectSet:
     """Whether most objects are of the wide range and the others are enlarged, as in some training scenes."""
     stock_share: float = 0.0
     """The share of the built-in objects that are a warehouse's goods instead. No protocol has any."""
+    rough_share: float = 0.0
+    """The share of the built-in objects that get uneven faces and seams. No protocol has any either."""
 
     def draw(self, count: int, rng: np.random.Generator, bin_size: Sequence[float] | None = None) -> list[Solid]:
         """Draw objects at random. Given a bin's inner size, draw only those that fit it."""
@@ -64,7 +67,10 @@ class ObjectSet:
 
     def _built_in_that_fits(self, bin_size: Sequence[float] | None, rng: np.random.Generator) -> Solid:
         for _ in range(_MAX_DRAWS):
-            if (solid := self._built_in(rng)).fits(bin_size):
+            solid = self._built_in(rng)
+            if self.rough_share and rng.random() < self.rough_share:
+                solid = roughened(solid, rng)
+            if solid.fits(bin_size):
                 return solid
         raise InputError(f"hardly any built-in object fits a bin of {bin_size} m.")
 

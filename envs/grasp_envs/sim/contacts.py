@@ -16,13 +16,14 @@ from grasp_envs.geometry.transforms import Z
 from grasp_envs.grippers import opening as columns
 from grasp_envs.grippers.cups import BELLOWS_STROKE
 from grasp_envs.grippers.opening import Opening
-from grasp_envs.perception.height_map import HeightMap
+from grasp_envs.perception.height_map import HEIGHT_UNIT, HeightMap
 from grasp_envs.planning.clearance import GAP, lowest_heights
 from grasp_envs.sim import cup
 from grasp_envs.sim.scene import FIXTURE
+from grasp_envs.sim.trial import LIFT
 from grasp_envs.sim.true_shapes import BUNDLE, MISSED, Hits, TrueShapes
 
-CONTACTS = "contacts_1"  # Their name among an attempt's labels. When a record below changes, so must this.
+CONTACTS = "contacts_2"  # Their name among an attempt's labels. When a record below changes, so must this.
 
 _GRAVITY = 9.81  # [m/s²]
 _LIFTING = 1.5  # The weight of a load that is being lifted or shaken, over its weight at rest.
@@ -34,6 +35,7 @@ _DEEPEST = 0.012  # [m] A pad that starts further inside an object than this is 
 _TOUCHING = 0.001  # [m] Rays this much longer than a pad's shortest count e times less towards its contact.
 _NEARLY_TOUCHING = 0.005  # [m] The same for what the pad may touch once the object has settled between the fingers.
 _LEAST_PATCH = 0.002  # [m] Even a contact at one point resists twisting as if it had this radius.
+_FAR_PALM = 0.2  # [m] A hand with nothing over its grasp point counts as having its palm this high.
 
 _CUP_START = 0.03  # [m] A cup's rays start this far behind its lip, and end as far beyond it.
 _INNER_RINGS = ((0.68, 21), (0.34, 10), (0.0, 1))  # The radius and the number of the rays that look for holes.
@@ -96,7 +98,6 @@ class Load(NamedTuple):
     takes_hold: np.ndarray
     touching_share: np.ndarray  # The share of the fingers that do.
     other_share: np.ndarray  # The share of the rays that meet an object and meet another one.
-    finger_count: np.ndarray
     thickness: np.ndarray  # Between the contacts.
     sideways_push: np.ndarray  # The mean of the contacts' normals, across the approach.
     outward_push: np.ndarray  # The same along it.
@@ -107,6 +108,13 @@ class Load(NamedTuple):
     lever: np.ndarray
     hang: np.ndarray  # How far the centre of mass is below the contacts.
     gyration: np.ndarray
+    patch_needed: np.ndarray  # The logarithm of the radius of a contact whose friction would bear that twist.
+    # A target that twists goes on until it hangs below the contacts, unless its other end comes up against the palm.
+    hanging_length: np.ndarray  # How far below the contacts it would then reach.
+    drags: np.ndarray  # Whether that is further than the tool rises.
+    tail: np.ndarray  # How far it reaches sideways from the contacts, away from its centre of mass.
+    palm_gap: np.ndarray  # Between its top and the palm.
+    meets_palm: np.ndarray  # Whether that tail is too long to pass under the palm.
     covered: np.ndarray  # The share of the target that others lie over.
     is_covered: np.ndarray
     carried: np.ndarray  # Their weight on it.
@@ -114,20 +122,25 @@ class Load(NamedTuple):
     hemmed: np.ndarray  # The share of its outline that others are beside.
     covered_on_way_out: np.ndarray  # As `covered`, but along the approach.
     way_to_wall: np.ndarray  # How far a tilted tool can take it back before it meets the bin.
-    height: np.ndarray
-    tilt: np.ndarray
-    friction: np.ndarray
-    is_in_bin: np.ndarray
-    dip: np.ndarray
     room: np.ndarray  # Between the open tool and the objects below it, on a fine scale. It is negative in a collision.
     coarse_room: np.ndarray
     room_if_narrower: np.ndarray  # The same if the objects were 2 mm narrower all round.
     room_if_narrowest: np.ndarray  # And 4 mm.
     container_room: np.ndarray
     coarse_container_room: np.ndarray
+    # The policy is not asked to guess at the rest, which it either is told or cannot know.
+    is_in_bin: np.ndarray
+    finger_count: np.ndarray
+    height: np.ndarray
+    tilt: np.ndarray
+    dip: np.ndarray
+    palm_height: np.ndarray
+    friction: np.ndarray
+    slipperiness: np.ndarray  # The weight, over what friction bears.
 
 
 MIRRORED = 5  # So many of a finger's first fields change their sign in a mirror.
+GUESSED = Load._fields.index("is_in_bin")  # So many of the first fields of a `Load` are worth guessing at.
 
 
 class Contacts(NamedTuple):
@@ -237,7 +250,9 @@ class Probe:
         target, centre = grip.target, poses.lever(shapes, grip.target)
         lever, weight = centre - grip.middle, _GRAVITY * hidden.mass(shapes, target) / force
         moment, covered = np.cross(lever, poses.down), shapes.covered[target]
-        each = np.ones(len(yaw))
+        twist, each = weight * np.abs(_dot(moment, grip.axis)), np.ones(len(yaw))
+        hanging_length, tail, top = _swing(shapes, poses, grip, lever)
+        palm = opening.derived(_palm_height) - grip.middle[:, 2]
         load = Load(
             takes_hold=grip.takes_hold & ~shapes.is_obstacle[target],
             touching_share=grip.touching_share,
@@ -249,10 +264,16 @@ class Probe:
             strain=np.log(grip.strain + 0.05),
             weight=np.log(weight) / 2 + 1,
             moment=np.tanh(weight * _length(moment) / 0.008),
-            twist=np.tanh(weight * np.abs(_dot(moment, grip.axis)) / 0.004),
+            twist=np.tanh(twist / 0.004),
             lever=_length(lever) / 0.04,
             hang=_dot(lever, poses.down) / 0.03,
             gyration=shapes.gyration[target] / 0.04,
+            patch_needed=np.log(twist / hidden.friction / 0.01 + 0.03),
+            hanging_length=hanging_length / 0.06,
+            drags=np.tanh((hanging_length - LIFT - poses.origin[:, 2] - grip.middle[:, 2]) / 0.02),
+            tail=tail / 0.05,
+            palm_gap=2 * np.tanh((palm - top) / 0.04),
+            meets_palm=np.tanh((np.hypot(tail.clip(0), top) - palm) / 0.02),
             covered=2 * covered,
             is_covered=np.tanh(covered / 0.05),
             carried=np.tanh(10 * _GRAVITY * shapes.carried[target] / force),
@@ -265,6 +286,8 @@ class Probe:
             friction=5 * (hidden.friction - 0.6),
             is_in_bin=(shapes.scene.bin is not None) * each,
             dip=opening.dip / 0.01 * each,
+            palm_height=palm / 0.04,
+            slipperiness=2 * weight / hidden.friction,
             room=np.tanh(room / 0.002),
             coarse_room=np.tanh(room / 0.015),
             room_if_narrower=np.tanh(narrower / 0.003),
@@ -475,6 +498,22 @@ def _cup_grip(shapes: TrueShapes, poses: _Poses, opening: Opening) -> _Grip:
 
 
 # What both need.
+
+
+def _swing(shapes: TrueShapes, poses: _Poses, grip: _Grip, lever: np.ndarray) -> np.ndarray:
+    """(3, N) [m]: how far the target reaches from the contacts in the three directions that matter if it twists.
+
+    They are: towards its centre of mass, across the line between the fingers; sideways from that centre; and up.
+    """
+    towards = _unit(lever - _dot(lever, grip.axis)[:, None] * grip.axis)
+    directions = np.stack([towards, -_unit(towards * [1, 1, 0]), np.broadcast_to(Z, towards.shape)], axis=1)
+    from_centre = shapes.extents(grip.target, directions @ poses.axes.transpose(0, 2, 1))
+    return np.asarray(from_centre + _dot(directions, lever[:, None])).T
+
+
+def _palm_height(opening: Opening) -> float:
+    """[m] Above the grasp point."""
+    return min(float(opening.window(2)[0].min()) * HEIGHT_UNIT, _FAR_PALM)
 
 
 def _most_met(owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -161,7 +161,7 @@ class Execution(ABC):
 
 # --- One grasp: approach, close, leave, shake, judge ---
 
-_LIFT = 0.15  # [m] How far the hand goes up, at the least.
+LIFT = 0.15  # [m] How far the hand goes up, at the least.
 _LIFT_SECONDS = 0.4  # [s] How long a lift of that height takes.
 _SHAKE = 0.01  # [m] The amplitude of the sideways shake that a grasp must survive.
 _SHAKE_HERTZ = 4.0  # [Hz]
@@ -221,7 +221,7 @@ class GraspExecution(Execution):
         """Go back along the line of approach, and then up. For a grasp from straight above, that is one move."""
         if self._is_tilted and not self._carry([(0.0, back, 0.0) for back in _ramp(self._grasp.standoff)]):
             return False
-        return self._lift(max(_LIFT, self._depth_in_bin() + _OVER_RIM)) and self._clear_rim()
+        return self._lift(max(LIFT, self._depth_in_bin() + _OVER_RIM)) and self._clear_rim()
 
     def _clear_rim(self) -> bool:
         for _ in range(_MORE_LIFTS):
@@ -315,8 +315,8 @@ class GraspExecution(Execution):
 
 
 def _ramp(length: float) -> list[float]:
-    """Return the way covered after each step of a smooth move. At any length, it accelerates as hard as a `_LIFT`."""
-    steps = max(math.floor(round(_LIFT_SECONDS / STEP) * math.sqrt(length / _LIFT)), 1)
+    """Return the way covered after each step of a smooth move. At any length, it accelerates as hard as a `LIFT`."""
+    steps = max(math.floor(round(_LIFT_SECONDS / STEP) * math.sqrt(length / LIFT)), 1)
     return [length * (1 - math.cos(math.pi * step / steps)) / 2 for step in range(1, steps + 1)]
 
 

@@ -69,6 +69,8 @@ class TrueShapes:
         self.centre = np.zeros((len(scene.solids), 3))  # Of each object's mass.
         for number, state in poses.items():
             self.centre[number] = state[:3]
+        vertex_owners = self._pieces.owners.repeat(np.diff(self._pieces.vertex_starts))
+        self._corners = [self._pieces.vertices[vertex_owners == number] - at for number, at in enumerate(self.centre)]
         self.mass = np.array([max(solid.mass, MIN_MASS) for solid in scene.solids])
         self.mass_range = np.array([solid.mass_range for solid in scene.solids])
         self.gyration = np.array([np.sqrt(solid.gyration.max()) for solid in scene.solids])  # [m]
@@ -91,6 +93,15 @@ class TrueShapes:
         borders = np.array([grown(each.view(np.uint8), 1) for each in is_there], bool) & ~is_there
         # The share of the cells around its outline in which another object is.
         self.hemmed = (borders & is_there.any(axis=0)).sum(axis=(1, 2)) / borders.sum(axis=(1, 2)).clip(1)
+
+    def extents(self, numbers: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """(N, K) [m]: how far each of N objects reaches from its centre of mass, along unit vectors (N, K, 3)."""
+        extents = np.zeros(directions.shape[:2])
+        for number in np.unique(numbers):
+            own = numbers == number
+            along = self._corners[number] @ directions[own].reshape(-1, 3).T
+            extents[own] = along.max(axis=0, initial=0).reshape(-1, directions.shape[1])
+        return extents
 
     def in_the_way_out(self, like: HeightMap) -> tuple[np.ndarray, np.ndarray]:
         """For each object, leaving along this map's z: the share of it that meets others, and its way to a wall [m]."""
