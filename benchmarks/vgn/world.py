@@ -16,6 +16,7 @@ SIDE, TABLE = 0.3, 0.05
 """The workspace is the cube from 0 to `SIDE`, and the table's top is at z = `TABLE` [m]."""
 TABLE_CENTRE = (SIDE / 2, SIDE / 2, TABLE)
 _SOLVER_ITERATIONS = 150
+_CONTACT_BREAKING = 0.02  # Bullet's default. All clients in a process share it, and our own simulator changes it.
 _OBJECTS, _PACKING_TRIES = 5, 12
 _SETTLE_STEPS, _SETTLE_SECONDS, _AT_REST = 60, 2, 0.01
 _DROP_HEIGHT = 0.2
@@ -32,7 +33,10 @@ class World:
         bullet.resetSimulation()
         bullet.setGravity(0, 0, -9.81)
         bullet.setPhysicsEngineParameter(
-            fixedTimeStep=1 / RATE, numSolverIterations=_SOLVER_ITERATIONS, deterministicOverlappingPairs=1
+            fixedTimeStep=1 / RATE,
+            numSolverIterations=_SOLVER_ITERATIONS,
+            deterministicOverlappingPairs=1,
+            contactBreakingThreshold=_CONTACT_BREAKING,
         )
         table = bullet.loadURDF(str(files / "setup/plane.urdf"), TABLE_CENTRE)
         bullet.changeVisualShape(table, -1, rgbaColor=(0, 0, 0, 0))  # The cameras work out its depth, which is faster.
