@@ -15,7 +15,7 @@ from grasp_envs.errors import InputError
 Part = Literal[
     "shipped", "hands", "tote", "mixed_tote", "arm", "vgn", "cornell", "scratch", "curve", "ablations",
     "fine_tuning", "packed", "pushes", "buried", "speed", "decision", "tote_speed", "replay", "scan",
-    "runtime", "serving",
+    "runtime", "serving", "safety", "workspace_speed",
 ]  # fmt: skip
 
 
@@ -25,7 +25,7 @@ def main(
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
-        parts: What to measure. All but arm, speed, decision, replay, scan, runtime and serving need GRASPING_DATA.
+        parts: What to measure. Most parts need GRASPING_DATA.
         attempts: For each success rate, at least.
         runs: Keep the training runs in this folder, and use those that it already holds.
         rival: A checkpoint that plays the same scenes as the shipped policy, in place of the rule.
@@ -41,6 +41,7 @@ def main(
     from benchmarks.quality import hands, scratch, shipped
     from benchmarks.replay import replay
     from benchmarks.runtime import runtime
+    from benchmarks.safety import safety, workspace_speed
     from benchmarks.scan import scan
     from benchmarks.serving import serving
     from benchmarks.speed import speed
@@ -49,8 +50,8 @@ def main(
 
     rival_name = str(rival.resolve()) if rival else RULE
     paired = (shipped, hands, tote, mixed_tote, vgn, packed, buried)
-    other_rates = (arm, cornell, scratch, curve, ablations, fine_tuning, pushes)
-    costs = (speed, decision, tote_speed, replay, scan, runtime, serving)
+    other_rates = (arm, cornell, scratch, curve, ablations, fine_tuning, pushes, safety)
+    costs = (speed, decision, tote_speed, workspace_speed, replay, scan, runtime, serving)
     measures = {each.__name__: partial(each, rival=rival_name) for each in paired}
     measures |= {each.__name__: each for each in (*other_rates, *costs)}
     results = {"machine": {"platform": platform.platform(), "cores": cpu_count()}}

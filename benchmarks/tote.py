@@ -20,7 +20,7 @@ CUP = "suction_30"
 TOTES = 60
 MIXED_TOTES = 120
 _TIMED_TOTES = 6
-_CURVE_MINUTES = (2, 5, 10)
+_CURVE_MINUTES = (2, 10)
 
 
 def tote(folder: Path, _: int, rival: str = RULE) -> Rows:
@@ -39,6 +39,7 @@ def mixed_tote(folder: Path, _: int, rival: str = RULE) -> Rows:
     variants = {
         "shipped": (*jaws, *tilts, "--with_tools", CUP),
         rival: (*jaws, *tilts, "--with_tools", CUP, *policy_flags(rival)),
+        "without clear_above": (*jaws, *tilts, "--with_tools", CUP, "--clear_above", None),
         "jaw alone": (*jaws, *tilts),
         "cup alone": ("--gripper_types", CUP, *tilts),
     }

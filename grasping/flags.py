@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grasp_envs.errors import require
+from grasp_envs.objects.solid import DENSITY
 from grasp_envs.sim.scene import Noise, SceneSettings
 from grasp_envs.workers.pool import check_workers
 
@@ -39,6 +40,8 @@ class WorldFlags:
     """A folder of meshes or URDF files, instead of the built-in objects."""
     object_units: Units = "m"
     """The unit of the meshes in --objects."""
+    density: float = DENSITY
+    """The density of the objects in --objects whose files give no mass [kg/m³]. Steel has 7850."""
     target_num: int | None = None
     """Targets in a scene: 5, 15 in a pile, or 10 in a bin. With no scene flag, training mixes all kinds of scene."""
     obstacle_num: int | None = None

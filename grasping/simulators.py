@@ -33,7 +33,7 @@ def load_sampler(flags: WorldFlags, settings: SceneSettings, split: Split) -> Ep
         warned_about(gripper)
     if flags.objects is None:
         return EpisodeSampler(grippers, ObjectSet(split, wide=flags.is_wide), settings)
-    report = read_objects(Path(flags.objects).expanduser(), flags.object_units)
+    report = read_objects(Path(flags.objects).expanduser(), flags.object_units, flags.density)
     reasons = [f"{name}: {reason}" for name, reason in report.rejected.items()]
     require(report.usable, "\n".join([f"no object in {flags.objects} is usable.", *reasons[:_MOST_REASONS]]))
     for reason in reasons:
@@ -56,8 +56,8 @@ def start_pool(flags: WorldFlags) -> Pool:
     return Pool(flags.workers, flags.gui, flags.ray_address, flags.worker_timeout)
 
 
-def read_objects(folder: Path, units: str) -> FolderReport:
-    return load_folder(folder, units, _progress)
+def read_objects(folder: Path, units: str, density: float) -> FolderReport:
+    return load_folder(folder, units, _progress, density)
 
 
 def _progress(paths: Sequence[Path]) -> Iterable[Path]:

@@ -10,6 +10,7 @@ from support.totes import Tote, camera, distance_to, points_in, render, slab, tu
 from grasp_envs.geometry.transforms import apply, inverse, pose
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import HEIGHT_UNIT, Kind
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
 from grasp_envs.sim.cameras import add_sensor_noise
@@ -196,4 +197,5 @@ def test_a_real_totes_walls_are_not_in_it(data, number, z):
     is_object = (full > 0) & (empty.astype(int) - full > 150)
     is_object[:, :150] = is_object[:, 480:] = False  # The totes on each side changed too.
     assert len(in_bin(full, is_object)) > 0.7 * is_object.sum()
-    assert (in_bin(empty, empty > 0) > 0.04).mean() < 0.005
+    top = survey([DepthView(empty, K, None if z is None else T, 1e-4)], surveyed.workspace if z else None).capture().top
+    assert ((top.kind == Kind.TARGET) & (top.height * HEIGHT_UNIT > 0.04)).mean() < 0.002  # Slivers of a bowed wall.

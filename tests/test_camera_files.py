@@ -70,7 +70,82 @@ def test_a_key_or_file_name_that_says_world_to_camera_is_inverted(name):
     "T_world_camera cam2world c2w T_base_cam2 camera_in_base T_cam_to_world pose camera_pose transform matrix".split(),  # noqa: SIM905
 )
 def test_neutral_keys_and_those_that_say_camera_to_world_are_taken_as_they_are(key):
-    np.testing.assert_array_equal(read_pose(saved("extrinsics.json", {key: POSE.tolist()})), POSE)
+    np.testing.assert_array_equal(read_pose(saved("camera.json", {key: POSE.tolist()})), POSE)
+    if key not in ("transform", "matrix"):
+        np.testing.assert_array_equal(read_pose(saved("extrinsics.json", {key: POSE.tolist()})), POSE)
+
+
+def with_comment(name, comment, matrix):
+    np.savetxt(name, matrix, header=comment)
+    return Path(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "comment"),
+    [
+        ("extrinsics.txt", ""),
+        ("cam0_extrinsic.csv", ""),
+        ("pose.txt", "T_camera_world"),
+        ("T.txt", "maps world to camera"),
+        ("T.txt", "extrinsic matrix"),
+        ("T_world_camera.txt", "T_camera_world"),
+    ],
+)
+def test_a_bare_matrix_whose_direction_is_in_doubt_needs_the_flag(name, comment):
+    path = with_comment(name, comment, INVERSE)
+    with pytest.raises(InputError, match=r"ambiguous.*--pose_direction"):
+        read_pose(path)
+    np.testing.assert_allclose(read_pose(path, direction="world_to_camera"), POSE, atol=1e-9)
+    np.testing.assert_allclose(read_pose(path, direction="camera_to_world"), INVERSE, atol=1e-9)
+
+
+@pytest.mark.parametrize("comment", ["T_world_camera", "calibrated on Monday", "camera to base, in metres"])
+def test_a_comment_that_raises_no_doubt_changes_nothing(comment):
+    np.testing.assert_allclose(read_pose(with_comment("pose.txt", comment, POSE)), POSE)
+
+
+def test_the_flag_does_not_overrule_a_key():
+    with pytest.raises(
+        InputError, match="it says that it maps world_to_camera, but --pose_direction is camera_to_world"
+    ):
+        read_pose(saved("T.json", {"T_camera_world": INVERSE.tolist()}), direction="camera_to_world")
+
+
+def hand_eye_files(is_on_hand):
+    """As three versions of easy_handeye write them, under a name that would be read as the inverse."""
+    place = dict(zip("xyz", POSE[:3, 3].tolist(), strict=True))
+    turn = dict(zip("xyzw", Rotation.from_matrix(POSE[:3, :3]).as_quat().tolist(), strict=True))
+    frames = {"robot_base_frame": "base_link", "robot_effector_frame": "tool0", "tracking_base_frame": "optical"}
+    first, flat = frames | {"eye_on_hand": is_on_hand}, place | {f"q{axis}": value for axis, value in turn.items()}
+    second = frames | {"calibration_type": "eye_in_hand" if is_on_hand else "eye_on_base"}
+    for content in (
+        first | {"transformation": flat},
+        {"parameters": first, "transformation": flat},
+        {"parameters": second, "transform": {"translation": place, "rotation": turn}},
+    ):
+        Path("robot_to_camera.yaml").write_text(yaml.safe_dump(content))
+        yield Path("robot_to_camera.yaml")
+
+
+def test_what_easy_handeye_says_outranks_the_files_name():
+    for path in hand_eye_files(is_on_hand=False):
+        np.testing.assert_allclose(read_pose(path), POSE, atol=1e-9)
+
+
+def test_easy_handeyes_camera_on_the_hand_is_refused_with_what_is_missing():
+    for path in hand_eye_files(is_on_hand=True):
+        with pytest.raises(InputError, match=r"on the hand, in the frame of tool0.*missing is the pose"):
+            read_pose(path)
+
+
+@pytest.mark.parametrize(("k1", "is_refused"), [(0.08, True), (-0.3, True), (0.0005, False), (0.0, False)])
+def test_a_camera_info_whose_p_is_its_k_does_not_say_that_the_image_is_rectified(k1, is_refused):
+    path = saved("info.json", {"K": K.tolist(), "P": np.pad(K, ((0, 0), (0, 1))).tolist(), "D": [k1, 0, 0, 0, 0]})
+    if is_refused:
+        with pytest.raises(InputError, match=r"--raw.*--rectified"):
+            read_camera_info(path, SHAPE)
+    else:
+        np.testing.assert_array_equal(read_camera_info(path, SHAPE).intrinsics, K)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +214,7 @@ def test_binning_and_a_region_of_interest_move_the_intrinsics():
 
 
 @pytest.mark.parametrize("suffix", ["xml", "yml", "json", "npz"])
-def test_opencvs_files_are_read_and_unused_distortion_is_a_warning(suffix):
+def test_opencvs_files_are_read_and_the_user_must_say_whether_the_image_is_rectified(suffix):
     path = Path(f"c.{suffix}")
     if suffix == "npz":
         np.savez(path, mtx=K, dist=[DISTORTION], rvecs=np.array([None, [1]], object))
@@ -149,8 +224,10 @@ def test_opencvs_files_are_read_and_unused_distortion_is_a_warning(suffix):
             storage.write(key, value)
         storage.release()
         np.testing.assert_allclose(read_pose(path), POSE, atol=1e-9)
-    np.testing.assert_array_equal(read_camera_info(path, SHAPE).intrinsics, K)
-    assert "--raw" in read_camera_info(path, SHAPE).warnings[0]
+    with pytest.raises(InputError, match=r"--raw.*--rectified"):
+        read_camera_info(path, SHAPE)
+    rectified = read_camera_info(path, SHAPE, raw=False)
+    assert rectified.distortion is None and not rectified.warnings and np.array_equal(rectified.intrinsics, K)
     assert read_camera_info(path, SHAPE, raw=True).distortion.tolist() == DISTORTION
 
 

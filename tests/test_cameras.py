@@ -117,7 +117,7 @@ def test_the_workspace_may_be_anywhere_and_large(policy, gripper):
     assert not policy.predict([moved], gripper, Workspace(shift))
     (grasp,) = policy.predict([moved], gripper, Workspace(shift, (0.7, 0.4)))
     assert_across(gripper.grasp(grasp.position - shift, grasp.yaw, grasp.width), far)
-    with pytest.raises(InputError, match=r"1\.2 m"):
+    with pytest.raises(InputError, match=r"1\.4 m"):
         Workspace(size=2)
 
 

@@ -137,12 +137,14 @@ def test_a_pile_lies_closer_together_than_the_same_objects_without_its_fence(poo
 
 
 def test_adagrasps_flags_are_honoured(cli):
-    flags = "--n_test 2 --target_num 1 --num_envs 1 --num_rotations 4 --num_open_scale 1 --max_open_scale 0.9"
+    flags = "--n_test 2 --target_num 1 --num_envs 1 --num_rotations 5 --num_open_scale 1 --max_open_scale 0.9"
     unpolished = Path(__file__).parent / "stored/release_1/policy.pth"  # Its grasps stay on the grid.
     result = cli(EVALUATE, flags, "--model_type adagrasp --category_name train --load_checkpoint", unpolished).json
     attempts = [attempt for record in result["records"] for attempt in record["attempts"]]
     assert [attempt["width"] for attempt in attempts] == pytest.approx([0.072] * 2, abs=1e-4)
-    assert [np.sin(2 * attempt["yaw"]) for attempt in attempts] == pytest.approx([0, 0], abs=1e-6)  # Quarter turns.
+    # Yaws are 72° apart, and a search for a tight fit goes on at quarters of that.
+    assert [np.sin(10 * attempt["yaw"]) for attempt in attempts] == pytest.approx([0, 0], abs=1e-6)
+    assert any(abs(np.sin(8 * attempt["yaw"])) > 0.1 for attempt in attempts)  # That is off the default grid.
     assert all(int(record["targets"][0].split("_")[1]) < 900 for record in result["records"])
     ran = cli(EVALUATE, "--model_type scene_only")
     assert ran.status == 2 and "the checkpoint's is adagrasp" in ran.err

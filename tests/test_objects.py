@@ -271,3 +271,23 @@ def test_meshes_load_for_a_user_without_a_home(monkeypatch):
     assert cache_folder() is None
     trimesh.creation.box([0.02] * 3).export("cube.stl")
     assert np.ptp(all_vertices(load_object(Path("cube.stl"), "cube").pieces)) == pytest.approx(0.02)
+
+
+def test_density_gives_a_bare_mesh_its_mass(cli):
+    """A bolt of 60 × 8 × 8 mm holds 3.84 cm³."""
+    Path("parts").mkdir()
+    trimesh.creation.box((60, 8, 8)).export("parts/bolt.stl")
+    words = "objects check parts --object_units mm --json result.json"
+    masses = [cli(words, more).json["usable"][0]["mass"] for more in ("", "--density 7850")]
+    assert masses == pytest.approx([0.00192, 0.0301], rel=0.02)
+    assert "kg/m³" in cli(words, "--density 7.85").err
+
+
+@pytest.mark.slow
+def test_a_heap_of_a_hundred_small_parts_is_picked_from(cli):
+    Path("parts").mkdir()
+    trimesh.creation.cylinder(0.006, 0.045, sections=8).export("parts/bolt.stl")
+    flags = "--objects parts --density 7850 --target_num 100 --bin 0.3 0.2 0.1 --seq_len 6 --n_test 1 --num_envs 1"
+    result = cli("evaluate --gripper_types parallel_40 --json result.json", flags).json
+    assert result["targets"] == 100 and result["successes"] >= 1
+    assert "the limit is 100" in cli("evaluate --target_num 101").err

@@ -74,14 +74,14 @@ def test_a_thing_that_slips_and_shifts_every_time_is_given_up_until_someone_move
 
 @pytest.mark.parametrize(("score", "motions"), [(0.01, 1), (0.1, 2), (0.25, 3), (0.99, 5)])
 def test_the_less_likely_an_object_is_to_hold_the_sooner_it_is_given_up(gripper, score, motions):
-    """Each failure takes 1 off the logit, and 3% is -3.5."""
-
-    assert len(scores_until_it_gives_up(gripper, score)) == motions
+    """Each failure takes 1 off the logit, and 3% is -3.5. With the default min_score, 5% is -2.9."""
+    assert len(scores_until_it_gives_up(gripper, score, min_score=0)) == motions
+    assert len(scores_until_it_gives_up(gripper, score)) == motions - (score < 0.99)
 
 
 def test_scores_count_the_failures_on_their_object_in(gripper):
     """Logits of 0, -1, -2 and -3."""
-    assert scores_until_it_gives_up(gripper, 0.5) == pytest.approx([0.5, 0.269, 0.119, 0.047], abs=0.001)
+    assert scores_until_it_gives_up(gripper, 0.5, min_score=0) == pytest.approx([0.5, 0.269, 0.119, 0.047], abs=0.001)
     assert scores_until_it_gives_up(gripper, 0.5, min_score=0.2) == pytest.approx([0.5, 0.269], abs=0.001)
 
 

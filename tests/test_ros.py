@@ -17,9 +17,10 @@ from support.processes import ISOLATED, can_isolate
 from support.scenes import BOX, POSE, K, camera, render
 
 from grasp_envs.geometry.transforms import pose
-from grasping import Gripper, InputError
+from grasping import DepthView, Gripper, InputError, Workspace
 from grasping.formats import to_graspnet, to_moveit
 from grasping.ros.messages import depth_of
+from grasping.ros.service import Parameters
 
 # The fields of these two types of moveit_msgs, which rosbags does not know.
 MOVEIT = {
@@ -69,12 +70,12 @@ def header(frame, seconds):
     return {"frame_id": frame, "stamp": {"sec": seconds}}
 
 
-def write_bag(path):
+def write_bag(path, topic="/cam/depth", **info_changes):
     """The camera rides on an arm. It sees the box at 10 s, and a bare table from elsewhere at 12 s."""
     is_first = path.endswith(".bag")
     types, T_wrist_camera = types_of(Stores.ROS1_NOETIC if is_first else Stores.LATEST), pose(translation=(0, 0.1, 0))
     info = {"header": header("camera", 10), "width": 640, "height": 480, "K" if is_first else "k": K.ravel()}
-    rows = [("/cam/camera_info", "sensor_msgs/msg/CameraInfo", 10, info)]
+    rows = [("/cam/camera_info", "sensor_msgs/msg/CameraInfo", 10, info | info_changes)]
     rows += [("/tf_static", "tf2_msgs/msg/TFMessage", 10, {"transforms": [stamped("wrist", "camera", T_wrist_camera)]})]
     for seconds, boxes, T in ((10, [BOX], POSE), (12, [], camera((0.1, 0.1, 0.5)))):
         depth, size = render(boxes, T)[0], {"header": header("camera", seconds), "width": 640, "height": 480}
@@ -89,7 +90,7 @@ def write_bag(path):
             "data": points.astype("<f4").view("u1").ravel(),
         }
         moved = stamped("/base", "wrist", T @ np.linalg.inv(T_wrist_camera), seconds)
-        rows += [("/cam/depth", "sensor_msgs/msg/Image", seconds, size | image)]
+        rows += [(topic, "sensor_msgs/msg/Image", seconds, size | image)]
         rows += [("/cam/points", "sensor_msgs/msg/PointCloud2", seconds, size | cloud)]
         rows += [("/tf", "tf2_msgs/msg/TFMessage", seconds, {"transforms": [moved]})]
     with rosbag1.Writer(path) if is_first else rosbag2.Writer(path, version=9) as bag:
@@ -113,6 +114,32 @@ def test_predict_reads_an_image_or_a_cloud_from_a_bag_and_places_it_by_tf(cli, p
     assert "empty" in cli(f"{command} base").json["reason"]
     assert "frames are: base, camera, wrist" in cli(f"{command} map").err
     assert "one of: /cam/depth, /cam/points" in cli(f"{command} base --topic /rgb").err
+
+
+def test_a_topics_name_says_whether_its_image_is_rectified(cli):
+    """The image has no distortion, so the result changes if it is taken to be raw."""
+    lens = {"d": [0.1, 0, 0, 0, 0], "p": np.pad(K, ((0, 0), (0, 1))).ravel(), "distortion_model": "plumb_bob"}
+    for name in ("depth", "image_raw", "image_rect", "image_rect_raw"):
+        write_bag(name, f"/cam/{name}", **lens)
+
+    def result(words):
+        ran = cli(f"predict --gripper parallel_80 --json result.json --bag_time 1 --bag {words}")
+        return ran.err if ran.status else ran.json["grasps"]
+
+    assert "--raw" in result("depth") and "--rectified" in result("depth")
+    assert (
+        result("image_rect")
+        == result("image_rect_raw")
+        == result("depth --rectified")
+        == result("image_raw --rectified")
+    )
+    assert result("image_raw") == result("depth --raw") != result("image_rect")
+
+
+def test_a_camera_info_of_another_frame_is_refused(cli):
+    write_bag("other", header=header("colour_camera", 10))
+    ran = cli("predict --bag other --gripper parallel_80")
+    assert ran.status == 2 and "frame_id is 'camera', but the CameraInfo's is 'colour_camera'" in ran.err
 
 
 def test_a_damaged_bag_is_refused(cli):
@@ -162,6 +189,13 @@ def test_graspnets_fingertips_are_ours(slanted, gripper):
         to_graspnet([(cup := Gripper.load("suction_30")).grasp((0, 0, 0), 0, 0.03)], cup)
 
 
+def test_the_node_takes_a_saved_workspace():
+    saved = Workspace.from_empty(DepthView(render([])[0], K, POSE))
+    saved.save("table.npz")
+    assert Parameters(workspace_file="table.npz", bin=(0.4, 0.3, 0.1)).to_workspace() == saved
+    assert Parameters(workspace_file="table.npz", clear_above=0.2).to_workspace().clear_above == 0.2
+
+
 @pytest.mark.skipif(
     not os.environ.get("CI") and not (find_spec("rclpy") and can_isolate()),
     reason="needs rclpy, `ip`, and the right to make a network namespace",
@@ -177,4 +211,5 @@ def test_the_node_answers_its_service_and_shows_markers(tmp_path):
     grasps = json.loads(text)["grasps"]
     assert success and len(grasps) == 2 and BOX.is_under(grasps[0]["position"])
     cleared, best, _ = results["markers"]
+    assert results["namespaced_bin"] == [0.4, 0.3, 0.14]  # From config/tote.yaml.
     assert not cleared and np.mean(best, axis=0)[:2] == pytest.approx(grasps[0]["position"][:2], abs=1e-3)

@@ -70,6 +70,25 @@ def test_it_predicts_what_the_policy_does(server, policy, gripper):
     assert "/pickers/{picker}/report" in json.loads(call(server, "/openapi.json")[1])["paths"]
 
 
+def test_a_pictured_workspace_goes_to_the_server_in_a_request_or_at_its_start(server, policy, gripper):
+    post, wide = Box((0.03, 0.03, 0.05), (-0.06, 0.04)), Box((0.12, 0.12, 0.03))
+    workspace = Workspace.from_empty(view([post]))
+    local = policy.predict(view([post, BOX]), gripper, workspace, 5, clearance=0.005)
+    assert all(BOX.is_under(each.position) for each in local[:2]) and policy.predict(view([post]), gripper)
+    workspace.save("table.npz")
+    with running("--workspace_file", Path("table.npz").resolve()) as started:
+        for url, given in ((server.url, workspace), (started.url, None)):
+            remote = Client(url).predict(view([post, BOX]), gripper.name, given, 5, clearance=0.005)
+            for pair in zip(remote, local, strict=True):
+                assert_same(*pair)
+            with Client(url).picker(gripper.name, given) as picker:
+                assert picker.next(view([post])) is None and picker.reason.startswith("empty") and picker.left == []
+                assert picker.next(view([post, wide])) is None
+                assert [box.center for box in picker.left] == [pytest.approx(wide.centre, abs=0.003)]
+    status, text = call(server, "/predict", JOB | {"saved_workspace": "AAAA"})
+    assert status == 422 and "saved_workspace: it is not a workspace" in text
+
+
 def test_a_remote_picker_asks_remembers_and_pushes_like_a_local_one(server, policy, gripper):
     options = {"reachable": lambda action: action.yaw < 0, "pushes": True}
     local, wide = Picker(policy, gripper, **options), view([Box((0.1, 0.1, 0.03), (0, 0))])

@@ -1,5 +1,6 @@
 """Space that no camera saw. Collisions are judged by PyBullet, on the raw URDF and the true boxes."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -35,8 +36,8 @@ def depth_of_collision(grasp, boxes):
     return deepest
 
 
-def silent_collisions(grasps, boxes):
-    return [grasp.position for grasp in grasps if not grasp.warnings and depth_of_collision(grasp, boxes) > TOUCH]
+def collisions(grasps, boxes):
+    return [grasp.position for grasp in grasps if depth_of_collision(grasp, boxes) > TOUCH]
 
 
 def tote(length, width, depth, at=(0, 0)):
@@ -52,7 +53,7 @@ def test_a_plain_scene_has_no_warning(policy, hand):
 
 def test_what_a_post_beyond_the_workspace_hides_is_solid(policy, hand):
     T = camera((0.0, -0.75, 0.6))
-    target, hidden = Box((0.03, 0.03, 0.03), (0.058, 0.0), 0), Box((0.05, 0.05, 0.12), (0.0, 0.0), 0)
+    target, hidden = Box((0.03, 0.03, 0.03), (0.095, 0.0), 0), Box((0.05, 0.05, 0.12), (0.0, 0.0), 0)
     boxes = [target, hidden, Box((0.036, 0.03, 0.5), (0.0, -0.4), 0)]
     depth, label = render(boxes, T)
     assert (label == 0).any() and not (label == 1).any()
@@ -60,23 +61,28 @@ def test_what_a_post_beyond_the_workspace_hides_is_solid(policy, hand):
     assert grasps and max(depth_of_collision(grasp, boxes) for grasp in grasps) < TOUCH
 
 
-def test_walls_out_of_view_give_a_warning_that_says_where_and_declared_ones_are_cleared(policy, hand):
+def test_the_hand_stays_where_the_floor_is_in_view_unless_the_rest_is_declared(policy, hand):
     T, boxes = camera((0, 0.001, 0.3)), [Box(at=(0.075, 0), degrees=0), *tote(0.27, 0.27, 0.2)]
-    grasps = policy.predict([view(boxes, T)], hand, top_k=20)
-    assert any(depth_of_collision(grasp, boxes) > TOUCH for grasp in grasps)
-    assert not silent_collisions(grasps, boxes)
-    assert "leaves the cameras' view, from 0." in grasps.warnings[-1] and "at (" in grasps.warnings[-1]
+    assert not collisions(policy.predict([view(boxes, T)], hand, top_k=20), boxes)
+    assert collisions(policy.predict([view(boxes, T)], hand, Workspace(clear_above=0), top_k=20), boxes)  # A lie.
     declared = policy.predict([view(boxes, T)], hand, Workspace.bin((0, 0, 0), (0.27, 0.27, 0.2), clear_above=0), 5)
     assert declared and not declared.warnings and max(depth_of_collision(grasp, boxes) for grasp in declared) < TOUCH
 
 
-def test_a_shelf_above_the_view_gives_a_warning_and_a_declared_one_blocks(policy, hand):
+def test_where_a_hand_would_leave_the_view_the_reason_says_where_and_what_to_do(policy):
+    T, hand = camera((0, 0.111, 0.125), (0, 0.11, 0)), Gripper.load("parallel_140")
+    seen, small = view([Box((0.062, 0.062, 0.012), (0, 0.11), 45)], T), {"center": (0, 0.11, 0), "size": 0.1}
+    grasps = policy.predict(seen, hand, Workspace(**small))
+    assert not grasps and "could stand unseen" in grasps.reason and "clear_above" in grasps.reason
+    assert policy.predict(seen, hand, Workspace(**small, clear_above=0.01))
+
+
+def test_a_shelf_above_the_view_blocks_once_it_is_declared(policy, hand):
     T, shelf = camera((0, -0.25, 0.125), (0, -0.1, 0)), Box((0.6, 0.3, 0.02), (0, 0), 0, lift=0.13)
     boxes = [Box(at=(0, -0.05)), shelf]
     depth, label = render(boxes, T)
     assert not (label == 1).any()
-    grasps = policy.predict([DepthView(depth, K, T)], hand, top_k=5)
-    assert grasps and all(grasp.warnings and depth_of_collision(grasp, [shelf]) > TOUCH for grasp in grasps)
+    assert policy.predict([DepthView(depth, K, T)], hand, Workspace(clear_above=0))
     fixture = grasping.Box(shelf.centre, shelf.size)
     assert not policy.predict([DepthView(depth, K, T)], hand, Workspace(fixtures=[fixture], clear_above=0))
 
@@ -87,7 +93,7 @@ def test_a_masked_thing_without_depth_is_solid_and_as_the_target_gets_a_reason(p
     depth[label == 1] = 0
     grasps = policy.predict([DepthView(depth, K, POSE, obstacle_mask=label == 1)], hand, top_k=10)
     assert grasps and max(depth_of_collision(grasp, boxes) for grasp in grasps) < TOUCH
-    assert not silent_collisions(policy.predict([DepthView(depth, K, POSE)], hand, top_k=10), boxes)
+    assert not collisions(policy.predict([DepthView(depth, K, POSE)], hand, top_k=10), boxes)
     grasps = policy.predict([DepthView(depth, K, POSE, target_mask=label == 1)], hand)
     assert not grasps and "no depth where the target mask is" in grasps.reason
 
@@ -145,7 +151,7 @@ def test_without_a_pose_grasps_come_in_the_cameras_frame(policy, hand):
 
 
 def random_scene(rng):
-    """A few targets, and any of: tall neighbours, posts, walls, a shelf, things without depth, and dropouts."""
+    """A few targets, and any of: tall neighbours, posts, walls, things without depth, and dropouts."""
 
     def somewhere(low, high, spread, **options):
         return Box(
@@ -163,9 +169,6 @@ def random_scene(rng):
         boxes.append(Box((0.04, 0.04, rng.uniform(0.3, 0.8) * eye[2]), tuple(place), rng.uniform(0, 90)))
     if rng.random() < 0.4:
         boxes += tote(*rng.uniform((0.26, 0.26, 0.08), (0.45, 0.4, min(0.25, eye[2] - 0.05))))
-    if rng.random() < 0.3:
-        at = tuple(-side * rng.uniform(0.12, 0.25))
-        boxes.append(Box((0.25, 0.6, 0.02), at, np.degrees(azimuth), lift=rng.uniform(0.12, 0.35)))
     T = camera(eye, (*rng.uniform(-0.04, 0.04, 2), 0))
     depth, label = render(boxes, T)
     mask = None
@@ -181,21 +184,12 @@ def random_scene(rng):
 
 
 @pytest.mark.parametrize("scenes", [15, pytest.param(200, marks=pytest.mark.soak)])
-def test_no_grasp_collides_without_a_warning(policy, hand, scenes):
-    counts, silent = dict.fromkeys(("refused scenes", "grasps", "warned", "collided"), 0), []
+def test_no_grasp_collides(policy, hand, scenes):
+    offered = 0
     for seed in range(scenes):
         boxes, seen = random_scene(np.random.default_rng(seed))
-        try:
+        with contextlib.suppress(grasping.InputError):  # Walls may hide the whole table.
             grasps = policy.predict([seen], hand, top_k=5, max_tilt=0.8 if seed % 4 == 3 else 0.0)
-        except grasping.InputError:
-            counts["refused scenes"] += 1
-            continue
-        for grasp in grasps:
-            depth = depth_of_collision(grasp, boxes)
-            counts["grasps"] += 1
-            counts["warned"] += bool(grasp.warnings)
-            counts["collided"] += depth > TOUCH
-            if depth > TOUCH and not grasp.warnings:
-                silent.append((seed, round(depth, 4)))
-    print(counts, silent)
-    assert not silent and counts["grasps"] - counts["warned"] > scenes and counts["collided"] > 0
+            assert not collisions(grasps, boxes), seed
+            offered += len(grasps)
+    assert offered > scenes

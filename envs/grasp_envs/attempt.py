@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import DOWN
@@ -16,9 +17,11 @@ from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.capture import Capture
-from grasp_envs.perception.height_map import HEIGHT_UNIT
+from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, HeightMap, Kind
 
 Source = Literal["simulation", "real", "imported"]
+_WRIST_MARGIN = 0.015  # [m] Room under the wrist, for a cup that presses down.
+_OFF_TARGET = 0.06  # [m] No grasp is centred further from a target, and no push starts further from one.
 _GRASPED_OBJECT_KEY = "load"  # The key of a `GraspedObject` in `Attempt.labels`. Replay buffers store it by this name.
 
 
@@ -120,8 +123,18 @@ class GraspedObject(NamedTuple):
 
 
 def planned_with(gripper: Gripper, capture: Capture, approach: np.ndarray) -> Gripper:
-    """Return the gripper as planning sees it: with the arm's wrist among fixtures, or for a tilted approach."""
-    return gripper.with_wrist() if capture.fixtures or capture.is_tilted(approach) else gripper
+    """Return the gripper as planning sees it: with the arm's wrist, unless nothing in the scene could meet that."""
+    if capture.fixtures or capture.rim or capture.is_tilted(approach):
+        return gripper.with_wrist()
+    top = capture.top
+    is_high = top.ceiling * HEIGHT_UNIT > gripper.wrist_height - _WRIST_MARGIN - top.clearance
+    reach = gripper.wrist_diameter / 2 + _OFF_TARGET + top.clearance
+    return gripper.with_wrist() if is_high.any() and (top.derived(_to_targets)[is_high] < reach).any() else gripper
+
+
+def _to_targets(top: HeightMap) -> np.ndarray:
+    """How far each cell is from the nearest target [m]."""
+    return np.asarray(cv2.distanceTransform((top.kind != Kind.TARGET).view(np.uint8), cv2.DIST_L2, 3) * CELL)
 
 
 def content_hash(data: bytes) -> str:

@@ -67,7 +67,7 @@ class Grasp(_Posed):
     standoff: float = STANDOFF
     """The length of that straight move."""
     warnings: tuple[str, ...] = ()
-    """Warnings about where that move leaves the space that was seen or declared to be free."""
+    """What to mind on the way to where that move starts. The move itself is clear."""
     uncertainty: float | None = None
     """The standard deviation of `score` among the network's heads. None if it has only one."""
     outcomes: dict[str, float] = field(default_factory=dict)

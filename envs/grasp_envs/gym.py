@@ -15,6 +15,7 @@ from grasp_envs.grippers.catalog import GripperSet, Split
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
+from grasp_envs.objects.solid import DENSITY
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT, REACH, SIZE, Kind
 from grasp_envs.planning.candidates import grasp_heights
 from grasp_envs.planning.grid import ActionGrid
@@ -44,6 +45,7 @@ class GraspEnv(gymnasium.Env):
         gripper_types: str | Sequence[str] = "generated",
         objects: str | None = None,
         object_units: str = "m",
+        density: float = DENSITY,
         split: Split = "train",
         target_num: int = 5,
         obstacle_num: int = 0,
@@ -61,7 +63,7 @@ class GraspEnv(gymnasium.Env):
         require(noise in ("none", "sensor"), f"noise must be 'none' or 'sensor', not {noise!r}.")
         self.render_mode = render_mode
         grippers = GripperSet([gripper_types] if isinstance(gripper_types, str) else gripper_types, split)
-        own = load_folder(Path(objects), object_units).usable if objects else []
+        own = load_folder(Path(objects), object_units, density=density).usable if objects else []
         require(own or not objects, f"no object in {objects} is usable. `grasping objects check` says why.")
         self._sampler = EpisodeSampler(grippers, ObjectSet(split, own), settings)
         self._bullet: Bullet | None = None

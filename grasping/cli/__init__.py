@@ -20,6 +20,7 @@ from grasping.installs import FULL_INSTALL, ONLY_IN_FULL_INSTALL
 _COMMANDS = {
     "train": ("train:train", "learn to grasp by trial in simulation"),
     "evaluate": ("evaluate:evaluate", "measure a policy or a baseline"),
+    "workspace": ("workspace:workspace", "save a workspace from depth images of the empty tote"),
     "predict": ("predict:predict", "grasps from depth images"),
     "export": ("export:export", "write a policy as an ONNX file, which needs no torch"),
     "serve": ("serve:serve", "answer requests for grasps over HTTP"),

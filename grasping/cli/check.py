@@ -16,6 +16,7 @@ from grasp_envs.grasp import Outcome
 from grasp_envs.grippers.cups import BELLOWS_STROKE
 from grasp_envs.grippers.description import DEFAULT_FORCE, axis_text
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.objects.solid import DENSITY
 from grasping.cli.common import check_output, parse, print_table, write_json, write_png
 from grasping.flags import Units
 from grasping.simulators import read_objects
@@ -42,6 +43,8 @@ class ObjectsCheck:
     folder: Positional[Path]
     object_units: Units = "m"
     """The unit of the meshes."""
+    density: float = DENSITY
+    """The density of the objects whose files give no mass [kg/m³]."""
     json: Path | None = None
     """Write the result to this file."""
 
@@ -84,7 +87,7 @@ def check_gripper(arguments: Sequence[str]) -> int:
 def check_objects(arguments: Sequence[str]) -> None:
     flags = parse(ObjectsCheck, "objects check", arguments)
     check_output(flags.json, "--json")
-    report = read_objects(flags.folder, flags.object_units)
+    report = read_objects(flags.folder, flags.object_units, flags.density)
     usable, rows = [], []
     for solid in report.usable:
         size = np.sort(np.ptp(all_vertices(solid.pieces), axis=0))

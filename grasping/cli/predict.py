@@ -21,6 +21,7 @@ from grasping.cli.common import check_output, parse, print_table, write_json, wr
 from grasping.cli.predict_inputs import Inputs, read_views, read_workspace
 from grasping.installs import require_installed
 from grasping.planner.policy import Grasps, Policy
+from grasping.planner.search import MIN_SCORE
 from grasping.reports.prediction import SIDE, prediction_picture, stacked
 from grasping.runs import is_exported
 
@@ -36,8 +37,10 @@ class Predict(Inputs):
     top_k: int = 1
     max_tilt: float = 0.0
     """How far from straight down a grasp may come in [rad]."""
-    min_score: float = 0.0
+    min_score: float = MIN_SCORE
     """Offer no grasp that is less likely to hold."""
+    clearance: float = 0.0
+    """The room to leave around the hand, for a poor calibration [m]."""
     load_checkpoint: str | None = None
     """A run, or a .pth or .onnx file. By default the shipped policy."""
     model: str | None = None
@@ -71,7 +74,13 @@ def predict(arguments: Sequence[str]) -> None:
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
     try:
         grasps = policy.predict(
-            views, list(grippers.values()), workspace, flags.top_k, max_tilt=flags.max_tilt, min_score=flags.min_score
+            views,
+            list(grippers.values()),
+            workspace,
+            flags.top_k,
+            max_tilt=flags.max_tilt,
+            min_score=flags.min_score,
+            clearance=flags.clearance,
         )
     except InputError as error:
         if image:  # The picture often shows what is wrong with the input.

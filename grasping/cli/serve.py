@@ -12,6 +12,7 @@ from loky import cpu_count
 from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.setup.workspace import Workspace
 from grasping.cli.common import parse
 from grasping.planner.policy import Policy
 from grasping.replay.logbook import ReplayBuffer
@@ -34,6 +35,8 @@ class Serve:
     """A secret that every request must carry. By default GRASPING_TOKEN, which the list of processes does not show."""
     gripper: tuple[str, ...] = ()
     """Files of your own grippers, which requests may then name beside the built-in ones."""
+    workspace_file: Path | None = None
+    """A workspace that `grasping workspace` wrote, for the requests that give none."""
     load_checkpoint: str | None = None
     """A run, or a .pth or .onnx file. By default the shipped policy."""
     model: str | None = None
@@ -50,13 +53,14 @@ def serve(arguments: Sequence[str]) -> None:
     require(0 <= flags.port < 2**16, f"--port must be from 0 to 65535, not {flags.port}.")
     require(1 <= flags.concurrency <= MOST_REQUESTS, f"--concurrency must be from 1 to {MOST_REQUESTS}.")
     grippers = with_distinct_names([warned_about(Gripper.load(source)) for source in flags.gripper])
+    workspace = Workspace.load(flags.workspace_file) if flags.workspace_file else None
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
     is_ipv6 = ":" in flags.host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     with socket.create_server((flags.host, flags.port), family=family) as listener:
         log = ReplayBuffer.open(flags.log).path if flags.log else None
         policy.warm_up()  # The first request then does not wait for the compiler.
-        app = make_app(policy, grippers, token, log, flags.concurrency)
+        app = make_app(policy, grippers, token, log, flags.concurrency, workspace)
         host = f"[{flags.host}]" if is_ipv6 else flags.host
         print(f"Serving on http://{host}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])

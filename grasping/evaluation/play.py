@@ -13,7 +13,7 @@ from grasp_envs.sim.jobs import Job, Result
 from grasp_envs.workers.pool import Pool
 from grasping.planner.picker import Picker
 from grasping.planner.policy import Policy
-from grasping.planner.search import Tool
+from grasping.planner.search import MIN_SCORE, Tool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class Rules:
     """How a policy may play. Policies that are compared get the same rules."""
 
     max_tilt: float = 0.0  # [rad] How far from straight down a grasp may come in.
-    min_score: float = 0.0  # The policy declines if no grasp scores this much.
+    min_score: float = MIN_SCORE  # The policy declines if no grasp scores this much.
     memory: bool = False  # Report each result to the Picker, and stop when it does, as a robot would.
     random_opening: bool = False  # Draw each attempt's opening, and do not let the policy choose it.
     pushes: bool = False

@@ -32,7 +32,7 @@ _REPORTED = (
     "policy", "load_checkpoint", "mode", "gripper_types", "objects", "targets", "obstacle_num", "pile", "seq_len",
     "num_cam", "noise", "random_open_scale", "n_test", "seed", "category_name", "compare", "num_rotations",
     "num_open_scale", "min_open_scale", "max_open_scale", "bin", "is_wide", "max_tilt", "min_score",
-    "memory", "clear_above", "with_tools", "pushes",
+    "memory", "clear_above", "with_tools", "pushes", "density",
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from grasp_envs.errors import require
 from grasp_envs.perception.capture import MAX_TILT
 from grasp_envs.planning.grid import ActionGrid
 from grasping.flags import WorldFlags
+from grasping.planner.search import MIN_SCORE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +43,10 @@ class Evaluate(WorldFlags):
     """Draw each attempt's opening at random, instead of letting the policy choose."""
     max_tilt: float = 0.0
     """How far from straight down a grasp may come in [rad]."""
-    min_score: float = 0.0
+    min_score: float = MIN_SCORE
     """Decline rather than try a grasp that is less likely to hold."""
     clear_above: float | None = 0.1
-    """Tell the policy that space outside all views is free from this height [m]. It only bears on warnings."""
+    """Tell the policy that space outside all views is free from this height [m], or None to tell it nothing."""
     memory: bool | None = None
     """Remember failures as a Picker does, and end a scene when it stops. By default in a bin and with --pushes."""
     noise: Literal["none", "sensor"] | None = None

@@ -12,7 +12,7 @@ from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.height_map import Kind
-from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
+from grasp_envs.planning.path import obstruction, reachable_form, with_standoff
 from grasp_envs.planning.pushes import Pushes, PushPlanner
 from grasp_envs.planning.segments import distances_from, parts_of
 from grasping.models.scorer import ScoreCalibration
@@ -81,16 +81,14 @@ class ActionSet:
         )
 
     def action(self, number: int, reachable: Callable[[Push], object] | None = None) -> Action | None:
-        """None for a push that the arm cannot make. The search has asked it about the grasps already."""
+        """None for a push that is blocked, or that the arm cannot make. The search has checked the grasps already."""
         if number < len(self.grasps):
             search, row = self.grasps[number]
             return search.finished(row)
         hand, capture = self._pusher, self._capture
         assert hand is not None
-        push = self._pushes.push(number - len(self.grasps), hand, capture.top)
-        hull = Hull(hand, push.width)
-        form = reachable_form(with_standoff(push, hull, capture), hand, reachable)
-        return with_warnings(form, hull, capture) if form else None
+        push = with_standoff(self._pushes.push(number - len(self.grasps), hand, capture.top), hand, capture)
+        return None if obstruction(push, hand, capture) else reachable_form(push, hand, reachable)
 
 
 class Lookahead:
@@ -105,7 +103,7 @@ class Lookahead:
 
     def clear(self) -> Decision:
         """Choose the action that empties the scene soonest."""
-        top, limits = self._capture.top, _IN_A_BIN if self._capture.fixtures else _ON_A_TABLE
+        top, limits = self._capture.top, _IN_A_BIN if self._capture.fixtures or self._capture.rim else _ON_A_TABLE
         is_sure = self._add_grasps(self._capture, MAX_GRASPS)
         if calibration := self._policy.calibration:
             is_sure |= self._actions.choices(calibration).score.max(initial=0) >= limits.pays_below

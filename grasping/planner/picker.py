@@ -14,12 +14,13 @@ from grasp_envs.grasp import Action, Outcome, Push
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.fixtures import Box
 from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
 from grasping.planner.lookahead import Decision, Lookahead
 from grasping.planner.memory import Memory
-from grasping.planner.policy import Policy, is_empty, why_no_target
-from grasping.planner.search import Request, Tool
+from grasping.planner.policy import Policy, why_no_target, with_remains
+from grasping.planner.search import MIN_SCORE, Request, Tool
 from grasping.replay.logbook import ReplayBuffer, append, outcome_of
 
 # A log is cut into episodes this long, since validation holds out whole episodes and a Picker may run all day.
@@ -29,9 +30,9 @@ _STEPS_PER_EPISODE = 10
 class Picker:
     """Gives the next action, and remembers those that failed until the scene around them changes.
 
-    `max_tilt`, `min_score` and `reachable` are as for `Policy.predict`. `log` names a replay folder for the attempts.
-    With `pushes` it may push to make room. With `dig` it is after what the views' target masks mark, and may move
-    whatever else is not marked as an obstacle.
+    `max_tilt`, `min_score`, `clearance` and `reachable` are as for `Policy.predict`. `log` names a replay folder for
+    the attempts. With `pushes` it may push to make room. With `dig` it is after what the views' target masks mark,
+    and may move whatever else is not marked as an obstacle.
     """
 
     def __init__(
@@ -41,7 +42,8 @@ class Picker:
         workspace: Workspace | None = None,
         *,
         max_tilt: float = 0.0,
-        min_score: float = 0.0,
+        min_score: float = MIN_SCORE,
+        clearance: float = 0.0,
         reachable: Callable[[Any], object] | None = None,
         pushes: bool = False,
         dig: bool = False,
@@ -52,12 +54,16 @@ class Picker:
         has_hand = any(not each.is_cup for each in self._grippers)
         require(has_hand or not pushes, "pushes need a hand: a suction cup's soft lip cannot push.")
         self._pushes, self._digs, self._memory = bool(pushes), bool(dig), Memory()
-        self._request = Request(max_tilt=max_tilt, min_score=min_score, reachable=reachable, memory=self._memory)
+        self._request = Request(
+            max_tilt=max_tilt, min_score=min_score, clearance=clearance, reachable=reachable, memory=self._memory
+        )
         self._log = None if log is None else ReplayBuffer.open(log).path
         self._unreported: tuple[Capture, Decision] | None = None
         self._episode, self._step = secrets.randbits(63), 0
         # Why `next` gave None. It starts with "empty" or with "stuck".
         self.reason: str | None = None
+        # After None: a box around each thing that remains, and around each patch of floor that was not seen.
+        self.left: list[Box] = []
         # What looked wrong with the last views, and with the path of the last action.
         self.warnings: list[str] = []
         # When digging with learned values: how many it expects until the target is out, the last action included.
@@ -72,11 +78,16 @@ class Picker:
 
     def decide(self, capture: Capture, tools: Sequence[Tool], threads: int = 1) -> Action | None:
         """The part of `next` that real cameras and the simulator share."""
-        self._memory.look(capture.top)
+        capture = capture.with_clearance(self._request.clearance)
+        if not capture.refusal:
+            self._memory.look(capture.top)
         decision = self._decision(capture, tools, replace(self._request, threads=threads))
         capture.top.forget_derived()  # The memory and the caller may keep many captures.
         self._unreported, self.motions_needed = (capture, decision), decision.motions_needed
-        self.reason = None if decision.action else f"{'empty' if is_empty(capture) else 'stuck'}: {decision.why_none}"
+        self.reason, self.left = None, []
+        if decision.action is None:
+            reason, self.left = with_remains(decision.why_none or "", capture)
+            self.reason = f"{'stuck' if self.left or capture.has_invisible_target else 'empty'}: {reason}"
         return decision.action
 
     def _decision(self, capture: Capture, tools: Sequence[Tool], request: Request) -> Decision:

@@ -14,7 +14,9 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.capture import Capture
+from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.height_map import Kind, made_up_block
+from grasp_envs.perception.remains import boxes_around, remains_of
 from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.inputs import as_grippers, observe
 from grasp_envs.setup.workspace import Workspace
@@ -22,8 +24,10 @@ from grasping.installs import has, require_installed
 from grasping.models.scorer import Refiner, ScoreCalibration, Scorer
 from grasping.models.values import ValueFunction
 from grasping.planner.baselines import HeuristicValues, Rule
-from grasping.planner.search import Request, Search, Tool
+from grasping.planner.search import MIN_SCORE, Request, Search, Tool
 from grasping.runs import SHIPPED_NAME, SHIPPED_ONNX, is_exported
+
+_NO_TARGET = "nothing in view is a target"
 
 
 class Grasps(list[Grasp]):
@@ -80,19 +84,29 @@ class Policy:
         top_k: int = 1,
         *,
         max_tilt: float = 0.0,
-        min_score: float = 0.0,
+        min_score: float = MIN_SCORE,
+        clearance: float = 0.0,
         reachable: Callable[[Grasp], object] | None = None,
     ) -> Grasps:
-        """Up to `top_k` distinct grasps that clear all that is seen. Each uses the gripper that is best for it.
+        """Up to `top_k` distinct grasps that clear all that is or could be there. Each uses the best gripper for it.
 
-        `max_tilt` is from vertical [rad]. `reachable(grasp)` is asked best first, and also about a symmetric hand's
-        half-turned twin. Raises `InputError`, naming the likely mistake, if a view does not show the table where
-        `workspace` puts it.
+        `max_tilt` is from vertical [rad], and `clearance` is room to leave around the hand [m]. `reachable(grasp)` is
+        asked best first, and also about the same grasp with a symmetric tool turned. Raises `InputError`, naming the
+        likely mistake, if a view does not show the table where `workspace` puts it.
         """
-        request = Request(top_k=top_k, max_tilt=max_tilt, min_score=min_score, reachable=reachable, threads=cpu_count())
+        request = Request(
+            top_k=top_k,
+            max_tilt=max_tilt,
+            min_score=min_score,
+            clearance=clearance,
+            reachable=reachable,
+            threads=cpu_count(),
+        )
         grippers = as_grippers(gripper)
         capture, warnings = observe(views, grippers, workspace)
-        grasps = self.choose(capture, self.tools(grippers), request)
+        grasps = self.choose(capture.with_clearance(clearance), self.tools(grippers), request)
+        if grasps.reason:
+            grasps.reason = with_remains(grasps.reason, capture)[0]
         grasps.warnings[:0] = warnings
         return grasps
 
@@ -141,16 +155,26 @@ class Policy:
         return self.calibration.probability(self.calibration.aligned(logits, is_cup))
 
 
-def is_empty(capture: Capture) -> bool:
-    return not capture.has_invisible_target and why_no_target(capture) is not None
-
-
 def why_no_target(capture: Capture) -> str | None:
     """Why the capture holds nothing to grasp, or None if it holds a target."""
+    if capture.refusal:
+        return capture.refusal
     if (capture.top.kind == Kind.TARGET if capture.wanted is None else capture.wanted).any():
         return None
     if capture.has_invisible_target:
         return "the camera gave no depth where the target mask is: the target may be clear, black or shiny"
-    if np.isin(capture.top.kind, (Kind.TARGET, Kind.OBSTACLE)).any():
-        return "nothing in view is a target"
-    return "the table is empty: nothing stands on it"
+    if capture.other_things is not None and capture.other_things.any() and capture.wanted is None:
+        return "what is in view is too tall to be grasped, or too thin for this camera"
+    return _NO_TARGET
+
+
+def with_remains(why_none: str, capture: Capture) -> tuple[str, list[Box]]:
+    """A reason for offering nothing, with what remains and where; and a box for each of those things or patches."""
+    if capture.refusal:  # The maps are of the wrong place, so all of it counts as not seen.
+        return why_none, boxes_around(np.ones_like(capture.top.kind, bool), capture.top, capture.top.height)
+    remains = remains_of(capture)
+    if boxes := [*remains.things, *remains.unseen]:
+        return f"{why_none}; {remains}", boxes
+    if why_none == _NO_TARGET and not (capture.top.kind == Kind.OBSTACLE).any():
+        return "the table is empty: nothing stands on it", []
+    return why_none, []

@@ -23,11 +23,13 @@ from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.capture import MAX_TILT, Capture
 from grasp_envs.perception.height_map import APRON, HeightMap
+from grasp_envs.perception.remains import unseen_beside_targets
 from grasp_envs.perception.tilting import Region
 from grasp_envs.planning.candidates import STRIDE, Candidates, find_candidates, within_border
 from grasp_envs.planning.clearance import apron_for
 from grasp_envs.planning.grid import ActionGrid
-from grasp_envs.planning.path import Hull, reachable_form, with_standoff, with_warnings
+from grasp_envs.planning.path import obstruction, reachable_form, with_standoff
+from grasp_envs.planning.regions import regions_of
 from grasp_envs.planning.segments import parts_under
 from grasp_envs.planning.tilts import Tilt, propose_faces, propose_tilts
 from grasping.models.scorer import Forecaster, Refiner, ScoreCalibration, Scorer
@@ -36,6 +38,8 @@ from grasping.planner.ranking import Block, GraspPoses, Nearness, Ranking
 from grasping.planner.shortlist import Costs, leaders, look_closer
 
 MAX_TOP_K = 1000  # Each grasp that is offered has its path checked, so this bounds the time.
+MIN_SCORE = 0.05  # By default no grasp is offered that is less likely to hold. Trying one mostly shoves things about.
+MAX_CLEARANCE = 0.03  # [m] A calibration that is off by more misses what it aims at, however much room the hand has.
 
 _CONFIDENT = 0.85  # The search ends once it has a grasp this likely to hold.
 _CONFIDENT_WITH_TILTS = 0.75  # Tilted passes cost more, and seldom better a fair grasp.
@@ -43,6 +47,7 @@ _FAIR_LOGIT = 0.0  # A scorer without probabilities ends it here instead. To the
 _WORTH_OFFERING = 0.25  # Another object's best grasp goes before more on the first only if it is this likely to hold.
 _WORTH_RETRYING = 0.03  # An object that grasps have failed on is left alone once none is this likely to hold.
 
+_ENOUGH_REGIONS = 2  # Of a large bin's regions, so many are searched, unless they have no grasp at all.
 _MAX_FACES = 3  # How many sloping faces one decision may try a cup on. This and the next two bound its time.
 _MAX_TILTS = 6  # How many tilted approaches it may try in all.
 _SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those. Polished grasps gain nothing by them.
@@ -52,6 +57,8 @@ _LATE_LEADERS = 12  # When the shortlist is used up, so many more candidates get
 
 _UNREACHABLE_TOO = Nearness(0.009, math.radians(5))  # The arm is not asked about the neighbours of what it refused.
 _MAX_REFUSALS = 2000  # Each question may cost the caller an inverse-kinematics search.
+_OBSTRUCTED_TOO = Nearness(0.013, math.radians(15))  # The neighbours of a grasp whose path is blocked are not tried.
+_MAX_OBSTRUCTED = 200  # After this many blocked paths the search gives up, which bounds its time.
 
 
 class Tool(NamedTuple):
@@ -66,6 +73,7 @@ class Pass(NamedTuple):
 
     tilt: Tilt | None = None  # Look along this approach instead, only on its object, and at every second opening.
     shift: tuple[float, float] | None = None  # Or look on a shifted lattice, fully open.
+    region: np.ndarray | None = None  # From straight above, look only in this mask of cells.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +83,7 @@ class Request:
     top_k: int = 1
     max_tilt: float = 0.0
     min_score: float = 0.0
+    clearance: float = 0.0
     reachable: Callable[[Any], object] | None = None
     memory: Memory = field(default_factory=Memory)
     threads: int = 1
@@ -82,7 +91,11 @@ class Request:
     def __post_init__(self) -> None:
         is_count = isinstance(self.top_k, int | np.integer) and 1 <= self.top_k <= MAX_TOP_K
         require(is_count, f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {self.top_k}.")
-        for name, most, meaning in (("max_tilt", MAX_TILT, "radians"), ("min_score", 1, "(a probability)")):
+        for name, most, meaning in (
+            ("max_tilt", MAX_TILT, "radians"),
+            ("min_score", 1, "(a probability)"),
+            ("clearance", MAX_CLEARANCE, "metres"),
+        ):
             value = getattr(self, name)
             is_valid = isinstance(value, int | float | np.number) and 0 <= value <= most
             require(is_valid, f"{name} must be from 0 to {most} {meaning}, not {value!r}.")
@@ -104,9 +117,9 @@ class Search:
         self.scorer, self._calibration, self._grid = scorer, calibration, grid
         self._capture, self._tools, self._request = capture, tools, request
         self.ranking = Ranking()
-        self._reachable_forms: dict[int, Grasp] = {}  # By row: the grasps that the arm has accepted.
+        self._accepted: dict[int, Grasp] = {}  # By row: the grasps whose path is clear, and that the arm can reach.
         self._refusals = 0
-        self._hulls: dict[tuple[Gripper, float], Hull] = {}
+        self._obstructions: list[str] = []  # Where each path that was not clear is blocked.
 
     # Looking.
 
@@ -136,10 +149,15 @@ class Search:
         yield from propose_tilts(top, max_tilt, stroke, np.asarray(failures))
 
     def _each_pass(self) -> Iterator[list[tuple[Gripper, Candidates]]]:
-        yield self.find(Pass(), self._request.threads)
+        regions = regions_of(self._capture.top)
+        for number, region in enumerate(regions):
+            if number >= _ENOUGH_REGIONS and self.best() is not None:
+                break
+            yield self.find(Pass(region=region), self._request.threads)
         tilted = [Pass(tilt=tilt) for tilt in islice(self.tilts(), _MAX_TILTS)]
         after_tilts = 0 if isinstance(self.scorer, Refiner) else _SHIFTS_AFTER_TILTS
-        shifted = [Pass(shift=shift) for shift in (_SHIFTS[:after_tilts] if tilted else _SHIFTS)]
+        shifts = _SHIFTS[:after_tilts] if tilted or len(regions) > 1 else _SHIFTS
+        shifted = [Pass(shift=shift, region=regions[0]) for shift in shifts]
         if self._request.threads == 1:
             yield from map(self.find, tilted + shifted)
             return
@@ -161,12 +179,10 @@ class Search:
                 openings = openings[::-2][::-1]  # Every second one, counted from the widest.
             elif where.shift:
                 openings = openings[-1:]
-            planned = planned_with(
-                gripper, capture, approach
-            )  # This adds the arm's wrist among fixtures, or if tilted.
+            planned = planned_with(gripper, capture, approach)
             tools.append(Tool(gripper, [planned.opening(each.width) for each in openings]))
 
-        height_map, focus = self._tilted_view(tilt, tools) if tilt else (capture.top, None)
+        height_map, focus = self._tilted_view(tilt, tools) if tilt else (capture.top, where.region)
         strides, steps = where.shift or (0.0, 0.0)
         found = []
         for gripper, openings in tools:
@@ -264,31 +280,44 @@ class Search:
         if not len(self.ranking):
             kinds = sorted({tool.gripper.is_cup for tool in self._tools})
             faults = ["the cup cannot seal on" if is_cup else "the fingers cannot get around" for is_cup in kinds]
-            return f"{' and '.join(faults)} any target within the workspace"
+            return f"{' and '.join(faults)} any target within the workspace{unseen_beside_targets(self._capture)}"
         if self._refusals:
             return f"none of the {self._refusals} grasps that were good enough is reachable"
+        if self._obstructions:
+            return (
+                f"no grasp is safe to run: the path of the best {self._obstructions[0]}. Let a camera see there, or "
+                "say with clear_above how high things stand"
+            )
         if self._calibration and -np.inf < best < self._logit(self._request.min_score):
-            return f"the best grasp scores {self._calibration.probability(best):.2f}, which is below min_score"
+            return (
+                f"the best grasp scores {self._calibration.probability(best):.2g}, which is below the min_score of "
+                f"{self._request.min_score:g}{unseen_beside_targets(self._capture)}"
+            )
         return "every grasp that is good enough has failed already"
 
     def best(self, among: np.ndarray | None = None) -> int | None:
-        """The best row in a mask that the arm can reach. It is asked about one after another, and refusals rule out."""
+        """The best row in a mask whose path is clear, and that the arm can reach. Those that fail are ruled out."""
         among = np.ones(len(self.ranking), bool) if among is None else among
         while (row := self.ranking.best(among)) is not None:
             if not self.ranking.is_final[row]:
                 self._refine(row, among)
             if (row := self.ranking.best(among & self.ranking.is_final)) is None:
                 break
-            if self._request.reachable is None or row in self._reachable_forms:
+            if row in self._accepted:
                 return row
-            if self._refusals >= _MAX_REFUSALS:
+            if self._refusals >= _MAX_REFUSALS or len(self._obstructions) >= _MAX_OBSTRUCTED:
                 break
-            block, _ = self.ranking.locate(row)
-            if form := reachable_form(self.grasp(row), block.gripper, self._request.reachable):
-                self._reachable_forms[row] = form
+            block, grasp = self.ranking.locate(row)[0], self.grasp(row)
+            if blocked := obstruction(grasp, block.gripper, self._capture):
+                self._obstructions.append(blocked)
+                alike = _OBSTRUCTED_TOO
+            elif form := reachable_form(grasp, block.gripper, self._request.reachable):
+                self._accepted[row] = form
                 return row
-            self._refusals += 1
-            self.ranking.merits[block.first_row + block.poses.near(*self.ranking.pose(row), _UNREACHABLE_TOO)] = -np.inf
+            else:
+                self._refusals += 1
+                alike = _UNREACHABLE_TOO
+            self.ranking.merits[block.first_row + block.poses.near(*self.ranking.pose(row), alike)] = -np.inf
         return None
 
     # From a row to a grasp.
@@ -300,24 +329,17 @@ class Search:
         """
         gripper, candidate = self.ranking.locate(row)[0].gripper, candidate or self.ranking.candidate(row)
         score = float(self._calibration.probability(self.ranking.merits[row])) if self._calibration else math.nan
-        return with_standoff(candidate.grasp(0, gripper, score), self._hull(row), self._capture)
+        return with_standoff(candidate.grasp(0, gripper, score), gripper, self._capture)
 
     def finished(self, row: int) -> Grasp:
-        """The grasp as a user gets it: turned the way that the arm accepted, with its forecast and its warnings."""
-        grasp = self._reachable_forms.get(row) or self.grasp(row)
+        """The grasp as a user gets it: turned the way that the arm accepted, with its forecast."""
+        grasp = self._accepted.get(row) or self.grasp(row)
         if self._calibration and isinstance(self.scorer, Forecaster):
             forecast = self.scorer.forecast(self.ranking.candidate(row))
             by_head = self._calibration.probability(float(self.ranking.merits[row]) + forecast.disagreement)
             outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
             grasp = replace(grasp, uncertainty=float(by_head.std()), outcomes=outcomes)
-        return with_warnings(grasp, self._hull(row), self._capture)
-
-    def _hull(self, row: int) -> Hull:
-        block, number = self.ranking.locate(row)
-        key = (block.gripper, block.candidates.openings[block.candidates.opening[number]].width)
-        if key not in self._hulls:
-            self._hulls[key] = Hull(*key)
-        return self._hulls[key]
+        return grasp
 
     def _logit(self, probability: float) -> float:
         return float((self._calibration or ScoreCalibration()).logit(probability))

@@ -24,6 +24,7 @@ _MOST_TF_AGE = 0.5  # [s] Poses are not interpolated, so a moving frame needs a 
 class Reading(NamedTuple):
     """One `Image` or `PointCloud2`, with what is needed to make a view of it."""
 
+    topic: str
     message: Any
     camera_info: Any  # A cloud has None.
     T_world_sensor: np.ndarray | None  # This is None if no world frame was named.
@@ -39,7 +40,7 @@ def read_bag(path: Path, topic: str | None, seconds: float | None, world_frame: 
         stop = None if seconds is None else bag.start_time + round(seconds * 1e9) + 1
         message = _last_message(bag, topic, stop)
         info = _camera_info(bag, topic, message) if bag.topics[topic].msgtype == _IMAGE else None
-        return Reading(message, info, _sensor_pose(bag, message, world_frame) if world_frame else None)
+        return Reading(topic, message, info, _sensor_pose(bag, message, world_frame) if world_frame else None)
 
 
 def _topics(bag: AnyReader, kind: str) -> list[str]:

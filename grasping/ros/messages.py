@@ -18,7 +18,7 @@ def view_of(
     message: Any,
     camera_info: Any,
     T_world_sensor: np.ndarray | None,
-    raw: bool = False,
+    raw: bool | None = None,
     scale: float | None = None,
     **options: Any,
 ) -> DepthView:
@@ -26,9 +26,22 @@ def view_of(
     if hasattr(message, "fields"):
         return PointCloud(_points_of(message) * (scale or 1.0), T_world_sensor, **options)
     require(camera_info is not None, "the depth image has no CameraInfo.")
+    frames = [each.header.frame_id.lstrip("/") for each in (message, camera_info)]
+    require(
+        frames[0] == frames[1] or not all(frames),
+        f"the image's frame_id is '{frames[0]}', but the CameraInfo's is '{frames[1]}', so it is of another camera.",
+    )
     depth = depth_of(message)
     calibration = camera_info_in(_as_dictionary(camera_info), depth.shape, raw)
     return calibration.view(depth, T_world_sensor, scale, **options)
+
+
+def is_raw_topic(topic: str) -> bool | None:
+    """Whether ROS's conventions say that a topic's images still have their distortion. None if they say nothing."""
+    words = topic.rpartition("/")[2].split("_")
+    if "rect" in words or "rectified" in words:  # RealSense's image_rect_raw is rectified too.
+        return False
+    return True if "raw" in words else None
 
 
 def depth_of(image: Any) -> np.ndarray:
@@ -85,5 +98,6 @@ def _as_dictionary(info: Any) -> dict[str, Any]:
         matrix = getattr(info, name if hasattr(info, name) else name.upper())  # ROS 1 names them in capitals.
         if len(matrix):
             fields[name] = np.array(matrix).tolist()
+    fields.setdefault("d", [0.0] * 5)  # A driver for a lens without distortion may leave it empty.
     require(any(fields.get("k", ())), "the CameraInfo is not calibrated: its K is all zeros.")
     return fields

@@ -13,8 +13,9 @@ from grasp_envs.perception.height_map import SIZE
 from grasp_envs.setup.workspace import Workspace
 from grasping.formats import to_moveit
 from grasping.planner.policy import Grasps, Policy
+from grasping.planner.search import MIN_SCORE
 from grasping.reports.pictures import gripper_outline
-from grasping.ros.messages import seconds_of, view_of
+from grasping.ros.messages import is_raw_topic, seconds_of, view_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class Parameters:
     gripper: str = "parallel_80"
     load_checkpoint: str = "shipped"
     world_frame: str = "base_link"
+    workspace_file: str = ""  # It takes the place of the next five.
     workspace: tuple[float, ...] = (0.0, 0.0, 0.0)
     workspace_size: tuple[float, ...] = (SIZE, SIZE)
     bin: tuple[float, ...] = (0.0, 0.0, 0.0)
@@ -32,11 +34,15 @@ class Parameters:
     clear_above: float = 0.0
     top_k: int = 5
     max_tilt: float = 0.0
-    min_score: float = 0.0
-    raw: bool = False
+    min_score: float = MIN_SCORE
+    clearance: float = 0.0
+    raw: bool = False  # Without this or the next, the name of the depth topic says which it is.
+    rectified: bool = False
     max_age: float = 1.0  # [s] A request is refused if the image is older, since the scene may have changed.
 
     def to_workspace(self) -> Workspace:
+        if self.workspace_file:
+            return Workspace.load(self.workspace_file).with_declared((), self.clear_above or None)
         shared: dict[str, Any] = {"yaw": self.yaw, "clear_above": self.clear_above or None}
         if any(self.bin):
             return Workspace.bin(self.workspace, self.bin, self.wall, **shared)
@@ -51,7 +57,9 @@ class Marker(NamedTuple):
 
 
 class Service:
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, depth_topic: str = "") -> None:
+        require(not (parameters.raw and parameters.rectified), "raw and rectified exclude each other.")
+        self._is_raw = parameters.raw if parameters.raw or parameters.rectified else is_raw_topic(depth_topic)
         self._parameters = parameters
         self._workspace = parameters.to_workspace()
         self._policy = Policy.load(parameters.load_checkpoint)
@@ -64,9 +72,15 @@ class Service:
 
     def predict(self, message: Any, camera_info: Any, T_world_sensor: np.ndarray) -> Grasps:
         given = self._parameters
-        view = view_of(message, camera_info, T_world_sensor, given.raw)
+        view = view_of(message, camera_info, T_world_sensor, self._is_raw)
         return self._policy.predict(
-            view, self._gripper, self._workspace, given.top_k, max_tilt=given.max_tilt, min_score=given.min_score
+            view,
+            self._gripper,
+            self._workspace,
+            given.top_k,
+            max_tilt=given.max_tilt,
+            min_score=given.min_score,
+            clearance=given.clearance,
         )
 
     def answer(self, grasps: Grasps) -> dict[str, Any]:

@@ -33,10 +33,16 @@ from grasping.serve.pickers import Session, Sessions
 # These two keep the answer to a bad request short, however much is wrong with it.
 _MOST_FAULTS = 5  # It names no more invalid fields than this.
 _LONGEST_CAUSE = 2000  # [characters] A longer message is cut off.
+_LIMITS = {"max_tilt", "min_score", "clearance"}  # These fields of a job go to the policy under their own names.
 
 
 def make_app(
-    policy: Policy, own_grippers: Sequence[Gripper], token: str | None, log: Path | None, concurrency: int
+    policy: Policy,
+    own_grippers: Sequence[Gripper],
+    token: str | None,
+    log: Path | None,
+    concurrency: int,
+    usual_workspace: Workspace | None = None,
 ) -> FastAPI:
     """Build the server. Requests name grippers, never files. One of `own_grippers` outranks a built-in namesake."""
     app = FastAPI(title="grasping", version="1", docs_url=None, redoc_url=None)  # Those pages need the internet.
@@ -69,16 +75,16 @@ def make_app(
         with deciding:
             views = [each.to_view() for each in job.views]
             hands = grippers_of(job)
-            workspace = job.to_workspace()
-            grasps = policy.predict(views, hands, workspace, job.top_k, max_tilt=job.max_tilt, min_score=job.min_score)
+            workspace = job.to_workspace() or usual_workspace
+            grasps = policy.predict(views, hands, workspace, job.top_k, **job.model_dump(include=_LIMITS))
         page.show(hands, workspace, views, grasps, [grasps.reason or "", *grasps.warnings])
         return messages.Prediction(**grasps.to_dict())
 
     @app.post("/pickers", status_code=HTTPStatus.CREATED)
     def new_picker(job: messages.NewPicker) -> messages.PickerMade:
         hands = grippers_of(job)
-        workspace = job.to_workspace()
-        options = job.model_dump(include={"max_tilt", "min_score", "pushes", "dig"})
+        workspace = job.to_workspace() or usual_workspace
+        options = job.model_dump(include={*_LIMITS, "pushes", "dig"})
         make_picker = partial(Picker, policy, hands, workspace, log=log, **options)
         session = Session(make_picker, job.asks_reachable, partial(page.show, hands, workspace))
         return messages.PickerMade(picker=sessions.add(session))

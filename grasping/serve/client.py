@@ -1,5 +1,6 @@
 """`Client` does what `Policy.predict` and `Picker` do, by asking a server that `grasping serve` runs."""
 
+import base64
 import json
 import urllib.error
 import urllib.request
@@ -11,8 +12,10 @@ from pydantic import BaseModel
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Action
 from grasp_envs.io.views import DepthView
+from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import Workspace, as_views
 from grasping.planner.policy import Grasps
+from grasping.planner.search import MIN_SCORE
 from grasping.replay.logbook import outcome_of
 from grasping.serve import messages
 
@@ -38,9 +41,10 @@ class Client:
         top_k: int = 1,
         *,
         max_tilt: float = 0.0,
-        min_score: float = 0.0,
+        min_score: float = MIN_SCORE,
+        clearance: float = 0.0,
     ) -> Grasps:
-        job = _job(gripper, workspace, max_tilt, min_score)
+        job = _job(gripper, workspace, max_tilt=max_tilt, min_score=min_score, clearance=clearance)
         sent = messages.Predict(views=_encoded(views), top_k=top_k, **job)
         answer = messages.Prediction(**self.request("POST", "/predict", sent))
         grasps = Grasps((each.to_action() for each in answer.grasps), answer.reason)
@@ -53,12 +57,13 @@ class Client:
         workspace: Workspace | None = None,
         *,
         max_tilt: float = 0.0,
-        min_score: float = 0.0,
+        min_score: float = MIN_SCORE,
+        clearance: float = 0.0,
         reachable: Callable[[Any], object] | None = None,
         pushes: bool = False,
         dig: bool = False,
     ) -> "RemotePicker":
-        job = _job(gripper, workspace, max_tilt, min_score)
+        job = _job(gripper, workspace, max_tilt=max_tilt, min_score=min_score, clearance=clearance)
         sent = messages.NewPicker(pushes=pushes, dig=dig, asks_reachable=reachable is not None, **job)
         return RemotePicker(self, self.request("POST", "/pickers", sent)["picker"], reachable)
 
@@ -85,6 +90,7 @@ class RemotePicker:
         self._reachable = reachable
         self._step_number = 0  # A report names the step that it is about.
         self.reason: str | None = None
+        self.left: list[Box] = []
         self.warnings: list[str] = []
         self.motions_needed: float | None = None
 
@@ -94,6 +100,7 @@ class RemotePicker:
             is_reachable = bool(self._reachable(step.question.to_action()))
             step = self._step("reachable", messages.Reachable(number=step.number, reachable=is_reachable))
         self.reason = step.reason
+        self.left = step.left
         self.warnings = step.warnings
         self.motions_needed = step.motions_needed
         self._step_number = step.number
@@ -122,10 +129,10 @@ def _encoded(views: DepthView | Sequence[DepthView]) -> list[messages.View]:
     return [messages.View.of(view) for view in as_views(views)]
 
 
-def _job(
-    gripper: str | Sequence[str], workspace: Workspace | None, max_tilt: float, min_score: float
-) -> dict[str, Any]:
+def _job(gripper: str | Sequence[str], workspace: Workspace | None, **limits: float) -> dict[str, Any]:
     """Gather the fields of `messages.Job`, which a prediction and a picker share."""
     names = list(gripper) if isinstance(gripper, list | tuple) else [gripper]
     require(all(isinstance(each, str) for each in names), "a gripper must be given by the name that the server has.")
-    return {"grippers": names, "workspace": workspace, "max_tilt": max_tilt, "min_score": min_score}
+    require(workspace is None or isinstance(workspace, Workspace), f"workspace must be a Workspace, not {workspace!r}.")
+    saved = workspace and base64.b64encode(workspace.to_bytes()).decode()
+    return {"grippers": names, "saved_workspace": saved, **limits}

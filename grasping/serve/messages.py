@@ -13,12 +13,14 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from grasp_envs.errors import InputError, require
+from grasp_envs.errors import InputError, naming, require
 from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import MAX_VIEWS, DepthView
 from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import SIZE
 from grasp_envs.setup.workspace import Workspace
+from grasping.planner.search import MIN_SCORE
 
 Vector = tuple[float, float, float]
 Matrix = list[list[float]]
@@ -27,6 +29,13 @@ _MOST_GRIPPERS = 8  # A decision searches for each gripper, so this bounds the w
 
 class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def _decoded(text: str, name: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (binascii.Error, ValueError) as error:
+        raise InputError(f"{name} is not Base64: {error}.") from error
 
 
 # The parts of requests
@@ -45,10 +54,7 @@ class Array(Message):
         return cls(dtype=dtype, shape=list(values.shape), data=base64.b64encode(values.data).decode())
 
     def to_array(self) -> np.ndarray:
-        try:
-            data = base64.b64decode(self.data, validate=True)
-        except (binascii.Error, ValueError) as error:
-            raise InputError(f"an array's data is not Base64: {error}.") from error
+        data = _decoded(self.data, "an array's data")
         needed = math.prod(self.shape) * np.dtype(self.dtype).itemsize
         require(len(data) == needed, f"{self.dtype} of shape {self.shape} takes {needed} bytes, not {len(data)}.")
         return np.frombuffer(data, np.dtype(self.dtype).newbyteorder("<")).reshape(self.shape)
@@ -105,6 +111,17 @@ class View(Message):
         return view
 
 
+class Area(Message):
+    """The arguments of `Workspace`."""
+
+    center: Vector = (0.0, 0.0, 0.0)
+    size: float | tuple[float, float] = SIZE
+    yaw: float = 0.0
+    fixtures: list[Box] = []
+    clear_above: float | None = None
+    inside: Box | None = None
+
+
 class Bin(Message):
     """As for `Workspace.bin`."""
 
@@ -122,15 +139,24 @@ class Bin(Message):
 # These are the fields that a prediction and a new picker share.
 class Job(Message):
     grippers: Annotated[list[str], Field(min_length=1, max_length=_MOST_GRIPPERS)]
-    """Of the names that /grippers lists."""
-    workspace: Workspace | None = None
+    """Each is one of the names that /grippers lists."""
+    workspace: Area | None = None
     bin: Bin | None = None
+    saved_workspace: str | None = None
+    """Base64 of a file that `Workspace.save` wrote. With none of these three, the server's --workspace_file counts."""
     max_tilt: float = 0.0
-    min_score: float = 0.0
+    min_score: float = MIN_SCORE
+    clearance: float = 0.0
 
     def to_workspace(self) -> Workspace | None:
-        require(not (self.workspace and self.bin), "give workspace or bin, but not both.")
-        return Workspace.bin(**dict(self.bin)) if self.bin else self.workspace
+        given = [each for each in (self.workspace, self.bin, self.saved_workspace) if each is not None]
+        require(len(given) <= 1, "give only one of workspace, bin and saved_workspace.")
+        if self.saved_workspace is not None:
+            with naming("saved_workspace"):
+                return Workspace.from_bytes(_decoded(self.saved_workspace, "it"))
+        if self.bin:
+            return Workspace.bin(**dict(self.bin))
+        return Workspace(**dict(self.workspace)) if self.workspace else None
 
 
 class Views(Message):
@@ -210,8 +236,10 @@ class Step(Message):
     """Can the arm reach this? The decision goes on with the answer to /reachable."""
     action: Motion | None = None
     number: int = 0
-    """Of this step. A report or an answer names it."""
+    """The number of this step, which a report or an answer names."""
     reason: str | None = None
+    left: list[Box] = []
+    """With a reason: the things that remain, and the patches of floor that were not seen."""
     warnings: list[str] = []
     motions_needed: float | None = None
 

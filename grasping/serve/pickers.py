@@ -105,6 +105,7 @@ class Session:
             number=number,
             action=Motion.of(result) if result else None,
             reason=picker.reason,
+            left=picker.left,
             warnings=picker.warnings,
             motions_needed=picker.motions_needed,
         )

@@ -278,5 +278,5 @@ def _for_workers(policy: Policy) -> Policy:
 
 
 def _without_free_space(result: Result) -> Result:
-    """Only warnings need the free space, and it would go to the learner and back."""
+    """Keep what a replay buffer keeps. The cameras' rays would go to the learner and back."""
     return replace(result, capture=result.capture and Capture(result.capture.seen, result.capture.fixtures))

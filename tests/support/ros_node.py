@@ -66,7 +66,10 @@ def main():
     answers = [call(), call("elsewhere"), call("camera")]
     spin(1)
     lines = [[(point.x, point.y, point.z) for point in marker.points] for marker in shown[-1].markers]
-    Path("node.json").write_text(json.dumps({"answers": answers, "markers": lines}))
+    config = Path(__file__).parents[2] / "deploy/ros2/grasping_ros/config/tote.yaml"
+    namespaced = GraspingNode(namespace="cell_1", cli_args=["--ros-args", "--params-file", str(config)])
+    results = {"answers": answers, "markers": lines, "namespaced_bin": list(namespaced.get_parameter("bin").value)}
+    Path("node.json").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

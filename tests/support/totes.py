@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
-from grasp_envs.setup.workspace import Workspace
+from grasp_envs.sim.cameras import add_sensor_noise
+from grasping import DepthView, Workspace
 
 SHAPE = (240, 320)
 K = np.array([[300.0, 0, 159.5], [0, 300.0, 119.5], [0, 0, 1]])
@@ -52,6 +54,8 @@ class Tote:
     taper: float = 0.0
     """Degrees that the walls lean outward."""
     lip: float = 0.0
+    fillet: float = 0.0
+    """The radius by which the floor curves into the walls."""
 
     def declared(self, **options):
         return Workspace.bin(self.centre, self.size, self.wall, np.radians(self.degrees), **options)
@@ -72,6 +76,13 @@ class Tote:
             if self.lip:
                 middle = (out + flare + self.wall + self.lip / 2, 0, depth - 0.003)
                 slabs.append(self.placed(R @ middle, (self.lip, size[1] + 2 * self.lip, 0.006), R))
+            for degrees in range(9, 90, 18) if self.fillet else ():
+                foot = out - self.fillet * np.tan(np.radians(45 - self.taper / 2))  # Where the curve leaves the floor.
+                if degrees < 90 - self.taper:
+                    sin, cos = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+                    middle = (foot + (self.fillet + 0.002) * sin, 0, self.fillet - (self.fillet + 0.002) * cos)
+                    size = (0.36 * self.fillet, length, 0.004)
+                    slabs.append(self.placed(R @ middle, size, R @ turn("y", -degrees)))
         return slabs
 
     def slabs(self):
@@ -93,6 +104,37 @@ class Tote:
         """One block that hides all of the floor but a strip `gap` wide."""
         size = (self.size[0] - gap, self.size[1], height)
         return self.placed((gap / 2, 0, height / 2), size, turn("y", tilt))
+
+
+def bucket(diameter, depth, at=(0.0, 0.0), taper=0.0):
+    """Staves around a floor at z = 0. `diameter` is that of the floor, and they lean out by `taper` degrees."""
+    out, width = diameter / 2 + 0.002 + depth / 2 * np.tan(np.radians(taper)), (diameter / 2 + depth / 4) * 0.18
+    return [
+        slab(
+            turn("z", each) @ (out, 0, depth / 2) + (*at, 0), (0.004, width, depth), turn("z", each) @ turn("y", taper)
+        )
+        for each in range(0, 360, 10)
+    ]
+
+
+def smooth_noise(shape, length, rng):
+    """Waves of about this length in pixels, with a standard deviation of 1."""
+    waves = gaussian_filter(rng.standard_normal(shape), length / 4)
+    return (waves / waves.std()).astype(np.float32)
+
+
+def photo(slabs, T, *, clear=(), patchy=(), noise=0.0, ripple=0.0, seed=0, **options):
+    """A 640 × 480 view. `clear` slabs give no depth, and `patchy` ones give none in a third of their area."""
+    rng = np.random.default_rng(seed)
+    solid, intrinsics = render(slabs, T, scale=2)
+    dark, glass = (render(each, T, ground=-9, scale=2)[0] for each in (patchy, clear))
+    depth = np.minimum(solid, dark)
+    is_lost = (glass < depth) | ((dark < solid) & (smooth_noise(depth.shape, 20, rng) > 0.43))
+    if noise:
+        depth = add_sensor_noise(depth, noise, rng)
+    if ripple:
+        depth = np.where(depth > 0, depth + ripple * smooth_noise(depth.shape, rng.uniform(20, 120), rng), 0)
+    return DepthView(np.where(is_lost, 0, depth).astype(np.float32), intrinsics, T, **options)
 
 
 def points_in(slabs):

@@ -6,6 +6,7 @@ Start reading at `Gripper.load`. It reads a URDF and its description, and passes
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -114,6 +115,12 @@ class Gripper(Kinematics):
         return self if self.has_wrist or not self.wrist_diameter else self._with_wrist
 
     @cached_property
+    def wrist_height(self) -> float:
+        """How far above the grasp point the wrist starts, at the least: the height of the back of the palm [m]."""
+        bare = replace(self, mechanism=_remove_wrist(self.mechanism), has_wrist=False) if self.has_wrist else self
+        return min(_back_of_palm(bare.pieces(closure, self.T_grasp_base(closure))) for closure in (0.0, 1.0))
+
+    @cached_property
     def _with_wrist(self) -> "Gripper":
         return replace(self, mechanism=_add_wrist(self, self.wrist_diameter), has_wrist=True)
 
@@ -217,13 +224,17 @@ def _analyse(urdf: Urdf, description: Description) -> Gripper:
 
 def _add_wrist(hand: Kinematics, diameter: float) -> Mechanism:
     """Add the wrist as the palm's last piece. It starts at the back of the palm, in line with the grasp point."""
-    pieces = hand.pieces(0.0, hand.T_hand_base)
-    palm_pieces = [piece for piece, body in pieces if body == 0] or [piece for piece, _ in pieces]
-    back = all_vertices(palm_pieces)[:, 2].max()
+    back = _back_of_palm(hand.pieces(0.0, hand.T_hand_base))
     T_hand_wrist = pose(translation=[*hand.stroke.point[0, :2], back + _WRIST_LENGTH / 2])
     wrist = cylinder(diameter / 2, _WRIST_LENGTH, _WRIST_SIDES).moved(inverse(hand.T_hand_base) @ T_hand_wrist)
     palm, *others = hand.mechanism.bodies
     return Mechanism((replace(palm, pieces=(*palm.pieces, wrist)), *others))
+
+
+def _back_of_palm(pieces: Sequence[tuple[Convex, int]]) -> float:
+    """The highest z of the palm's pieces, or of all if the palm has none."""
+    palm_pieces = [piece for piece, body in pieces if body == 0] or [piece for piece, _ in pieces]
+    return float(all_vertices(palm_pieces)[:, 2].max())
 
 
 def _remove_wrist(mechanism: Mechanism) -> Mechanism:

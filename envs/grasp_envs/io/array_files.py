@@ -234,6 +234,13 @@ def load_numpy_document(data: bytes, limit_mb: float) -> object:
         return {name.removesuffix(".npy"): _read_npy(archive.open(name), limit_mb).tolist() for name in names}
 
 
+def load_numpy_arrays(data: bytes, limit_mb: float) -> dict[str, np.ndarray]:
+    """Return a .npz file's arrays by name."""
+    with decoding("a .npz file"):
+        archive = _open_npz(data, limit_mb)
+        return {name.removesuffix(".npy"): _read_npy(archive.open(name), limit_mb) for name in archive.namelist()}
+
+
 def _load_array(data: bytes, keys: tuple[str, ...]) -> np.ndarray:
     """Return a .npy file's array, or a .npz file's only one, or that under the first of `keys` that it has."""
     with decoding(_NUMPY_FILE):

@@ -45,6 +45,13 @@ def read_document(path: Path) -> Any:
         return _nested(_parse(text, path.suffix.lower()))
 
 
+def read_comments(path: Path) -> list[str]:
+    """Return the comments of a text file, which `read_document` leaves out."""
+    if is_numpy_file(read_bytes(path, _MAX_MB)):
+        return []
+    return [comment.strip() for comment in re.findall(r"(?:#|(?<!:)//|%)(.*)", read_text(path, _MAX_MB))]
+
+
 def normalise_keys(content: dict[str, Any]) -> dict[str, Any]:
     """Spell `cameraMatrix`, `camera_matrix` and `Camera Matrix` all as `cameramatrix`, and drop empty values."""
     return {re.sub(r"[\W_]", "", key.lower()): value for key, value in content.items() if value is not None}

@@ -12,8 +12,8 @@ import numpy as np
 
 from grasp_envs.errors import naming, require
 from grasp_envs.io.calibration_files import matrix, normalise_keys, numbers, read_document
-from grasp_envs.io.lens import FISHEYE_MODELS
-from grasp_envs.io.views import DepthView
+from grasp_envs.io.lens import FISHEYE_MODELS, make_lens
+from grasp_envs.io.views import DepthView, as_intrinsics
 
 Entries = dict[str, Any]  # One camera's part of a file, by keys in lower case and without underscores.
 
@@ -33,6 +33,7 @@ _DISTORTION_KEYS = (
 _NAMED_COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")  # In OpenCV's order.
 # [m per unit] As RealSense gives it. A larger `depth_scale` is another tool's: units per metre, or mm per unit.
 _MAX_DEPTH_SCALE = 0.005
+_NEGLIGIBLE_SHIFT = 1.0  # [pixels] A distortion that moves no pixel further is within a calibration's own error.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +57,20 @@ class CameraInfo:
         return view
 
 
-def read_camera_info(path: Path, image_shape: tuple[int, ...], raw: bool = False) -> CameraInfo:
-    """Read the camera of a rectified image of this shape, or of a `raw` one, which still has its distortion."""
+def read_camera_info(path: Path, image_shape: tuple[int, ...], raw: bool | None = None) -> CameraInfo:
+    """Read the camera of an image of this shape. A `raw` image still has its distortion, and any other is rectified.
+
+    If `raw` is None, a file that leaves the matter open is refused, unless it makes no difference.
+    """
     content = read_document(path)
     with naming(path):
         return camera_info_in(content, image_shape, raw)
 
 
-def camera_info_in(content: Any, image_shape: tuple[int, ...], raw: bool) -> CameraInfo:
+def camera_info_in(content: Any, image_shape: tuple[int, ...], raw: bool | None) -> CameraInfo:
     """Find the camera in the plain values of a file or a ROS message, as `read_camera_info` does."""
     cameras = list(_cameras(content, {})) or [{"k": _bare_matrix(content)}]
-    found = [_camera_info(camera, raw) for camera in _of_resolution(cameras, image_shape)]
+    found = [_camera_info(camera, raw, image_shape) for camera in _of_resolution(cameras, image_shape)]
     require(
         all(np.array_equal(each.intrinsics, found[0].intrinsics) for each in found),
         f"it holds {len(found)} different cameras that fit the image. Keep only the one that took the depth "
@@ -140,7 +144,7 @@ def _binning(camera: Entries) -> np.ndarray:
     return np.maximum([_number(camera, "binningx"), _number(camera, "binningy")], 1)
 
 
-def _camera_info(camera: Entries, raw: bool) -> CameraInfo:
+def _camera_info(camera: Entries, raw: bool | None, image_shape: tuple[int, ...]) -> CameraInfo:
     distortion = _distortion(camera)
     P = None if raw else _rectified_matrix(camera)
     require(not raw or distortion is not None, "it holds no distortion coefficients, which --raw needs.")
@@ -148,12 +152,16 @@ def _camera_info(camera: Entries, raw: bool) -> CameraInfo:
     K[:2, 2] -= _window(camera)[0]
     K[:2] /= _binning(camera)[:, None]
 
-    warnings = []
-    if not raw and P is None and distortion is not None and distortion.any():
-        warnings.append(
-            "the calibration's lens distortion was not applied, because the image is taken to be rectified. "
-            "If it is as the camera gave it, pass --raw."
+    # A P of its own is there to describe a rectified image. Drivers that rectify nothing publish a copy of K.
+    if raw is None and distortion is not None and (P is None or np.allclose(P[:, :3], _camera_matrix(camera))):
+        shift = _largest_shift(K, distortion, _model(camera), image_shape)
+        require(
+            shift < _NEGLIGIBLE_SHIFT,
+            f"its lens distortion moves pixels by up to {shift:.0f}, and nothing says whether the image still has it. "
+            "Pass --raw if the image is as the camera gave it, or --rectified if it has been undistorted.",
         )
+
+    warnings = []
     if P is not None and P[:, 3:].any():
         warnings.append("P is that of a stereo pair's second camera. The pose must be that camera's own.")
     scale = _number(camera, "depthscale", "depthunits")
@@ -164,6 +172,16 @@ def _camera_info(camera: Entries, raw: bool) -> CameraInfo:
         scale if 0 < scale <= _MAX_DEPTH_SCALE else None,
         tuple(warnings),
     )
+
+
+def _largest_shift(K: np.ndarray, distortion: np.ndarray, model: str, image_shape: tuple[int, ...]) -> float:
+    """How far the distortion moves any pixel of the image [pixels]."""
+    lens = make_lens(as_intrinsics(K), distortion, model)
+    if lens is None:
+        return 0.0
+    height, width = [side for side in image_shape if side > 4][:2]
+    pixels = np.stack(np.meshgrid(np.linspace(0, width, 9), np.linspace(0, height, 9)), axis=-1).reshape(-1, 2)
+    return float(np.nanmax(np.linalg.norm(lens.project((pixels - K[:2, 2]) / K.diagonal()[:2]) - pixels, axis=1)))
 
 
 def _camera_matrix(camera: Entries) -> np.ndarray:

@@ -7,7 +7,6 @@ which way it maps, and turns its numbers into a 4 × 4 matrix.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,17 +15,29 @@ import numpy as np
 
 from grasp_envs.errors import naming, require
 from grasp_envs.geometry.transforms import from_quaternion, pose
-from grasp_envs.io.calibration_files import matrix, normalise_keys, numbers, read_document
+from grasp_envs.io.calibration_files import matrix, normalise_keys, numbers, read_comments, read_document
 from grasp_envs.io.views import as_pose
 
 QuaternionOrder = Literal["xyzw", "wxyz"]
+PoseDirection = Literal["camera_to_world", "world_to_camera"]
+
+_STATE_IT = (
+    "Pass --pose_direction camera_to_world if it maps camera points to the world, or world_to_camera if it is the "
+    "inverse. A key or a file name of T_world_camera or T_camera_world says so too."
+)
 
 
-def read_pose(path: Path, quaternion_order: QuaternionOrder | None = None) -> np.ndarray:
-    """Return `T_world_camera`. The file's key, or else its name, may say that it holds the inverse."""
-    content = read_document(path)
+def read_pose(
+    path: Path, quaternion_order: QuaternionOrder | None = None, direction: PoseDirection | None = None
+) -> np.ndarray:
+    """Return `T_world_camera`. The file's keys, `direction` or the file's name may say that it holds the inverse."""
+    content, comments = read_document(path), read_comments(path)
     with naming(path):
-        poses = [_pose(found, path.stem, quaternion_order) for found in _search(_Found(content))]
+        poses = []
+        for found in _search(_Found(content, _hand_eye_names(content))):
+            T = _as_transform(found.content, quaternion_order)
+            is_inverse = _direction(found, direction, path.stem, comments) == "world_to_camera"
+            poses.append(np.linalg.inv(T) if is_inverse else T)
         require(
             all(np.allclose(each, poses[0], atol=1e-3) for each in poses),
             f"it holds {len(poses)} different poses. Keep only this camera's, or name its key T_world_camera.",
@@ -90,27 +101,55 @@ def _ros_frames(content: dict[str, Any]) -> tuple[str, ...]:
     entries = normalise_keys(content)
     header = entries.get("header")
     parent = (normalise_keys(header) if isinstance(header, dict) else entries).get("frameid")
-    return (f"{entries['childframeid']} to {parent}",) if parent and "childframeid" in entries else ()
+    return (f"{entries.get('childframeid', 'camera')} to {parent}",) if parent else ()
+
+
+def _hand_eye_names(content: Any) -> tuple[str, ...]:
+    """Name the transform in a file of easy_handeye, which always gives the camera's pose in a robot's frame."""
+    if not isinstance(content, dict):
+        return ()
+    parameters = content.get("parameters")
+    entries = normalise_keys(content | (parameters if isinstance(parameters, dict) else {}))
+    kind = entries.get("eyeonhand", entries.get("calibrationtype"))
+    if kind is None or str(kind).lower() not in ("true", "false", "eye_in_hand", "eye_on_base"):
+        return ()
+    hand = entries.get("roboteffectorframe", "the hand")
+    require(
+        str(kind).lower() in ("false", "eye_on_base"),
+        f"it gives the camera on the hand, in the frame of {hand}, and not in the world. What is missing is the pose "
+        "of that frame when the image was taken: give T_world_hand @ T_hand_camera.",
+    )
+    return ("camera to world",)
 
 
 def _is_ambiguous(name: str) -> bool:
     return bool(_AMBIGUOUS_WORDS & set(_words_of(name)))
 
 
-def _pose(found: _Found, file_name: str, order: QuaternionOrder | None) -> np.ndarray:
-    """Return `T_world_camera`. The innermost name that gives a direction counts, and the file's name comes last."""
-    direction = next(filter(None, map(_direction_of, (*found.names[::-1], file_name))), None)
-    if direction is None:
-        unclear = [name for name in found.names if _is_ambiguous(name)]
+def _direction(found: _Found, stated: PoseDirection | None, file_name: str, comments: list[str]) -> PoseDirection:
+    """Which way a pose maps. The innermost key that says so counts, then the user's word, and last the file's name."""
+    if by_key := next(filter(None, map(_direction_of, found.names[::-1])), None):
+        require(stated in (None, by_key), f"it says that it maps {by_key}, but --pose_direction is {stated}.")
+        return by_key
+    if stated:
+        return stated
+    by_name = _direction_of(file_name)
+    if by_name is None:
+        is_called_pose = any({"pose", "position"} & set(_words_of(name)) for name in found.names)
+        unclear = [name for name in (*found.names, "" if is_called_pose else file_name) if _is_ambiguous(name)]
         if not found.is_neutral:
             unclear += found.names[-1:]
+        subject = "".join(unclear[:1])
+        require(not unclear, f"'{subject}' is ambiguous: it does not say which way the pose maps. {_STATE_IT}")
+    # A comment is prose, which may well say what the matrix is not. So it settles nothing, but it can raise a doubt.
+    direction = by_name or "camera_to_world"
+    for comment in comments:
+        by_comment = _direction_of(comment)
+        is_doubtful = by_comment != direction if by_comment else not by_name and "extrinsic" in comment.lower()
         require(
-            not unclear,
-            f"'{''.join(unclear[:1])}' does not say which way it maps between the camera and the world. Name the key "
-            "or the file T_world_camera if it maps camera points to the world, or T_camera_world if it is the inverse.",
+            not is_doubtful, f"its comment '{comment[:60]}' leaves it ambiguous which way the pose maps. {_STATE_IT}"
         )
-    T = _as_transform(found.content, order)
-    return np.linalg.inv(T) if direction is _Direction.WORLD_TO_CAMERA else T
+    return direction
 
 
 # Which way a transform maps, as far as its key or file name says
@@ -131,17 +170,12 @@ _KNOWN_WORD = re.compile("|".join(sorted(_SYMBOLS, key=len, reverse=True)))
 _PATTERNS = (("C>W|W<C", "W>C|C<W"), ("TWC|WTC", "TCW|CTW"))
 
 
-class _Direction(Enum):
-    CAMERA_TO_WORLD = "T_world_camera"
-    WORLD_TO_CAMERA = "T_camera_world"
-
-
-def _direction_of(name: str) -> _Direction | None:
+def _direction_of(name: str) -> PoseDirection | None:
     symbols = re.sub(r"(.)\1+", r"\1", "".join(map(_symbols, _words_of(name))))
     for forward, backward in _PATTERNS:
         is_forward, is_backward = bool(re.search(forward, symbols)), bool(re.search(backward, symbols))
         if is_forward != is_backward:
-            return _Direction.CAMERA_TO_WORLD if is_forward != ("!" in symbols) else _Direction.WORLD_TO_CAMERA
+            return "camera_to_world" if is_forward != ("!" in symbols) else "world_to_camera"
     return None
 
 

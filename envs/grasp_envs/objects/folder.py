@@ -13,11 +13,12 @@ from grasp_envs.geometry.convex import Convex, all_vertices, mass_properties
 from grasp_envs.geometry.meshes import MAX_PIECES, SUFFIXES, check_size, convex_pieces
 from grasp_envs.geometry.transforms import apply
 from grasp_envs.geometry.urdf import Urdf
-from grasp_envs.objects.solid import Solid
+from grasp_envs.objects.solid import DENSITY, Solid
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}  # [m] What `--object_units` may be.
 SIZE_LIMITS = (0.004, 0.5)  # [m] An object whose longest side is outside these is probably in other units.
 MAX_OBJECTS = 20_000  # Mesh files in one folder. All of its objects are held in memory.
+_DENSITY_LIMITS = (25, 25_000)  # [kg/m³] From foam to past the densest metal. A figure in g/cm³ is below them.
 _MAX_OUTSIDE_HULL = 0.001  # [m] A centre of mass that is further outside the shape's hull cannot be real.
 _ADAGRASP_FILE = "obj_com_vhacd.obj"  # In AdaGrasp's layout, each object has a folder with a mesh of this name.
 # Files of these kinds are not read, but are listed as rejected rather than passed over in silence.
@@ -33,10 +34,14 @@ class FolderReport:
     """The reason for each file, by its path within the folder."""
 
 
-def load_folder(folder: Path, units: str = "m", progress: Progress = iter) -> FolderReport:
+def load_folder(folder: Path, units: str = "m", progress: Progress = iter, density: float = DENSITY) -> FolderReport:
     """Load every object in a folder, at any depth. A faulty file is reported, and does not stop the rest."""
     require(folder.is_dir(), f"the object folder {folder} does not exist or is not a folder.")
     require(units in UNITS, f"object units must be one of {', '.join(UNITS)}, not '{units}'.")
+    low, high = _DENSITY_LIMITS
+    require(
+        low <= density <= high, f"--density is in kg/m³, from {low:,} to {high:,}, not {density:g}. Steel has 7,850."
+    )
     paths = _object_files(folder)
     require(paths, f"{folder} holds no {', '.join(SUFFIXES)} or .urdf files.")
     usable: dict[str, Solid] = {}
@@ -48,20 +53,23 @@ def load_folder(folder: Path, units: str = "m", progress: Progress = iter) -> Fo
         if label in usable:  # The suffix tells box.obj from box.stl.
             label = _printable(relative)
         try:
-            usable[label] = load_object(path, label, units)
+            usable[label] = load_object(path, label, units, density=density)
         except InputError as error:
             rejected[_printable(relative)] = _printable(error)
     return FolderReport(list(usable.values()), rejected)
 
 
-def load_object(path: Path, name: str, units: str = "m", *, even_density: bool = False) -> Solid:
+def load_object(
+    path: Path, name: str, units: str = "m", *, density: float = DENSITY, even_density: bool = False
+) -> Solid:
     """Load a mesh or a URDF as one rigid object.
 
     `units` is for bare meshes, since a URDF is in metres by definition. `even_density` ignores a URDF's centre of mass.
+    `density` is for an object whose file gives no mass [kg/m³].
     """
     if path.suffix.lower() != ".urdf":
         advice = f"It was read in {units}; if the file has other units, pass --object_units {'|'.join(UNITS)}."
-        return Solid.of(name, convex_pieces(path, np.ones(3), SIZE_LIMITS, advice, unit=UNITS[units]))
+        return Solid.of(name, convex_pieces(path, np.ones(3), SIZE_LIMITS, advice, unit=UNITS[units]), density=density)
     urdf = Urdf.read(path)
     poses = {urdf.root: np.eye(4)}
     for joint in urdf.joints_below(urdf.root):  # Objects are rigid: any joints stay at rest.
@@ -73,7 +81,7 @@ def load_object(path: Path, name: str, units: str = "m", *, even_density: bool =
     longest = float(np.ptp(all_vertices(pieces), axis=0).max())
     check_size(str(path), longest, SIZE_LIMITS, "A URDF's lengths are metres, whatever --object_units says.")
     centre = None if even_density else _centre_of_mass(urdf, poses, shapes)
-    return Solid.of(name, pieces, sum(urdf.mass(link) or 0.0 for link in poses), centre=centre)
+    return Solid.of(name, pieces, sum(urdf.mass(link) or 0.0 for link in poses), density, centre)
 
 
 def _centre_of_mass(urdf: Urdf, poses: dict[str, np.ndarray], shapes: dict[str, list[Convex]]) -> np.ndarray | None:

@@ -8,7 +8,7 @@ import numpy as np
 from grasp_envs.errors import require
 from grasp_envs.geometry.transforms import inverse, unit
 from grasp_envs.perception.fixtures import Box, with_fixtures
-from grasp_envs.perception.free_space import FreeSpace
+from grasp_envs.perception.free_space import Surroundings
 from grasp_envs.perception.height_map import HeightMap, Kind
 from grasp_envs.perception.tilting import Region, around_targets, tilted
 
@@ -27,10 +27,16 @@ class Capture:
     """The height map from straight above, without the fixtures."""
     fixtures: tuple[Box, ...] = ()
     """The boxes that were declared or found, in the capture's own frame."""
-    free_space: tuple[FreeSpace, ...] = ()
-    """The space that each camera saw to be free."""
-    clear_above: float | None = None
-    """The height from which space outside all views was declared to be free [m]."""
+    rim: float = 0.0
+    """The height of the container's rim, or 0 on a table [m]."""
+    surroundings: Surroundings | None = None
+    """The cameras' rays, and what stands beyond the map."""
+    floor: np.ndarray | None = None
+    """A mask of the cells on which a thing to pick could lie."""
+    other_things: np.ndarray | None = None
+    """A mask of the things to pick that are no targets, since they are too tall, or too thin for the camera."""
+    refusal: str | None = None
+    """Why nothing may be grasped in this frame, such as that the container has moved."""
     has_invisible_target: bool = False
     """Whether a target mask marks something that gave no depth."""
     wanted: np.ndarray | None = None
@@ -46,6 +52,10 @@ class Capture:
         maps = self.seen.maps.copy()
         maps[2, (self.seen.kind == Kind.TARGET) & ~mask] = Kind.OBSTACLE
         return replace(self, seen=replace(self.seen, maps=maps))
+
+    def with_clearance(self, clearance: float) -> "Capture":
+        """A copy in which a hand keeps this much room to all that it does not grip [m]."""
+        return replace(self, seen=replace(self.seen, clearance=clearance)) if clearance else self
 
     def tilt_of(self, approach: np.ndarray) -> float:
         """The angle of a vector of the world from straight down onto the table [rad]."""

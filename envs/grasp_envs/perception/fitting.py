@@ -64,29 +64,37 @@ def _table_among(points: np.ndarray, is_used: np.ndarray) -> Table | None:
 # A bin's floor. The bin's frame is in the middle of its inner floor, and `size` is its inner x, y and z.
 
 FLOOR_SAMPLES = 6000  # How many points of an image are searched for a bin's floor.
-CLEAR_OF_WALLS = 0.015  # [m] Points nearer than this to a wall are left out of the floor's fit.
 
+_CLEAR_OF_WALLS = 0.015  # [m] Points nearer than this to a wall are left out of the floor's fit.
 _FACING_UP = 0.85  # The least z of the unit normal at a point of the floor.
 _ON_FLOOR = 0.005  # [m] A surface this near to the declared floor is that floor.
+_NINTH_DECILE = 1.28  # [standard deviations] Nine in ten samples of Gaussian noise are below this.
 _SAG = 0.012  # [m] A real floor may sag this far beneath its plane. What lies deeper is another layer.
 _LAYERS = 3  # How many times the search may step down from a layer of contents to a lower plane.
 _NEAR_WALL = 0.05  # [m] How far sideways from where it was declared a rim is looked for.
 _HEAP = 0.2  # [m] How far contents may rise above the rim.
 
 
-def with_declared_floor(image: Image, inside: Box, T_world_workspace: np.ndarray) -> Image:
+def with_declared_floor(image: Image, inside: Box, is_round: bool, T_world_workspace: np.ndarray) -> Image:
     """Fit the floor of a bin whose inner volume is given in the world. A hidden floor is trusted to be as declared."""
     size = np.array(inside.size)
     T_world_bin = inside.T_world_box @ pose(translation=(0, 0, -size[2] / 2))
     T_bin_workspace = inverse(T_world_bin) @ T_world_workspace
     in_bin = image.moved(T_bin_workspace)
-    if floor := _declared_floor(in_bin, size):
+    if floor := _declared_floor(in_bin, size, is_round):
         return replace(image, table=floor.moved(inverse(T_bin_workspace)))
     return replace(image, is_floor_hidden=_shows_contents(in_bin, size), fallback_noise=depth_noise(image))
 
 
+def is_over_floor(points: np.ndarray, sides: np.ndarray, is_round: bool) -> np.ndarray:
+    """Which points lie within a bin's walls, and clear of them."""
+    if is_round:
+        return np.asarray(np.linalg.norm(points[:, :2], axis=1) < sides.min() / 2 - _CLEAR_OF_WALLS)
+    return is_over(points, sides - 2 * _CLEAR_OF_WALLS)
+
+
 def lowest_plane(points: np.ndarray, normals: np.ndarray) -> tuple[Table | None, float]:
-    """The lowest roughly level plane among the points, and the z that nine in ten of its own points stay under."""
+    """The lowest roughly level plane among the points, and the z that nine tenths of it stay under, noise aside."""
     facing_up = points[normals[:, 2] > _FACING_UP]
     plane = fit_table(facing_up)
     for _ in range(_LAYERS):
@@ -102,7 +110,7 @@ def lowest_plane(points: np.ndarray, normals: np.ndarray) -> tuple[Table | None,
     plane = replace(plane, share=len(z) / len(points))
     if not plane.is_broad:
         plane = replace(plane, plane=np.array([0, 0, np.median(z)]))
-    return plane, float(np.percentile(z, 90))
+    return plane, float(np.percentile(z, 90)) - _NINTH_DECILE * plane.noise
 
 
 def depth_noise(image: Image) -> float:
@@ -113,13 +121,13 @@ def depth_noise(image: Image) -> float:
     return float(np.median(moved)) * 0.4 / 0.6 if len(moved) else 0.0
 
 
-def _declared_floor(image: Image, size: np.ndarray) -> Table | None:
+def _declared_floor(image: Image, size: np.ndarray, is_round: bool) -> Table | None:
     """The floor in the bin's frame, or None if it is hidden.
 
     A plane above z = 0 is the top of the contents, unless the rim is off in the same way: then the camera is wrong.
     """
     points, normals = image.points_and_normals(FLOOR_SAMPLES)
-    is_inside = _is_through_opening(image, points, size) & is_over(points, size[:2] - 2 * CLEAR_OF_WALLS)
+    is_inside = _is_through_opening(image, points, size) & is_over_floor(points, size[:2], is_round)
     floor, highest = lowest_plane(points[is_inside], normals[is_inside])
     if floor is None or highest < _ON_FLOOR:
         return floor

@@ -17,6 +17,7 @@ HEIGHT_UNIT = 0.0005  # [m] Maps hold heights as whole numbers of this unit.
 MAX_HEIGHT = 2.0  # [m] Heights are clipped to this, so that they fit the 16-bit maps.
 SIZE = 0.384  # [m] The side of the observed square, unless a workspace says otherwise.
 BORDER = 0.032  # [m] Grasps stay this far inside the observed area.
+MAX_SIDE = 1.4  # [m] No observed area is longer. A pallet box of 1.2 m fits, with its border.
 REACH = SIZE / 2 - BORDER  # [m] How far along x or y from the middle of that square a grasp may be.
 APRON = 0.13  # [m] How far beyond the observed area things are noted, since a gripper's body can reach out there.
 
@@ -46,6 +47,8 @@ class HeightMap:
     gaps: np.ndarray | None = None
     """A mask (H, W) of the cells for which a camera gave no depth, or saw into a slit. Narrow ones have their
     neighbours' height, so only this shows the gap between two cartons. It is None if there are none."""
+    clearance: float = 0.0
+    """The room that a hand is to keep to these surfaces, for a poor calibration [m]."""
 
     @staticmethod
     def blank(T_world_grid: np.ndarray, sides: np.ndarray) -> "HeightMap":

@@ -1,5 +1,6 @@
 """`Image`, the one type that carries a depth view from cleaning to fusion. Start at `Image.of`."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,10 +14,14 @@ from grasp_envs.io.views import DepthView
 from grasp_envs.perception.table import Table
 
 SMALL_HOLE = 0.008  # [m] A hole up to this wide is a dropout, and is taken to be like its surroundings.
+BLIND_AREA = 8e-4  # [m²] A hole that covers this much may be a clear, black or shiny thing.
 
-_BLIND_AREA = 8e-4  # [m²] A hole that covers this much may be a clear, black or shiny thing.
 _INVISIBLE_SHARE = 0.5  # A masked thing is invisible if more than this share of it has no depth.
 _MAX_SMOOTHING = 0.008  # [m] What the median filter would move further is a corner or a thin thing, and not noise.
+_STRAY_GAP = 0.015  # [m] A pixel is on its own if its neighbours' depths differ from it by more than this.
+_STRAY_REACH = 4  # [pixels] Its neighbours are those this near to it.
+_MOST_STRAYS = 4  # A speck of up to this many pixels in mid-air is a fault of the sensor. A wire has more in a row.
+_MOST_STRAY_SHARE = 0.05  # An image with a larger share of them is sparse, or all noise, and is left as it is.
 _SAMPLES = 3000  # This many points are enough to fit a plane.
 
 
@@ -46,7 +51,8 @@ class Image:
 
     @staticmethod
     def of(view: DepthView) -> "Image":
-        """Clean a view: fill its holes, note the large ones, and smooth its noise."""
+        """Clean a view: drop its stray pixels, fill its holes, note the large ones, and smooth its noise."""
+        view = _without_strays(view)
         depth, missing = view.depth, view.depth == 0
         large_holes = np.zeros(depth.shape, bool)
         if missing.any():
@@ -135,7 +141,7 @@ class Image:
         if not self.large_holes.any():
             return self.large_holes
         _, labels, stats, _ = cv2.connectedComponentsWithStats(self.large_holes.view(np.uint8))
-        is_blind = stats[:, cv2.CC_STAT_AREA] * self.pixel_size**2 > _BLIND_AREA
+        is_blind = stats[:, cv2.CC_STAT_AREA] * self.pixel_size**2 > BLIND_AREA
         is_blind[0] = False  # Label 0 is all that is not a hole.
         return is_blind[labels] if is_blind.any() else np.zeros(labels.shape, bool)
 
@@ -171,6 +177,26 @@ def nearest_known(unknown: np.ndarray) -> np.ndarray:
     """For each pixel, the flat index of the nearest pixel that is known."""
     labels = cv2.distanceTransformWithLabels(unknown.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
     return np.flatnonzero(~unknown)[labels - 1]
+
+
+def _without_strays(view: DepthView) -> DepthView:
+    """A copy of the view without the lone pixels that sensors leave in mid-air, or the view itself if it has none."""
+    far = np.where(view.depth > 0, view.depth, np.float32(np.finfo(np.float32).max))
+    padded = np.pad(far, _STRAY_REACH, constant_values=np.finfo(np.float32).max)
+    usual = cv2.medianBlur(padded, 3)[_STRAY_REACH:-_STRAY_REACH, _STRAY_REACH:-_STRAY_REACH]
+    rows, columns = np.nonzero(usual - far > _STRAY_GAP)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (2 * _STRAY_REACH + 1,) * 2)
+    is_stray = np.zeros(len(rows), bool)
+    for start in range(0, len(rows), _SAMPLES):  # In parts, which bounds the memory that it takes.
+        some = rows[start : start + _SAMPLES], columns[start : start + _SAMPLES]
+        alike = np.abs(windows[some] - far[some][:, None, None]) < _STRAY_GAP
+        is_stray[start : start + _SAMPLES] = alike.sum(axis=(1, 2)) <= _MOST_STRAYS
+    if not is_stray.any() or is_stray.sum() > _MOST_STRAY_SHARE * np.count_nonzero(view.depth):
+        return view
+    cleaned = copy.copy(view)  # The caller's view must stay as it is.
+    cleaned.depth = view.depth.copy()
+    cleaned.depth[rows[is_stray], columns[is_stray]] = 0
+    return cleaned
 
 
 def _pixel_size(depth: np.ndarray, intrinsics: np.ndarray) -> float:

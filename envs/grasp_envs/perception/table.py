@@ -21,6 +21,8 @@ MIN_POINTS = 20  # Fewer points than this are not evidence of a surface.
 
 _GUESSES = 200  # How many planes RANSAC tries.
 _INLIER_DISTANCE = 0.005  # [m] A point this near to a guessed plane lies on it.
+_FINE_DISTANCE = 0.0004  # [m] A good camera puts the table this near to its plane, and a sheet further off.
+_AS_GOOD = 0.1  # A guess is about as good as the best if it loses no more than this share of its points.
 _MAX_SLOPE = math.tan(math.radians(15))  # A steeper guess is the side of a thing, and not a table.
 _MAT_HEIGHT = 0.012  # [m] A mat, or a bin's floor, lies up to this far above the table.
 # The tilt of a small patch may be that of one object, or a ripple of the sensor. A broad table has at least:
@@ -103,19 +105,25 @@ def fit_table(points: np.ndarray) -> Table | None:
         return None
 
     above = z[::2] - planes @ system[::2].T
-    on_plane = np.maximum(1 - (above / _INLIER_DISTANCE) ** 2, 0).sum(axis=1)
+    on_plane, exactly_on = (
+        np.maximum(1 - (above / distance) ** 2, 0).sum(axis=1) for distance in (_INLIER_DISTANCE, _FINE_DISTANCE)
+    )
     beneath = (above < -3 * _INLIER_DISTANCE).sum(axis=1)
-    plane = planes[(on_plane - 2 * beneath).argmax()]
+    scores = on_plane - 2 * beneath
+    # Of the guesses that are about as good, take one that has no point on a thin sheet.
+    best = np.where(scores >= scores.max() - _AS_GOOD * on_plane[scores.argmax()], exactly_on, -1).argmax()
+    best = best if exactly_on[best] > on_plane[best] / 2 else scores.argmax()
+    plane = planes[best]
 
-    band = _INLIER_DISTANCE
-    for _ in range(3):
+    band = _FINE_DISTANCE if exactly_on[best] > on_plane[best] / 2 else _INLIER_DISTANCE
+    for _ in range(4):
         near = np.abs(z - system @ plane) < band
         if near.sum() < max(10, 0.04 * len(points)):
             return None
         plane = np.linalg.lstsq(system[near], z[near])[0]
         # The standard deviation of Gaussian noise is 1.48 times its median absolute value.
         noise = 1.48 * float(np.median(np.abs(z[near] - system[near] @ plane)))
-        band = max(3 * noise, 0.0015)
+        band = max(3.5 * noise, _FINE_DISTANCE)
     least_variance = np.linalg.eigvalsh(np.cov(points[near, :2].T))[0]
     return Table(plane, noise, float(near.mean()), math.sqrt(max(least_variance, 0)))
 

@@ -59,7 +59,8 @@ def tilted(top: HeightMap, towards_hand: np.ndarray, region: Region) -> HeightMa
     maps = np.stack([surface, np.maximum(hidden - surface, 0), kind]).astype(np.int16)
     origin = np.array([along.mean(), across.mean(), base])
     table = np.array([slope, 0.0, origin[0] * slope - base])
-    return HeightMap(top.center + top.rotation @ rotation @ origin, maps, top.rotation @ rotation, table, gaps > 0)
+    center = top.center + top.rotation @ rotation @ origin
+    return HeightMap(center, maps, top.rotation @ rotation, table, gaps > 0, top.clearance)
 
 
 def _grid_lines(region: Region, rotation: np.ndarray) -> list[np.ndarray]:

@@ -76,8 +76,9 @@ def grown(image: np.ndarray, cells: int) -> np.ndarray:
 
 
 def _surfaces(height_map: HeightMap) -> list[_Surface]:
-    """The surface as it was seen, and with everything a cell wider."""
-    ceiling, top = height_map.ceiling, int(height_map.ceiling.max())
+    """The surface as it was seen, and with everything a cell wider. Both are widened by the map's clearance."""
+    ceiling = grown(height_map.ceiling, math.ceil(height_map.clearance / CELL - 1e-6))
+    top = int(ceiling.max())
     if height_map.is_tilted:
         table = grown(height_map.table_height, _CLOSED_REACH)
     else:
@@ -97,7 +98,8 @@ def _lowest(
     dip = math.ceil(opening.dip / HEIGHT_UNIT - 1e-2)  # A rounding error must not cost a whole unit.
     limits = np.full(len(yaw), np.inf) if limits is None else limits / HEIGHT_UNIT
     units = _descend(surface, opening.derived(footprint_of), dip, stride, height_map.cell(xy), yaw, limits)
-    return units * HEIGHT_UNIT + GAP
+    # A cup's body must come close to what its lip touches, so it keeps its clearance only to the sides.
+    return units * HEIGHT_UNIT + (GAP if opening.is_cup else max(GAP, height_map.clearance))
 
 
 def footprint_of(opening: Opening) -> Footprint:

@@ -1,30 +1,37 @@
-"""A grasp's straight move: where it starts, whether it stays in free space, and whether the arm can make it."""
+"""A grasp's straight move: where it starts, whether it is clear beyond the map, and whether the arm can make it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeVar, cast
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import apply, inverse
+from grasp_envs.geometry.transforms import Z, apply, heading, inverse, rotation_about
 from grasp_envs.grasp import Action, Grasp, Push
+from grasp_envs.grippers.cups import is_round
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import NOTHING
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.fixtures import is_within
 from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
+from grasp_envs.perception.remains import place_of
 
 AnyAction = TypeVar("AnyAction", Grasp, Push)
 _HEADROOM = 0.02  # [m] Where the move starts, the hand is this far above the things around it.
 _MIN_STANDOFF = 0.05  # [m] Even over a bare table the straight move is this long, so the arm's free path ends clear.
-_TALL = 0.25  # [m] The move starts above its surroundings, but beside those that are taller, to stay within reach.
+_TALL = 0.25  # [m] The move starts above all fixtures, wherever they are, up to this height.
+_TALLEST = (
+    0.5  # [m] It starts above what is near its path up to this height, and beside what is taller, to stay in reach.
+)
+_CUP_TURNS = 12  # A round cup is offered to the arm at this many yaws.
 _EVERY_CELL = 3  # The hand's underside is sampled at every third cell, which is finer than any finger.
 _STEP = 0.008  # [m] Its path is sampled this often, about the smallest gap in free space that is kept.
 _CORNERS = np.array([[-1, -1, 0], [-1, 1, 0], [1, -1, 0], [1, 1, 0]])
 
 
-class Hull:
+class _Hull:
     """An open hand as columns along its approach axis, in the grasp frame."""
 
     def __init__(self, gripper: Gripper, width: float) -> None:
@@ -50,62 +57,81 @@ class Hull:
         return points.astype(np.float32)
 
 
-def with_standoff(grasp: AnyAction, hull: Hull, capture: Capture) -> AnyAction:
-    """The same action, starting just far enough back for the whole hand to be above what lies around its path."""
-    T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
+@lru_cache(maxsize=32)  # A robot asks about the same few openings in every frame.
+def _hull(gripper: Gripper, width: float) -> _Hull:
+    return _Hull(gripper, width)
+
+
+def with_standoff(action: AnyAction, gripper: Gripper, capture: Capture) -> AnyAction:
+    """The same action, starting just far enough back for the whole hand to be above the rim and all near its path."""
+    top, hull = capture.top, _hull(gripper, action.width)
+    T_capture_grasp = inverse(top.T_world_grid) @ action.T_world_grasp
     hand, back = apply(T_capture_grasp, np.vstack([hull.bottoms, hull.lip])), T_capture_grasp[:3, 2]
-    slide = grasp.displacement @ capture.top.rotation if isinstance(grasp, Push) else 0.0
+    slide = action.displacement @ top.rotation if isinstance(action, Push) else 0.0
     covered = np.vstack([hand, hand + slide, hand + back * _TALL / back[2]])[:, :2]
-    (low, high), (left, right) = capture.top.nearest_cells(
+    (low, high), (left, right) = top.nearest_cells(
         np.array([covered.min(axis=0) - _HEADROOM, covered.max(axis=0) + _HEADROOM])
     )
-    around = float(capture.top.ceiling[low : high + 1, left : right + 1].max()) * HEIGHT_UNIT
-    rims: list[float] = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
-    rise = min(max([around, *rims]), _TALL) + _HEADROOM - hand[:, 2].min()
-    return replace(grasp, standoff=max(math.ceil(1000 * rise / back[2]) / 1000, _MIN_STANDOFF))
+    near = np.s_[low : high + 1, left : right + 1]
+    seen, unseen = (float(each[near].max()) * HEIGHT_UNIT for each in (top.height, top.ceiling))
+    fixtures: list[float] = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
+    start = max(capture.rim, min(seen, _TALLEST), min(max([unseen, *fixtures]), _TALL))
+    rise = start + _HEADROOM + top.clearance - hand[:, 2].min()
+    warnings: tuple[str, ...] = ()
+    if seen > start + _HEADROOM:
+        warnings = (f"the move starts beside something {seen:.2f} m tall, so come to the pregrasp pose from above.",)
+    return replace(action, standoff=max(math.ceil(1000 * rise / back[2]) / 1000, _MIN_STANDOFF), warnings=warnings)
 
 
-def with_warnings(grasp: AnyAction, hull: Hull, capture: Capture) -> AnyAction:
-    """The same action, with warnings wherever its move leaves the space that was seen to be free or was declared."""
-    if not capture.free_space:
-        return grasp
-    T_capture_grasp = inverse(capture.top.T_world_grid) @ grasp.T_world_grasp
-    points = apply(T_capture_grasp.astype(np.float32), hull.swept(grasp.standoff))
-    faults = {}
-    if overhead := [box for box in capture.fixtures if box.bottom > _TALL]:
-        faults["meets a fixture"] = points[np.any([is_within(box, points) for box in overhead], axis=0)]
-    in_view = np.zeros(len(points), bool)
-    for free_space in capture.free_space:
-        seen = free_space.look_at(points)
-        points, in_view = points[~seen.free], (in_view | seen.in_view)[~seen.free]
-    is_declared = points[:, 2] >= (math.inf if capture.clear_above is None else capture.clear_above)
-    faults["passes through space that is hidden from the cameras or gave no depth"] = points[in_view]
-    faults["leaves the cameras' view"] = points[~in_view & ~is_declared]
-    return replace(
-        grasp, warnings=tuple(_warning(what, where, capture) for what, where in faults.items() if len(where))
-    )
+def obstruction(action: Action, gripper: Gripper, capture: Capture) -> str | None:
+    """Say where the move meets what the height map leaves out, if it does: overhead fixtures, or all beyond its edge.
+
+    The wrist counts too. The way out is the way in, and from there up, which is free since things do not float.
+    """
+    top = capture.top
+    overhead = [box for box in capture.fixtures if box.bottom > _TALL]
+    if not (overhead or capture.surroundings):
+        return None
+    hull = _hull(gripper.with_wrist(), action.width)
+    T_capture_grasp = (inverse(top.T_world_grid) @ action.T_world_grasp).astype(np.float32)
+    is_upright = not (overhead or capture.is_tilted(action.approach))  # Then the hand's underside stands for it all.
+    points = apply(T_capture_grasp, hull.bottoms.astype(np.float32) if is_upright else hull.swept(action.standoff))
+    shifts = [np.zeros(3)]
+    if isinstance(action, Push):
+        shifts += [share * action.displacement @ top.rotation for share in (0.25, 0.5, 0.75, 1.0)]
+    if top.clearance:
+        shifts = [shift + top.clearance * (corner - (0, 0, 1)) for shift in shifts for corner in _CORNERS]
+    points = np.vstack([points + shift.astype(np.float32) for shift in shifts])
+
+    for box in overhead:
+        if is_within(box, points).any():
+            return f"meets the fixture at {place_of(apply(top.T_world_grid, np.array(box.center)))}"
+    beyond = points[(np.abs(points[:, 0]) > top.half_size[0]) | (np.abs(points[:, 1]) > top.half_size[1])]
+    if capture.surroundings and len(beyond) and len(blocked := capture.surroundings.blocks(beyond)):
+        lowest = apply(top.T_world_grid, blocked[blocked[:, 2].argmin()].astype(float))
+        return f"leaves the workspace at {place_of(lowest)}, where something stands or could stand unseen"
+    return None
 
 
 def reachable_form(
     action: AnyAction, gripper: Gripper, reachable: Callable[[AnyAction], object] | None
 ) -> AnyAction | None:
-    """The action itself, or a symmetric hand's half-turned twin. None if the arm reaches neither."""
+    """The action itself, or the same with a symmetric tool turned. None if the arm reaches no such form."""
     if reachable is None or reachable(action):
         return action
-    if not gripper.opening(action.width).is_symmetric:
-        return None
-    twin = cast(AnyAction, replace(_half_turned(action, gripper), standoff=action.standoff))
-    return twin if reachable(twin) else None
+    opening = gripper.opening(action.width)
+    count = _CUP_TURNS if opening.derived(is_round) else 2 if opening.is_symmetric else 1
+    for step in range(1, count):
+        turned = _turned(action, gripper, 2 * math.pi * step / count)
+        twin = cast(AnyAction, replace(turned, standoff=action.standoff, warnings=action.warnings))
+        if reachable(twin):
+            return twin
+    return None
 
 
-def _half_turned(action: Action, gripper: Gripper) -> Action:
-    position, yaw = action.position, action.yaw + math.pi
+def _turned(action: Action, gripper: Gripper, angle: float) -> Action:
+    """The action with its tool turned about the approach."""
+    position, yaw = action.position, heading(action.T_world_grasp[:3, :3] @ rotation_about(Z, angle))
     if isinstance(action, Push):
         return gripper.push(position, yaw, action.displacement, approach=action.approach)
     return gripper.grasp(position, yaw, action.width, action.score, approach=action.approach)
-
-
-def _warning(what: str, points: np.ndarray, capture: Capture) -> str:
-    lowest = points[points[:, 2].argmin()]
-    x, y, z = apply(capture.top.T_world_grid, lowest)
-    return f"the hand's path {what}, from {lowest[2]:.2f} m above the table at ({x:.3f}, {y:.3f}, {z:.3f})."

@@ -2,6 +2,7 @@
 
 A bin is a rectangle of thin walls that no camera sees through. `rims` finds the straight top edges in the images. Here
 they are joined into rectangular outlines, and the likeliest outline whose walls prove to be thin is the bin.
+If there is none, `buckets` looks for a round one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,11 @@ from itertools import combinations, product
 import numpy as np
 
 from grasp_envs.geometry.transforms import Z, apply, inverse, pose, rotation_about
-from grasp_envs.perception.fitting import CLEAR_OF_WALLS, FLOOR_SAMPLES, depth_noise, lowest_plane
+from grasp_envs.perception.fitting import FLOOR_SAMPLES, depth_noise, is_over_floor, lowest_plane
+from grasp_envs.perception.height_map import BORDER, MAX_SIDE
 from grasp_envs.perception.images import Image
 from grasp_envs.perception.table import MAX_TABLE_OFFSET, WARN_TABLE_OFFSET, WARN_TABLE_TILT, Table, fit_table, is_over
+from grasp_envs.setup.buckets import find_bucket
 from grasp_envs.setup.rims import (
     BELOW_TOP,
     MAX_WALL_THICKNESS,
@@ -32,7 +35,7 @@ from grasp_envs.setup.rims import (
 
 _MIN_BIN_DEPTH = 0.025  # [m] What is shallower is a plate or a lid.
 _MIN_SIDES = (0.15, 0.2)  # [m] An open box that is smaller inside could be picked up.
-_MAX_SIDE = 1.13  # [m] With its border, a bin of this inner length fills the largest workspace.
+_MAX_SIDE = MAX_SIDE - 2 * BORDER  # [m] With its border, a bin of this inner length fills the largest workspace.
 _MIN_EDGES = 30  # Fewer edge points are not searched for a bin.
 _YAWS = 2  # This many of the likeliest yaws are tried.
 _OUTLINES = 3  # At each yaw, this many of the likeliest outlines are measured.
@@ -59,6 +62,8 @@ class Bin:
     tops: np.ndarray
     """The z (2, 2) of those walls' tops."""
     walls_seen: int
+    is_round: bool = False
+    """Whether it is a bucket, and the walls are those of the square around it."""
 
     @property
     def T_grid_bin(self) -> np.ndarray:
@@ -91,8 +96,12 @@ def find_bin(images: Sequence[Image], area: np.ndarray) -> Bin | None:
             dense = [image.points(_WALL_SAMPLES // min(len(images), 2)) for image in turned]
             points = np.concatenate([*dense, turned_edges[:, :3]])
             for outline in outlines[:_OUTLINES]:
-                if found := _measure_bin(outline, points[points[:, 2] > BELOW_TOP], yaw):
+                if found := _measure_bin(outline, points, yaw):
                     return found
+    bucket = find_bucket(edges, images)
+    if bucket and (np.linalg.norm(bucket.center) < bucket.radius or is_over(bucket.center, area)):
+        thickness, tops = np.full((2, 2), bucket.thickness), np.full((2, 2), bucket.top)
+        return Bin(bucket.center, np.full(2, 2 * bucket.radius), 0.0, thickness, tops, walls_seen=4, is_round=True)
     return None
 
 
@@ -112,7 +121,7 @@ def found_floor(in_bin: Image, found: Bin) -> Table | None:
     The bin stands on a table at z = 0, or has its floor there.
     """
     points, normals = in_bin.points_and_normals(FLOOR_SAMPLES)
-    is_inside = is_over(points, found.sides - 2 * CLEAR_OF_WALLS)
+    is_inside = is_over_floor(points, found.sides, found.is_round)
     floor, highest = lowest_plane(points[is_inside], normals[is_inside])
     if floor is None or floor.height > found.top - _MIN_BIN_DEPTH:
         return None

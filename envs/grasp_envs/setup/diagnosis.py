@@ -14,6 +14,7 @@ from grasp_envs.perception.images import Image
 from grasp_envs.perception.levelling import SCALE_LIMITS, depth_factor
 from grasp_envs.perception.table import (
     MAX_TABLE_OFFSET,
+    MAX_TABLE_TILT,
     MIN_POINTS,
     MIN_TURN,
     WARN_TABLE_OFFSET,
@@ -22,7 +23,7 @@ from grasp_envs.perception.table import (
     fit_table,
     is_over,
 )
-from grasp_envs.setup.tables import find_table
+from grasp_envs.setup.tables import find_table, tilt_of_table
 from grasp_envs.setup.workspace import Workspace
 
 DECLARE_IT = "declare the bin with Workspace.bin(center, size)"
@@ -40,7 +41,7 @@ def check_calibration(images: Sequence[Image], workspace: Workspace) -> tuple[li
     warnings, errors = [], []
     for name, image in zip(names, images, strict=True):
         resolution, is_certain = resolution_fault(image.view)
-        is_usable = image.table.is_usable if image.table else image.is_floor_hidden
+        is_usable = image.eye[2] > 0 and (image.table.is_usable if image.table else image.is_floor_hidden)
         if is_certain:
             errors.append(f"{name} {_finding(image, workspace)}. {resolution}")
         elif not is_usable:
@@ -57,6 +58,17 @@ def check_calibration(images: Sequence[Image], workspace: Workspace) -> tuple[li
         advice = _where_to_look(_table_in_view(images[0], workspace))
         warnings.append(f"{subject} {_little_of(share, workspace)}. {advice}")
     return warnings, errors
+
+
+def tilt_fault(image: Image, least: float = MAX_TABLE_TILT) -> str | None:
+    """A message, to follow a view's name, if the table that it shows is tilted by more than this [°]."""
+    tilt = tilt_of_table(image)
+    if tilt is None or tilt <= least:
+        return None
+    return (
+        f"shows the table tilted by {tilt:.0f}° in the frame of the poses, where z must point up. If that is the base "
+        "of a robot on a wall or a ceiling, give the poses in a level frame. Otherwise check the camera's pose."
+    )
 
 
 def rounded(values: Sequence[float] | np.ndarray) -> tuple[float, ...]:
@@ -99,8 +111,13 @@ def _why_unusable(image: Image, workspace: Workspace, resolution: str | None) ->
     if is_calibrated and sees_little:
         return looks_elsewhere
     mistake = None if is_calibrated else _likely_mistake(image, workspace)
+    tilted = None if is_calibrated else tilt_fault(image)
+    if mistake and tilted and image.eye[2] <= MAX_TABLE_OFFSET:  # A camera under the table fits either cause.
+        return f"{tilted} {mistake}"
     if mistake or resolution:
         return f"{finding}. {mistake or resolution}"
+    if tilted:
+        return tilted
     if sees_little and elsewhere is not None:
         return looks_elsewhere
     if image.table:
@@ -240,7 +257,8 @@ def _likely_mistake(image: Image, workspace: Workspace) -> str | None:
     for message, factor, T_world_camera in _mistakes(image.view):
         points = apply(inverse(workspace.T_world_workspace) @ T_world_camera, points_camera * factor)
         table = fit_table(points[is_over(points, workspace.sides)])
-        if table and table.is_usable:
+        is_above = (inverse(workspace.T_world_workspace) @ T_world_camera)[2, 3] > 0
+        if table and table.is_usable and is_above:
             if factor != 1:
                 message = f"{_depth_range(image.view)} {message}"
             found = f"That gives a table height of {table.height + workspace.center[2]:.4f} m, tilt {table.tilt:.1f}°."

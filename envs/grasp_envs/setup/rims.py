@@ -23,7 +23,7 @@ MIN_RIM_LENGTH = 0.1  # [m] An edge of which less was seen is not a rim.
 _STATIONS = np.arange(-1 + STATION_STEP / 2, 1, STATION_STEP)
 _LONG_RIM_STEPS = 8  # Even of the smallest bin, one rim is seen for this many steps.
 _BLOCKS = 8000  # An image is cut into about this many blocks of pixels, and each gives one point.
-_EDGE_HEIGHTS = (0.015, 0.6)  # [m] Only edges between these heights above the table are looked at.
+_EDGE_HEIGHTS = (0.015, 0.95)  # [m] Only edges between these heights above the table are looked at.
 _DROP = 0.015  # [m] Beside an edge, the surface is at least this much lower.
 _LANE = 0.006  # [m] Edges are counted in parallel lanes this wide. A rim may stray by a lane or two.
 _VOTERS = 600  # At most this many edge points vote on the bin's yaw.
@@ -202,6 +202,9 @@ _LIP = 0.03  # [m] A wall may stick out down to this far below its top.
 _CORNER = 0.03  # [m] This much is left out at each end, where the next wall begins or the corner is rounded.
 _TAPERS = np.tan(np.radians(np.arange(0, 21, 2)))  # The slopes from upright that are tried for a wall's inner face.
 _FACE = 0.004  # [m] Points this close to a wall's inner face lie on it.
+_BARE_STATIONS = 2  # Floor counts as seen beside a wall if it shows at this many stations.
+_ALL_ALONG = 80  # [%] What runs along this share of a wall is the wall itself, and nothing that leans on it.
+_BOWED = 0.02  # [m] Real walls are bowed by up to this, so floor may show behind a face that leans less.
 _MARGIN = 0.003  # [m] This much is added to each side of a wall, for the gaps between sampled points.
 
 
@@ -226,7 +229,17 @@ def measure_wall(points: np.ndarray, rim: Rim, axis: int, side: int, ends: tuple
     on_top = np.abs(z - rim.top) < BELOW_TOP
     if not on_top.any():
         return None
+
+    def shows_floor(start: float, end: float) -> bool:
+        """Whether floor is seen between these distances. No wall stands there, though a book may lean there."""
+        return len(set(station[(z <= BELOW_TOP) & (outward > start) & (outward < end)])) >= _BARE_STATIONS
+
     inner, outer = _band(outward[on_top], station[on_top])
+    innermost = np.full(station.max() + 1, outer)
+    np.minimum.at(innermost, station[on_top], outward[on_top])
+    inner_all_along = float(np.percentile(innermost[np.unique(station[on_top])], _ALL_ALONG))
+    if shows_floor(inner + _STRIP, inner_all_along):
+        inner = inner_all_along
     if inner < -MAX_WALL_THICKNESS or outer - inner > MAX_WALL_THICKNESS:
         return None
     on_lip = (z > max(rim.top - _LIP, rim.top / 2)) & (z < rim.top + BELOW_TOP)
@@ -237,11 +250,13 @@ def measure_wall(points: np.ndarray, rim: Rim, axis: int, side: int, ends: tuple
     is_below = (z > BELOW_TOP) & (z < rim.top - BELOW_TOP)
     inward, down = inner - outward[is_below], rim.top - z[is_below]
     lean = _measure_lean(inward, down, station[is_below], rim.top, len(set(station[on_top])))
+    if lean and lean > _BOWED and shows_floor(inner - lean / 3, inner):
+        lean = None
     return Wall(inner - _MARGIN, outer + _MARGIN, max(top, rim.top) + _MARGIN, lean)
 
 
 def _band(outward: np.ndarray, station: np.ndarray) -> tuple[float, float]:
-    """From where to where these points form a band along the rim's line. Things that lean on it are too short."""
+    """From where to where these points form a band, along at least half of the rim's line."""
     middle = round(1.5 * MAX_WALL_THICKNESS / _STRIP) + 1
     strip = np.floor(outward / _STRIP).astype(int) + middle
     occupied = np.zeros((2 * middle + 1, station.max() + 1), bool)

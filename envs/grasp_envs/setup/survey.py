@@ -1,24 +1,37 @@
 """The way from depth views to a `Capture`, for simulated and real cameras alike. Start at `survey`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from grasp_envs.geometry.transforms import apply, inverse, pose
+from grasp_envs.geometry.transforms import apply, heading, inverse, pose
 from grasp_envs.io.views import DepthView
+from grasp_envs.perception.background import Background
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.fitting import depth_noise, with_declared_floor, with_table
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.fusion import fuse, fuse_for_digging
-from grasp_envs.perception.height_map import APRON, HeightMap
+from grasp_envs.perception.height_map import APRON, BORDER, HeightMap
 from grasp_envs.perception.images import Image
 from grasp_envs.perception.levelling import correct_calibration, level
 from grasp_envs.perception.table import MAX_TABLE_OFFSET, WARN_TABLE_OFFSET, Table
+from grasp_envs.perception.targets import Bounds
 from grasp_envs.setup.bins import Bin, find_bin_over_tables, with_floor_or_table, with_found_floor
-from grasp_envs.setup.diagnosis import DECLARE_IT, check_calibration, resolution_fault, rounded, units_fault
+from grasp_envs.setup.diagnosis import DECLARE_IT, check_calibration, resolution_fault, rounded, tilt_fault, units_fault
+from grasp_envs.setup.empty_picture import aligned_with
 from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, find_table, table_near
-from grasp_envs.setup.workspace import MAX_FIXTURES, Workspace, bin_workspace, with_centers_moved, workspace_at
+from grasp_envs.setup.tracking import Shift, follow_rim, has_moved, rim_of_bin
+from grasp_envs.setup.workspace import (
+    MAX_FIXTURES,
+    WALLS,
+    Workspace,
+    bin_workspace,
+    with_bin_moved,
+    with_centers_moved,
+    workspace_at,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +49,10 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """Why grasps would be meaningless. If there are any, the survey is only good for a picture."""
+    refusal: str | None = None
+    """Why nothing may be grasped, though nothing is wrong with the views: the container has moved."""
+    other_walls: Sequence[Box] = ()
+    """Where a bin's walls are if it has not moved as far as it seems to. They too are solid."""
 
     def capture(self, apron: float = APRON, dig: bool = False) -> Capture:
         """Fuse the images. With `dig`, the target masks mark what is wanted, and all else may be moved."""
@@ -45,11 +62,16 @@ class Survey:
         def on_grid(box: Box) -> Box:
             return replace(box, center=tuple(apply(T_grid_level, np.array(box.center))), yaw=box.yaw - workspace.yaw)
 
+        bounds = Bounds(
+            fixtures=tuple(map(on_grid, workspace.fixtures)),
+            inside=workspace.inside and on_grid(workspace.inside),
+            is_round=workspace.is_round,
+            background=workspace.background,
+            clear_above=workspace.clear_above,
+        )
         grid = HeightMap.blank(self.T_world_grid, workspace.sides)
-        fixtures = tuple(on_grid(box) for box in workspace.fixtures)
-        inside = workspace.inside and on_grid(workspace.inside)
-        capture = (fuse_for_digging if dig else fuse)(self.images, grid, fixtures, inside, apron)
-        return replace(capture, clear_above=workspace.clear_above)
+        capture = (fuse_for_digging if dig else fuse)(self.images, grid, bounds, apron)
+        return replace(capture, fixtures=(*capture.fixtures, *map(on_grid, self.other_walls)), refusal=self.refusal)
 
 
 def survey(views: Sequence[DepthView], workspace: Workspace | None) -> Survey:
@@ -62,12 +84,16 @@ def survey(views: Sequence[DepthView], workspace: Workspace | None) -> Survey:
         correct_calibration                perception.levelling   turn a tilted pose, and rescale the depth
         check_calibration                  setup.diagnosis        list warnings and errors; it changes nothing
         level                              perception.levelling   bring all views' tables into one plane
+        follow_rim                         setup.tracking         find a bin that is a little off its place
         fuse, called by Survey.capture     perception.fusion      make the `Capture`
 
     Only what was not declared is searched for. Unless the workspace is a bin, `setup.bins` looks for one before the
     check. For a view with no pose, `setup.tables` looks for the table before the fit, and nothing is corrected.
+    A workspace from an empty picture needs no fit: `setup.empty_picture` aligns the images with that picture.
     """
     cleaned = [Image.of(view) for view in views]
+    if workspace and workspace.background:
+        return _survey_against_background(cleaned, workspace, workspace.background)
     if not all(view.is_posed for view in views):
         return _survey_unposed(cleaned, workspace)
 
@@ -84,7 +110,7 @@ def _fitted(image: Image, workspace: Workspace) -> Image:
     """The image in the workspace's frame, with the table or the declared bin's floor that it shows."""
     image = image.moved(inverse(workspace.T_world_workspace))
     if workspace.inside:
-        return with_declared_floor(image, workspace.inside, workspace.T_world_workspace)
+        return with_declared_floor(image, workspace.inside, workspace.is_round, workspace.T_world_workspace)
     return with_table(image, workspace.sides)
 
 
@@ -99,7 +125,8 @@ def _check_and_level(
     if workspace.inside is None and (found := find_bin_over_tables(images, workspace.sides)):
         return _survey_in_found_bin(found, images, workspace, keep_area=keep_area, is_height_stated=is_height_stated)
     warnings, errors = check_calibration(images if is_height_stated else _with_perfect_tables(images), workspace)
-    return _levelled(images, workspace, warnings, errors)
+    surveyed = _levelled(images, workspace, warnings, errors)
+    return _with_bin_followed(surveyed, workspace.inside) if workspace.inside and not errors else surveyed
 
 
 def _levelled(images: Sequence[Image], workspace: Workspace, warnings: list[str], errors: list[str]) -> Survey:
@@ -118,6 +145,89 @@ def _as_code(workspace: Workspace) -> str:
     if workspace.inside is None:
         return f"Workspace(center={center}, size={rounded(workspace.sides)})"
     return f"a bin like Workspace.bin(center={center}, size={rounded(workspace.inside.size)}, yaw={workspace.yaw:.3f})"
+
+
+# A declared bin that is not quite in its place.
+
+_IN_PLACE = 0.005  # [m] A bin none of whose corners seems to have moved further is where it was declared.
+_CALIBRATION_ERROR = 0.01  # [m] So much of a bin's shift may be the camera's error, which leaves the walls in place.
+_TILTED_WORLD = 25.0  # [°] The broadest surface in view of a bin that stands upright slopes by less.
+_SAME_SIZE = 0.045  # [m] A bin that is found is the declared one if their sides differ by less.
+
+
+def _with_bin_followed(surveyed: Survey, inside: Box) -> Survey:
+    """Move the workspace to where the images show the bin. If they show none, it is trusted to be as declared."""
+    workspace, T_world_bin = surveyed.workspace, inside.T_world_box @ pose(translation=(0, 0, -inside.size[2] / 2))
+    T_bin_grid = inverse(T_world_bin) @ surveyed.T_world_grid
+    in_bin = [image.moved(T_bin_grid) for image in surveyed.images]
+    wall = min(min(box.size[:2]) for box in workspace.fixtures[:WALLS]) if workspace.fixtures else 0.0
+    shift = follow_rim(in_bin, rim_of_bin(inside, wall, workspace.is_round))
+    # With neither its rim nor its floor to be seen, a tilted world could pass for a full bin.
+    if shift is None and in_bin[0].is_floor_hidden and (fault := tilt_fault(in_bin[0], _TILTED_WORLD)):
+        return replace(surveyed, errors=[f"the view {fault}"])
+    shift = shift or _found_shift(in_bin, inside)
+    if not shift.is_followed:
+        return replace(surveyed, refusal=has_moved(shift))
+    travel = math.hypot(shift.x, shift.y) + abs(shift.yaw) * math.hypot(*inside.size[:2]) / 2
+    if travel < _IN_PLACE:
+        return surveyed
+
+    def in_world(share: float) -> np.ndarray:
+        return T_world_bin @ Shift(*(share * each for each in shift)).T_old_new @ inverse(T_world_bin)
+
+    T_world_grid = in_world(1.0) @ surveyed.T_world_grid
+    return replace(
+        surveyed,
+        images=[image.moved(inverse(T_world_grid) @ surveyed.T_world_grid) for image in surveyed.images],
+        workspace=with_bin_moved(workspace, in_world(1.0)),
+        T_world_grid=T_world_grid,
+        other_walls=with_bin_moved(workspace, in_world(max(1 - _CALIBRATION_ERROR / travel, 0))).fixtures[:WALLS],
+    )
+
+
+def _found_shift(in_bin: Sequence[Image], inside: Box) -> Shift:
+    """Where a bin of the declared size is found, if its rim is not near the declared one. Its walls may lean out."""
+    sides = np.array(inside.size[:2])
+    found = find_bin_over_tables(in_bin, 2 * sides)
+    if found and found.walls_seen == WALLS:
+        for quarter in (0, 1):
+            if (np.abs(np.roll(found.sides, quarter) - sides) < _SAME_SIZE).all():
+                return Shift(found.center[0], found.center[1], found.yaw + quarter * math.pi / 2)
+    return Shift()
+
+
+# A workspace from a picture of the empty container.
+
+
+def _survey_against_background(images: Sequence[Image], workspace: Workspace, background: Background) -> Survey:
+    if any(image.view.is_posed != background.is_posed for image in images):
+        had, has = ("had poses", "none") if background.is_posed else ("had no pose", "one")
+        return _refused(images, Workspace(), f"the views that the workspace was made from {had}, but a view has {has}.")
+    T_world_level = np.eye(4) if background.is_posed else background.T_world_grid
+    aligned, shift = aligned_with(background, images)
+    refusal, errors = None, []
+    if shift and shift.is_followed:
+        background = background.with_container_moved(shift.T_old_new)
+    else:
+        refusal = has_moved(shift)
+    # A view that shows neither the floor nor the rim where they were may have wrong units, or a wrong pose.
+    if any(image.table is None for image in aligned) and (refusal or not background.rim):
+        errors = _faults_of_views(images, workspace, background)
+
+    on_floor = [image.moved(pose(translation=(0, 0, -image.support_plane.height))) for image in aligned]
+    in_level = with_centers_moved(workspace, inverse(T_world_level))
+    yaw = heading(inverse(T_world_level) @ background.T_world_grid)
+    moved = replace(in_level, yaw=yaw, background=background)
+    return Survey(on_floor, moved, background.T_world_grid, T_world_level, errors=errors, refusal=refusal)
+
+
+def _faults_of_views(images: Sequence[Image], workspace: Workspace, background: Background) -> list[str]:
+    if not background.is_posed:
+        return [cause for image in images if (cause := units_fault(image.view))]
+    plain = Workspace(workspace.center, workspace.size, yaw=workspace.yaw)
+    if background.rim:
+        plain = Workspace.bin(workspace.center, (*(workspace.sides - 2 * BORDER), background.rim), yaw=workspace.yaw)
+    return check_calibration([_fitted(image, plain) for image in images], plain)[1]
 
 
 # A bin that nobody declared.
@@ -165,10 +275,11 @@ def _merged(in_bin: Workspace, given: Workspace, keep_area: bool) -> Workspace:
 
 def _bin_note(found: Bin, in_bin: Workspace) -> str:
     size = " × ".join(f"{side * 1000:.0f}" for side in (in_bin.inside.size if in_bin.inside else ()))
-    note = f"found a bin of {size} mm inside. Its walls are avoided, and only what is in it is grasped."
+    shape = "round bin" if found.is_round else "bin"
+    note = f"found a {shape} of {size} mm inside. Its walls are avoided, and only what is in it is grasped."
     if found.walls_seen < 4:
         note += f" Only {found.walls_seen} walls are in view; it ends where the view does."
-    return f"{note} Workspace.bin or Workspace.find declares it, without this warning."
+    return f"{note} Workspace.from_empty or Workspace.bin declares it, without this warning."
 
 
 # A view with no pose. Its own frame is the truth, so nothing is turned or rescaled: the table is where it is seen.

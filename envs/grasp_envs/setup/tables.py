@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, inverse, pose, unit
-from grasp_envs.perception.height_map import BORDER, SIZE
+from grasp_envs.perception.height_map import BORDER, MAX_SIDE, SIZE
 from grasp_envs.perception.images import Image
 from grasp_envs.perception.levelling import turn_about
 from grasp_envs.perception.table import (
@@ -31,11 +31,10 @@ SEVERAL_WITHOUT_POSES = (
 )
 NO_TABLE = (
     "no table is in view: no flat surface is at least 0.1 m wide and, if the view has a pose, level. Check that the "
-    "depth is in metres once multiplied by depth_scale. If the floor of a full bin is hidden, declare it with "
-    "Workspace.bin."
+    "depth is in metres once multiplied by depth_scale, and that z points up in the frame of the poses. If the floor "
+    "of a full bin is hidden, declare it with Workspace.bin."
 )
 
-_MAX_AREA_SIDE = 1.2  # [m] No workspace may be larger.
 _ROOM = 0.03  # [m] The room that is left around the things, within the part of the workspace where grasps may be.
 _NEAR_TABLE = 0.02  # [m] A table that was found is fitted again to the points that are this near to it.
 
@@ -89,6 +88,12 @@ def table_near(image: Image, sides: np.ndarray) -> Table | None:
     return fit_table(points[is_over(points, sides) & (np.abs(points[:, 2]) < _NEAR_TABLE)])
 
 
+def tilt_of_table(image: Image) -> float | None:
+    """The angle between the z of the image's frame and the way up from the table, wherever that is in view [°]."""
+    plane = _support_plane(image)
+    return math.degrees(math.acos(np.clip(plane.normal[2], -1, 1))) if plane else None
+
+
 def _pose_correction(image: Image, plane: "_Plane") -> np.ndarray:
     """The turn that `correct_calibration` will give this view's pose."""
     is_tilted = plane.normal[2] <= math.cos(math.radians(MIN_TURN))
@@ -110,7 +115,7 @@ def _area_around(things: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.
     middle = (low + high) / 2
     low = np.minimum(low, np.maximum(middle - SIZE / 2, table.min(axis=0)))
     high = np.maximum(high, np.minimum(middle + SIZE / 2, table.max(axis=0)))
-    return (low + high) / 2, np.minimum(high - low, _MAX_AREA_SIDE)
+    return (low + high) / 2, np.minimum(high - low, MAX_SIDE)
 
 
 # The support plane of one image, at any orientation.

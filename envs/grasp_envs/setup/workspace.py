@@ -1,21 +1,28 @@
-"""`Workspace`: where to look for things to grasp, as the user declares it or as it is found in views."""
+"""`Workspace`: where to look for things to grasp, as it is declared, found in views, or pictured empty."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
-from grasp_envs.errors import InputError, require
-from grasp_envs.geometry.transforms import Z, apply, inverse, pose, rotation_about
+from grasp_envs.errors import InputError, naming, require
+from grasp_envs.files import read_bytes, write_atomically
+from grasp_envs.geometry.transforms import Z, apply, heading, inverse, pose, rotation_about
 from grasp_envs.io.views import MAX_VIEWS, DepthView
+from grasp_envs.perception.background import Background
 from grasp_envs.perception.fixtures import Box, finite_numbers
-from grasp_envs.perception.height_map import BORDER, CELL, SIZE
+from grasp_envs.perception.height_map import BORDER, CELL, MAX_SIDE, SIZE
 from grasp_envs.perception.images import Image
+from grasp_envs.setup import workspace_files
 from grasp_envs.setup.bins import Bin, find_bin, found_floor
+from grasp_envs.setup.empty_picture import measure_background
 from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, FoundTable, find_table
 
-SIZE_LIMITS = (0.1, 1.2)  # [m] The shortest and the longest side that a workspace may have.
+SIZE_LIMITS = (0.1, MAX_SIDE)  # [m] The shortest and the longest side that a workspace may have.
 MAX_FIXTURES = 100  # A workspace may have this many boxes, a bin's four walls among them.
+WALLS = 4  # A bin's walls are the first of its fixtures.
 
 _MAX_WALL = 0.1  # [m] The thickest wall that a declared bin may have.
 
@@ -34,9 +41,13 @@ class Workspace:
     fixtures: Sequence[Box] = ()
     """These boxes are solid whether they are seen or not, and are never grasped."""
     clear_above: float | None = None
-    """Space that no camera sees is free from this height above the floor, but for the fixtures [m]."""
+    """Unseen space that is out of view, or outside the workspace, is free from this height above the floor [m]."""
     inside: Box | None = None
     """A bin's inner volume, beyond which nothing is a target. `Workspace.bin` fills it in."""
+    is_round: bool = False
+    """Whether the bin is the upright cylinder within `inside`. `Workspace.find` sets it for a bucket."""
+    background: Background | None = field(default=None, repr=False)
+    """What a picture of the empty container showed. `Workspace.from_empty` fills it in, and it fixes the pose."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "center", finite_numbers("the workspace centre", self.center, 3))
@@ -93,6 +104,61 @@ class Workspace:
             raise InputError(NO_TABLE)
         return with_centers_moved(workspace_at(table), table.T_world_level)
 
+    @staticmethod
+    def from_empty(
+        views: DepthView | Sequence[DepthView],
+        *,
+        near: Sequence[float] | None = None,
+        fixtures: Sequence[Box] = (),
+        clear_above: float | None = None,
+    ) -> "Workspace":
+        """The container or the table in one or more frames that show it empty. All that they show is fixed.
+
+        Of several containers, it is the one that the first camera is aimed at, or the one around the point `near`.
+        """
+        point = None if near is None else np.array(finite_numbers("near", near, 3))
+        background = measure_background(as_views(views), point)
+        rows, columns = background.height.shape
+        return Workspace(
+            tuple(background.T_world_grid[:3, 3]),
+            (round(columns * CELL, 3), round(rows * CELL, 3)),
+            yaw=heading(background.T_world_grid) if background.is_posed else 0.0,
+            fixtures=fixtures,
+            clear_above=clear_above,
+            background=background,
+        )
+
+    def with_declared(self, fixtures: Sequence[Box], clear_above: float | None) -> "Workspace":
+        """A copy with these fixtures beside its own, and with this `clear_above` unless it is None."""
+        clear_above = self.clear_above if clear_above is None else clear_above
+        return replace(self, fixtures=(*self.fixtures, *fixtures), clear_above=clear_above)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one .npz file. The only file that this replaces is another saved workspace."""
+        file = Path(path).expanduser()
+        require(not file.is_dir(), f"{file} is a folder. Name a file.")
+        if file.exists():
+            with file.open("rb") as existing:
+                is_ours = workspace_files.MARK.encode() in (head := existing.read(128)) or not head
+            require(is_ours, f"{file} exists, and is not a saved workspace. Name another file, or delete it.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file.resolve(), self.to_bytes())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Workspace":
+        file = Path(path).expanduser()
+        data = read_bytes(file, workspace_files.MAX_MB)
+        with naming(file):
+            return Workspace.from_bytes(data)
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
+        return workspace_files.encode(vars(self))
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Workspace":
+        return Workspace(**workspace_files.decode(data))
+
     @property
     def sides(self) -> np.ndarray:
         """The sides of the observed area along its own x and y, rounded to an even number of cells [m]."""
@@ -131,7 +197,7 @@ def bin_workspace(found: Bin, floor: float, frame: Workspace) -> Workspace:
     inside = Box((x, y, z + depth / 2), (found.sides[0], found.sides[1], depth), yaw)
     sides = np.minimum(found.sides + 2 * BORDER, SIZE_LIMITS[1])
     walls = _walls(inside, found.thickness, found.tops - floor)
-    return Workspace((x, y, z), tuple(sides.tolist()), yaw=yaw, fixtures=walls, inside=inside)
+    return Workspace((x, y, z), tuple(sides.tolist()), yaw=yaw, fixtures=walls, inside=inside, is_round=found.is_round)
 
 
 def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace:
@@ -145,6 +211,23 @@ def with_centers_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace
         center=tuple(apply(T_new_old, np.array(workspace.center))),
         fixtures=[moved(box) for box in workspace.fixtures],
         inside=workspace.inside and moved(workspace.inside),
+    )
+
+
+def with_bin_moved(workspace: Workspace, T_new_old: np.ndarray) -> Workspace:
+    """Move a bin and its walls by a level transform of the world. Other fixtures stay where they are."""
+    assert workspace.inside is not None
+    turn = heading(T_new_old)
+
+    def moved(box: Box) -> Box:
+        return Box(tuple(apply(T_new_old, np.array(box.center))), box.size, box.yaw + turn)
+
+    return replace(
+        workspace,
+        center=tuple(apply(T_new_old, np.array(workspace.center))),
+        yaw=workspace.yaw + turn,
+        fixtures=[*map(moved, workspace.fixtures[:WALLS]), *workspace.fixtures[WALLS:]],
+        inside=moved(workspace.inside),
     )
 
 

@@ -24,7 +24,7 @@ from grasp_envs.setup.workspace import Workspace
 from grasp_envs.sim.bullet import FRICTION
 from grasp_envs.sim.cameras import MAX_CAMERAS, DepthFaults, miscalibrated, photograph, place_bin_cameras, place_cameras
 
-MAX_SCENE_OBJECTS = 40  # The time to settle a scene grows with the square of their number.
+MAX_SCENE_OBJECTS = 100  # The time to settle a scene grows with the square of their number.
 FIXTURE = MAX_SCENE_OBJECTS  # The label of a bin's walls in images. No object has this number.
 _WALL_THICKNESS = 0.006  # [m] A bin's walls, as docs/evaluation.md fixes them.
 _SIDE_LIMITS = (0.1, 0.8)  # [m] A bin's sides: from what holds a few objects to about what the camera overlooks.
@@ -81,7 +81,7 @@ class Scene:
         return Workspace(clear_above=self.clear_above)
 
     def needs_wrist(self, actions: Iterable[Action]) -> bool:
-        """Tell whether the wrist counts. Straight down onto a table, it meets nothing that the hand has not passed."""
+        """Tell whether the wrist is simulated. The protocols leave it out of grasps straight down onto a table."""
         return self.bin is not None or any(map(is_tilted, actions))
 
     def targets(self, poses: Poses) -> list[int]:
@@ -124,7 +124,7 @@ class SceneSettings:
     """How many cameras look at a scene. By default it is a random number, or one over a bin."""
     noise: Noise = "none"
     clear_above: float | None = None
-    """The workspace's `clear_above`. It bears only on warnings."""
+    """The workspace's `clear_above`."""
     vary: bool = False
     """Whether size, mass, friction and a bin's cameras stray from evaluation's fixed values, for training."""
 

@@ -1,8 +1,9 @@
 # Metres and radians, with a decimal point. The names are those of `grasping predict`'s flags.
-grasping:
+/**:  # Whatever the node's name and namespace.
   ros__parameters:
     gripper: parallel_80
     world_frame: base_link
+    # With `workspace_file: /path/to/workspace.npz`, from `grasping workspace`, the next two are not used.
     workspace: [0.5, 0.0, 0.0]
     bin: [0.4, 0.3, 0.14]
     clear_above: 0.14

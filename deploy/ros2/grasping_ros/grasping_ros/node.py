@@ -31,7 +31,7 @@ class GraspingNode(Node):
     def __init__(self, **options: Any) -> None:
         super().__init__("grasping", **options)
         given = {name: self.declare_parameter(name, default).value for name, default in asdict(Parameters()).items()}
-        self._service = Service(Parameters(**given))
+        self._service = Service(Parameters(**given), self.resolve_topic_name("depth"))
         self._world_frame = given["world_frame"]
         self._images: deque[Any] = deque(maxlen=_KEPT_IMAGES)  # Depth images or clouds, newest first.
         self._info: CameraInfo | None = None
