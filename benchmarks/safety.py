@@ -231,6 +231,7 @@ def workspace_speed(_folder: Path, _attempts: int) -> Rows:
 
 def _in_a_pallet_box() -> tuple[list[dict[str, float]], int]:
     """The first frame also loads the compiled kernels."""
+    _policy()
     rng, tools = np.random.default_rng(0), [_gripper("parallel_80"), _gripper("suction_30")]
     camera = cells.Camera(cells.camera(rng, (1.9, 1.9), 0.05, 0.0).T_world_camera, noise=0.2)
     pallet, times = Cell(camera, cells.tote((1.2, 0.8, 0.6)), np.eye(4)), []

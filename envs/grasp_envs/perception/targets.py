@@ -73,12 +73,12 @@ def classify(tops: Tops, grid: HeightMap, cells: np.ndarray, bounds: Bounds, lea
     is_fixed = (fixed_up_to > 0) & (height < fixed_up_to + least)
     if bounds.inside or bounds.background:
         is_fixed |= ~area
-    if fixed_up_to.any():
+    if (is_fixed & area).any():
         is_fixed |= _scraps_of_wall(height, (height > 0) & ~is_fixed, floor)
-    for box in bounds.fixtures:
-        rows, columns = np.nonzero((height > 0) & ~is_fixed)
-        points = np.column_stack([cells[rows, columns], height[rows, columns]])
-        is_fixed[rows, columns] = is_within(box, points, np.maximum(ON_FIXTURE, (0, 0, least)))
+    if bounds.fixtures:
+        loose = np.nonzero((height > 0) & ~is_fixed)
+        points, margin = np.column_stack([cells[loose], height[loose]]), np.maximum(ON_FIXTURE, (0, 0, least))
+        is_fixed[loose] = np.any([is_within(box, points, margin) for box in bounds.fixtures], axis=0)
 
     is_masked = (tops.obstacle > 0) & (tops.obstacle > height - _OBSTACLE_SLACK)
     if tops.target is not None:
@@ -102,7 +102,8 @@ def _container(tops: Tops, grid: HeightMap, cells: np.ndarray, bounds: Bounds) -
     """Masks of the area to pick in and of its floor, and the height up to which each cell is the container [m]."""
     if background := bounds.background:
         return background.inside, background.floor, background.envelope
-    is_in_reach = (np.abs(cells) < grid.half_size - BORDER).all(axis=-1)
+    is_in_reach, border = np.zeros(grid.height.shape, bool), round(BORDER / CELL)
+    is_in_reach[border:-border, border:-border] = True
     if bounds.inside is None:
         return is_in_reach, is_in_reach, np.zeros_like(tops.highest)
     distance = distances_inside(bounds.inside, cells, np.inf if bounds.is_round else 0.0)

@@ -26,6 +26,7 @@ _MOST_PIXELS = 30_000  # No more of an image's pixels are drawn on it.
 _RIM_POINTS = 200  # About this many points stand for a rim.
 _NEAR = 0.005  # [m] A point of the rim is confirmed by something high that is this near to it.
 _STAYING_PUT = 1.0  # [1/m] What a pose's score loses for its distance. A rim that is hidden then stays where it was.
+_IN_PLACE = 0.95  # If this share of a rim is just where it was expected, no other pose is tried.
 _AS_GOOD = 0.05  # Scores, which are at most 1, that differ by less do so by chance.
 _MOST_CONTRADICTED = 0.12  # A pose is wrong if the cameras see through a larger share of the rim.
 _LEAST_CONFIRMED = 0.25  # A container is not taken to have moved on the evidence of a smaller share of its rim.
@@ -79,6 +80,8 @@ def follow_rim(images: Sequence[Image], rim: np.ndarray) -> Shift | None:
         return np.asarray((1 - gaps(poses) / (2 * _NEAR)).mean(axis=1) - _STAYING_PUT * travel)
 
     best = np.zeros(3)
+    if (gaps(best[None]) < _NEAR / 2).mean() > _IN_PLACE:
+        return Shift()
     for (steps, step), (turns, turn) in _ROUNDS:
         shifts, yaws = np.arange(-steps, steps + 1) * step, np.radians(np.arange(-turns, turns + 1) * turn)
         poses = best + np.stack(np.meshgrid(shifts, shifts, yaws), axis=-1).reshape(-1, 3)
