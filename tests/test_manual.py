@@ -296,6 +296,19 @@ def predict(user, example):
         assert_is_drawn(picture)
 
 
+def workspace(user, example):
+    printed, _ = user.run(example)
+    length, width, depth = map(int, re.search(r"container of (\d+) × (\d+) × (\d+) mm", printed).groups())
+    assert (length, width, depth) == pytest.approx((400, 300, 140), abs=10)
+    is_the_tote({"tote": Workspace.load(example.value("--output"))})
+    for picture in example.values("--image"):
+        assert_is_drawn(picture)
+
+
+def is_the_tote(variables):
+    assert variables["tote"].center == pytest.approx(TOTE.centre, abs=0.005)
+
+
 def serve(user, example):
     user.start_server(example)
     (grasp,) = Client(user.url).predict(Cell([ON_TABLE]).view(), "hand", Workspace((0.5, 0, 0)))
@@ -428,6 +441,7 @@ def assert_is_drawn(path):
 
 COMMANDS = {
     "predict": predict,
+    "workspace": workspace,
     "serve": serve,
     "export": export,
     "gripper check": gripper_check,
@@ -548,6 +562,7 @@ BLOCKS = {
     "print(grasps.warnings": grasps_the_box,
     "PointCloud(": grasps_the_box_in_the_cloud,
     "Workspace.find(": grasps_in_every_frame,
+    "Workspace.from_empty(": is_the_tote,
     "view.pixels(": projects_as_opencv_does,
     'log="exp/robot"': empties_the_tote_and_logs,
     "arm.push(": empties_the_tote,

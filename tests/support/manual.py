@@ -18,7 +18,7 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
-from grasping import DepthView
+from grasping import DepthView, Workspace
 from support import totes
 from support.scenes import Box, assert_across
 
@@ -138,6 +138,7 @@ def stand_ins(policy, gripper):
         "view": tote.view(),
         "views": [tote.view()],
         "camera": tote,
+        "empty_camera": Cell([], TOTE),
         "arm": tote,
         "detector": tote,
     }
@@ -169,6 +170,8 @@ def _write_runs(folder):
 def _write_camera_files(folder):
     table = Cell([ON_TABLE])
     Image.fromarray(table.depth()).save(folder / "depth.png")
+    Image.fromarray(Cell([], TOTE).depth()).save(folder / "empty.png")
+    Workspace.from_empty(Cell([], TOTE).view()).save(folder / "tote.npz")
     Image.new("RGB", (COLUMNS, ROWS), "tan").save(folder / "rgb.png")
     np.savetxt(folder / "K.txt", K)
     np.savetxt(folder / "T.txt", T_WORLD_CAMERA)
