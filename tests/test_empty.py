@@ -85,6 +85,13 @@ def test_a_box_where_the_camera_cannot_see_keeps_the_tote_from_being_empty(polic
     assert_stuck_over(picker, place, "floor was not seen")
 
 
+@pytest.mark.parametrize("side", [(1, 0), (-1, 0), (0, 1)], ids=str)
+def test_an_undeclared_tote_that_goes_on_beyond_the_view_is_not_empty(policy, tools, side):
+    tote = Tote((0.9, 0.4, 0.1), (0.3 * side[0], 0.3 * side[1], 0.006), degrees=90 * side[1])
+    picker = stopped(policy, tools, photo(tote.slabs(), camera(0.7)), None)
+    assert "floor was not seen" in picker.reason and all(np.dot(box.center[:2], side) > 0.2 for box in picker.left)
+
+
 @pytest.mark.parametrize(("height", "place"), [(0.32, (0.05, 0.02)), (0.4, (-0.12, -0.08))])
 def test_a_tall_bottle_is_named(policy, tools, height, place):
     view = photo([*TOTE.slabs(), box_in(TOTE, *place, (0.06, 0.06, height))], ABOVE, noise=1.0)

@@ -35,6 +35,8 @@ class Capture:
     """A mask of the cells on which a thing to pick could lie."""
     other_things: np.ndarray | None = None
     """A mask of the things to pick that are no targets, since they are too tall, or too thin for the camera."""
+    open_sides: tuple[Box, ...] = ()
+    """Where the container goes on beyond the view, in the capture's own frame."""
     refusal: str | None = None
     """Why nothing may be grasped in this frame, such as that the container has moved."""
     has_invisible_target: bool = False

@@ -45,7 +45,8 @@ def remains_of(capture: Capture) -> Remains:
         things |= capture.other_things
     unseen = _without_shadows(_unseen_floor(capture) & ~things, things)
     room = seen.ceiling.clip(0, round(max(capture.rim, _USUAL_HEIGHT) / HEIGHT_UNIT))
-    return Remains(boxes_around(things, seen, seen.height), boxes_around(unseen, seen, room))
+    beyond = [_in_world(box.center, box.size, box.yaw, seen) for box in capture.open_sides]
+    return Remains(boxes_around(things, seen, seen.height), [*boxes_around(unseen, seen, room), *beyond])
 
 
 def unseen_beside_targets(capture: Capture) -> str:
@@ -68,16 +69,17 @@ def boxes_around(mask: np.ndarray, grid: HeightMap, heights: np.ndarray) -> list
         own = rows[members == label], columns[members == label]
         (x, y), (length, width), degrees = cv2.minAreaRect(grid.position(*own).astype(np.float32))
         top = max(float(heights[own].max()) * HEIGHT_UNIT, _LEAST_HEIGHT)
-        center = apply(grid.T_world_grid, np.array([x, y, top / 2]))
-        boxes.append(
-            Box(tuple(center), (length + CELL, width + CELL, top), heading(grid.rotation) + np.radians(degrees))
-        )
+        boxes.append(_in_world((x, y, top / 2), (length + CELL, width + CELL, top), np.radians(degrees), grid))
     return sorted(boxes, key=lambda box: -box.size[0] * box.size[1])
 
 
 def place_of(point: np.ndarray | tuple[float, ...]) -> str:
     """A position as a message gives it."""
     return "({:.3f}, {:.3f}, {:.3f})".format(*np.round(point, 3) + 0.0)  # Adding 0 turns -0.0 into 0.0.
+
+
+def _in_world(center: tuple[float, ...], size: tuple[float, float, float], yaw: float, grid: HeightMap) -> Box:
+    return Box(tuple(apply(grid.T_world_grid, np.array(center))), size, heading(grid.rotation) + yaw)
 
 
 def _unseen_floor(capture: Capture) -> np.ndarray:

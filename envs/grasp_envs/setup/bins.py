@@ -61,7 +61,8 @@ class Bin:
     """The thickness (2, 2) of the walls across x and across y, on the low and the high side."""
     tops: np.ndarray
     """The z (2, 2) of those walls' tops."""
-    walls_seen: int
+    is_seen: np.ndarray
+    """Whether each of those walls (2, 2) is in view. One that is not stands for where the view ends."""
     is_round: bool = False
     """Whether it is a bucket, and the walls are those of the square around it."""
 
@@ -101,7 +102,9 @@ def find_bin(images: Sequence[Image], area: np.ndarray) -> Bin | None:
     bucket = find_bucket(edges, images)
     if bucket and (np.linalg.norm(bucket.center) < bucket.radius or is_over(bucket.center, area)):
         thickness, tops = np.full((2, 2), bucket.thickness), np.full((2, 2), bucket.top)
-        return Bin(bucket.center, np.full(2, 2 * bucket.radius), 0.0, thickness, tops, walls_seen=4, is_round=True)
+        return Bin(
+            bucket.center, np.full(2, 2 * bucket.radius), 0.0, thickness, tops, np.ones((2, 2), bool), is_round=True
+        )
     return None
 
 
@@ -327,7 +330,8 @@ def _measure_bin(outline: _Outline, points: np.ndarray, yaw: float) -> Bin | Non
     if not _is_sized(sides + 2 * np.array(leans)) or sides.min() < MIN_RIM_LENGTH:
         return None
     center = apply(pose(rotation_about(Z, yaw)) @ T_outline_bin, np.array([*faces.mean(axis=1), 0]))
-    return Bin(center[:2], sides, yaw + turn, thickness, tops, len(walls))
+    is_seen = np.array([[(axis, end) in walls for end in (0, 1)] for axis in (0, 1)])
+    return Bin(center[:2], sides, yaw + turn, thickness, tops, is_seen)
 
 
 def _largest_lean(walls: Sequence[Wall | None], otherwise: float = 0.0) -> float:

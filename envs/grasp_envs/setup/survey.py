@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -53,6 +54,8 @@ class Survey:
     """Why nothing may be grasped, though nothing is wrong with the views: the container has moved."""
     other_walls: Sequence[Box] = ()
     """Where a bin's walls are if it has not moved as far as it seems to. They too are solid."""
+    open_sides: Sequence[Box] = ()
+    """Where a bin that was found goes on beyond the view."""
 
     def capture(self, apron: float = APRON, dig: bool = False) -> Capture:
         """Fuse the images. With `dig`, the target masks mark what is wanted, and all else may be moved."""
@@ -71,7 +74,12 @@ class Survey:
         )
         grid = HeightMap.blank(self.T_world_grid, workspace.sides)
         capture = (fuse_for_digging if dig else fuse)(self.images, grid, bounds, apron)
-        return replace(capture, fixtures=(*capture.fixtures, *map(on_grid, self.other_walls)), refusal=self.refusal)
+        return replace(
+            capture,
+            fixtures=(*capture.fixtures, *map(on_grid, self.other_walls)),
+            open_sides=tuple(map(on_grid, self.open_sides)),
+            refusal=self.refusal,
+        )
 
 
 def survey(views: Sequence[DepthView], workspace: Workspace | None) -> Survey:
@@ -189,7 +197,7 @@ def _found_shift(in_bin: Sequence[Image], inside: Box) -> Shift:
     """Where a bin of the declared size is found, if its rim is not near the declared one. Its walls may lean out."""
     sides = np.array(inside.size[:2])
     found = find_bin_over_tables(in_bin, 2 * sides)
-    if found and found.walls_seen == WALLS:
+    if found and found.is_seen.all():
         for quarter in (0, 1):
             if (np.abs(np.roll(found.sides, quarter) - sides) < _SAME_SIZE).all():
                 return Shift(found.center[0], found.center[1], found.yaw + quarter * math.pi / 2)
@@ -262,7 +270,8 @@ def _survey_in_found_bin(
     elif floor_height > 2 * WARN_TABLE_OFFSET:
         note += f" If what it took for the floor is the top of the contents, the floor is hidden: {DECLARE_IT}."
     T_bin_workspace = inverse(in_bin.T_world_workspace) @ workspace.T_world_workspace
-    return _levelled([image.moved(T_bin_workspace) for image in floored], in_bin, [note, *warnings], errors)
+    surveyed = _levelled([image.moved(T_bin_workspace) for image in floored], in_bin, [note, *warnings], errors)
+    return replace(surveyed, open_sides=list(compress(in_bin.fixtures, ~found.is_seen.T.ravel())))
 
 
 def _merged(in_bin: Workspace, given: Workspace, keep_area: bool) -> Workspace:
@@ -277,8 +286,8 @@ def _bin_note(found: Bin, in_bin: Workspace) -> str:
     size = " × ".join(f"{side * 1000:.0f}" for side in (in_bin.inside.size if in_bin.inside else ()))
     shape = "round bin" if found.is_round else "bin"
     note = f"found a {shape} of {size} mm inside. Its walls are avoided, and only what is in it is grasped."
-    if found.walls_seen < 4:
-        note += f" Only {found.walls_seen} walls are in view; it ends where the view does."
+    if not found.is_seen.all():
+        note += f" Only {found.is_seen.sum()} walls are in view; it ends where the view does."
     return f"{note} Workspace.from_empty or Workspace.bin declares it, without this warning."
 
 
