@@ -1,146 +1,132 @@
-"""The Panda of examples/panda_tote.py, watched from outside. `python -m benchmarks.arm` draws docs/tote.gif."""
+"""Arms that move a tote's contents to another in simulation, each beside its hand alone in the same totes."""
 
-import contextlib
-import io
-import runpy
-import sys
+import multiprocessing
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
-import pybullet as p
-from PIL import Image
-from pybullet_utils.bullet_client import BulletClient
+import pybullet_data
+from loky import cpu_count
+from threadpoolctl import threadpool_limits
 
-ROOT = Path(__file__).parents[1]
-EXAMPLE = ROOT / "examples" / "panda_tote.py"
-SEEDS = range(10)
-_FILMED_SEED = 100
-_ROBOT, _GROUND, _TOTE, _FIRST_OBJECT = 0, 1, range(2, 7), 7
-"""Bodies, in the order in which the example makes them. The tote's floor comes before its walls."""
-_HAND, _FINGERS = 8, (9, 10)
-_GROUND_COLOUR = (214, 208, 196)
-_BESIDE = 0.3
-"""A hand at a greater y has left the tote behind [m]."""
-_FRAME_SIZE, _STEPS_PER_FRAME, _FRAME_MS = (480, 400), 75, 60
-"""At 240 steps a second, the animation runs about five times as fast as the arm."""
-_FILLING_STEPS = 1450
-"""The animation starts when the tote is full."""
+from benchmarks.data import carton_objects, gripper_files, shared, small_objects, tote_objects
+from benchmarks.policies import load_policy
+from benchmarks.quality import Rows
+from grasp_envs.sim.bullet import Bullet
+from grasp_envs.sim.episode import Episode
+from grasp_envs.sim.jobs import run_job
+from grasp_envs.sim.scene import Scene
+from grasping import Arm, Gripper
+from grasping.cell.cell import MAX_TILT
+from grasping.demo.layout import Layout
+from grasping.demo.tote import PICKS_PER_OBJECT, ToteRun
+from grasping.evaluation.play import Player, Rules
+from grasping.evaluation.summary import interval, paired_difference
+from grasping.flags import WorldFlags
 
-
-class Referee:
-    """Looks at the contacts after each physics step."""
-
-    def __init__(self) -> None:
-        self.touching_steps = 0
-        self.touches: Counter[str] = Counter()
-        self.carried: set[int] = set()
-
-    def __call__(self, scene: BulletClient) -> None:
-        contacts = [point for point in scene.getContactPoints(_ROBOT) if _is_touch(point)]
-        touches = {_name(point[3], point[2], scene) for point in contacts if point[2] in _TOTE}
-        self.touching_steps += bool(touches)
-        self.touches.update(touches)
-        if scene.getLinkState(_ROBOT, _HAND)[0][1] > _BESIDE:
-            self.carried |= {point[2] for point in contacts if point[3] in _FINGERS and point[2] >= _FIRST_OBJECT}
+TOTES = 20
+_HIGH_RELEASE = 0.03  # [m]
+# For each cell: its objects, and how many of them a tote holds.
+CELLS = {
+    "ur5e with robotiq": (tote_objects, 10),
+    "panda": (tote_objects, 10),
+    "xarm6": (tote_objects, 10),
+    "ur5e with a cup": (carton_objects, 4),
+    "so101": (small_objects, 3),
+}
 
 
-def _is_touch(point: tuple[Any, ...]) -> bool:
-    """PyBullet also lists pairs that are merely near."""
-    distance, force = point[8:10]
-    return distance <= 0 or force > 0
+def arm(folder: Path, _attempts: int) -> Rows:
+    with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
+        for name, (objects, _) in CELLS.items():
+            yield name, figures(list(pool.map(partial(play, name, objects(folder)), range(TOTES))))
 
 
-def _name(link: int, part: int, scene: BulletClient) -> str:
-    name = scene.getJointInfo(_ROBOT, link)[12].decode() if link >= 0 else "the base"
-    return f"{name} on {'the floor' if part == _TOTE[0] else 'a wall'}"
+@cache
+def load_arm(name: str) -> Arm:
+    if name.startswith("ur5e"):
+        hand = "suction_30" if name.endswith("cup") else gripper_files("robotiq")[0]
+        path, arguments = shared("arms/ur_description/urdf/ur.urdf.xacro"), {"name": "ur", "ur_type": "ur5e"}
+        return Arm.load(path, Gripper.load(hand), tool_link="tool0", xacro_args=arguments)
+    files = {"panda": "franka_panda/panda.urdf", "xarm6": "xarm/xarm6_with_gripper.urdf"}
+    return Arm.load(Path(pybullet_data.getDataPath(), files[name]) if name in files else gripper_files(name)[0])
 
 
-def run_example(seed: int, watch: Callable[[BulletClient], None], objects: int = 10) -> dict[str, Any]:
-    """Call `watch` with the simulation after each step, and return the example's variables."""
+def play(name: str, objects: str, number: int, with_hand_alone: bool = True) -> dict[str, Any]:
+    """One tote. The arm moves at its own limits, and gets as many picks as evaluation allows."""
+    threadpool_limits(1)
+    arm, policy = load_arm(name), load_policy("shipped")
+    scene = tote(name, objects, number)
+    run, seconds = ToteRun(_bullet(), policy, arm, scene, speed=1.0), []
 
-    def step(scene: BulletClient) -> None:
-        scene.__getattr__("stepSimulation")()
-        watch(scene)
+    # All of `plan` but the Picker's own time, which its questions to the arm are not part of.
+    cell, spent = run.cell, Counter[str]()
+    for owner, method in ((cell, "plan"), (cell._picker, "next"), (cell._motions, "pick")):
+        setattr(owner, method, partial(_timed, getattr(owner, method), spent, method))
 
-    with (
-        patch.object(BulletClient, "stepSimulation", step, create=True),
-        patch.object(sys, "argv", [str(EXAMPLE), str(seed), str(objects)]),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        variables = runpy.run_path(str(EXAMPLE))
-    variables["world"].disconnect()
-    variables["model"].disconnect()
-    return variables
+    def note_time() -> None:
+        if spent:
+            seconds.append(spent["plan"] - spent["next"] + spent["pick"])
+        spent.clear()
+
+    run.play(note_time)
+    note_time()
+
+    result = vars(run.simulated.record) | {"objects": run.objects, "moved": run.moved}
+    result |= {"planning": seconds, "reason": run.reason}
+    if with_hand_alone:
+        steps, rng = PICKS_PER_OBJECT * run.objects, np.random.default_rng(number)
+        result["hand alone"] = _cleared(Episode(scene, [arm.gripper], steps, rng))
+    return result
 
 
-def play(seed: int, objects: int = 10) -> dict[str, Any]:
-    """An object is cleared if the fingers carried it well beyond the tote. One that is knocked out does not count."""
-    referee = Referee()
-    example = run_example(seed, referee, objects)
-    return {
-        "objects": example["count"],
-        "cleared": len(referee.carried),
-        "beside the tote": example["cleared"],
-        "motions": len(example["outcomes"]),
-        "successes": sum(example["outcomes"]),
-        "steps touching the tote": referee.touching_steps,
-        "touches": dict(referee.touches),
-        "reason": example["picker"].reason or "out of motions",
+def tote(name: str, objects: str, number: int) -> Scene:
+    return Layout.of(load_arm(name)).scene(_sampler(name, objects), 0, number)
+
+
+def figures(totes: list[dict[str, Any]]) -> dict[str, Any]:
+    objects, moved, alone = (np.array([each[key] for each in totes]) for key in ("objects", "moved", "hand alone"))
+    drops, planning = (np.concatenate([each[key] for each in totes]) for key in ("drops", "planning"))
+    total = {key: sum(each[key] for each in totes) for key in ("picks", "lifted", "dropped", "seconds")}
+    return total | {
+        "objects": int(objects.sum()),
+        "moved": moved.sum() / objects.sum(),
+        "moved_ci95": interval(moved, objects),
+        "hand alone": alone.sum() / objects.sum(),
+        "less the hand alone": paired_difference(*(np.column_stack([each, objects]) for each in (moved, alone))),
+        "touches": sum((each["touches"] for each in totes), Counter()),
+        "releases": len(drops),
+        "high releases": int((drops > _HIGH_RELEASE).sum()),
+        "planning seconds": {"median": np.median(planning), "worst": planning.max(), "plans": len(planning)},
+        "moved an hour": 3600 * moved.sum() / total["seconds"],
+        "reasons": Counter(each["reason"][:45] for each in totes),
     }
 
 
-def arm(folder: Path, attempts: int) -> Iterator[tuple[str, Any]]:
-    """Always ten totes, whatever `attempts` is."""
-    totals: Counter[str] = Counter()
-    for seed in SEEDS:
-        row = play(seed)
-        totals.update({name: value for name, value in row.items() if isinstance(value, int)})
-        yield f"seed {seed}", row
-    yield "all", dict(totals)
+def _cleared(episode: Episode) -> int:
+    player = Player(load_policy("shipped"), episode, Rules(max_tilt=MAX_TILT, memory=True))
+    episode.record(run_job(_bullet(), episode.first_job()))
+    while not episode.is_over:
+        episode.record(run_job(_bullet(), player.next_job()))
+    return sum(step.trial.outcome == "success" for step in episode.steps)
 
 
-class Film:
-    """Takes a picture every so many physics steps."""
-
-    def __init__(self) -> None:
-        self._frames: list[Image.Image] = []
-        self._steps = 0
-
-    def __call__(self, scene: BulletClient) -> None:
-        if self._steps == 0:
-            _paint(scene)
-        self._steps += 1
-        if self._steps > _FILLING_STEPS and self._steps % _STEPS_PER_FRAME == 0:
-            self._frames.append(_picture(scene))
-
-    def save(self, path: Path) -> None:
-        """All frames share one palette, so that only what moves takes up room."""
-        samples = Image.fromarray(np.vstack(self._frames[::10]))
-        palette = samples.quantize(127, Image.Quantize.MAXCOVERAGE, kmeans=1)
-        first, *others = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in self._frames)
-        first.save(path, save_all=True, append_images=others, duration=_FRAME_MS, loop=0, optimize=True)
+def _timed(function, spent: Counter[str], name: str, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    spent[name] += time.perf_counter() - start
+    return result
 
 
-def _paint(scene: BulletClient) -> None:
-    for part in _TOTE:
-        scene.changeVisualShape(part, -1, rgbaColor=(0.3, 0.45, 0.65, 1))
+@cache
+def _sampler(name: str, objects: str):
+    return Layout.of(load_arm(name)).sampler(WorldFlags(objects=objects, target_num=CELLS[name][1]))
 
 
-def _picture(scene: BulletClient) -> Image.Image:
-    width, height = _FRAME_SIZE
-    view = p.computeViewMatrix((1.42, 0.25, 1.2), (0.36, 0.18, 0.31), (0, 0, 1))
-    projection = p.computeProjectionMatrixFOV(43, width / height, 0.1, 5)
-    _, _, colours, _, bodies = scene.getCameraImage(width, height, view, projection, lightDirection=(2, -1, 3))
-    pixels = np.reshape(colours, (height, width, 4))[..., :3].astype(np.uint8)
-    pixels[np.isin(np.reshape(bodies, (height, width)), (-1, _GROUND))] = _GROUND_COLOUR
-    return Image.fromarray(pixels)
-
-
-if __name__ == "__main__":
-    film = Film()
-    run_example(_FILMED_SEED, film)
-    film.save(ROOT / "docs" / "tote.gif")
+@cache
+def _bullet() -> Bullet:
+    return Bullet()

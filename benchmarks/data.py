@@ -26,6 +26,8 @@ TOTE = (0.4, 0.3, 0.14)
 """The inner size of the tote protocol's bin [m]."""
 _TOTE_THINNEST, _TOTE_LONGEST = (0.008, 0.078), 0.23
 """Of the sides of its objects [m]."""
+_SMALL = 0.07
+"""No side of a small object is longer than this, which is how far an SO-101 opens [m]."""
 _MIXED_HEAVIEST = 1.0
 """Of the objects in a mixed tote [kg]."""
 
@@ -70,3 +72,11 @@ def _linked(folder: Path, is_wanted: Callable[[Solid], bool]) -> str:
                 if not (folder / source.name).exists():
                     (folder / source.name).symlink_to(source)
     return str(folder.resolve())
+
+
+def carton_objects(scratch: Path) -> str:
+    return _linked(scratch / "carton_objects", lambda solid: solid.name.endswith("_box") and solid.fits(TOTE))
+
+
+def small_objects(scratch: Path) -> str:
+    return _linked(scratch / "small_objects", lambda solid: solid.fits((_SMALL,) * 3))

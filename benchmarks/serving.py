@@ -1,7 +1,6 @@
 """`grasping serve`: what it adds to a decision, how it bears bad clients, and the arm example through it."""
 
 import contextlib
-import json
 import socket
 import subprocess
 import sys
@@ -12,17 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import psutil
 import pybullet_data
 
-from benchmarks import arm
 from benchmarks.commands import train
 from benchmarks.decision import INTRINSICS, T_WORLD_CAMERA, five_boxes
 from benchmarks.quality import Rows
-from grasping import Client, DepthView, Gripper, InputError, Policy, ReplayBuffer
+from grasp_envs.geometry.transforms import to_rpy
+from grasp_envs.sim.bullet import Bullet
+from grasping import Arm, Client, DepthView, Gripper, InputError, Policy, ReplayBuffer
+from grasping.demo.layout import Layout
+from grasping.demo.tote import ToteRun
+from grasping.flags import WorldFlags
 from grasping.serve import messages
 
 _CLIENTS, _REQUESTS, _TIMED = 8, 2000, 100
@@ -92,16 +94,17 @@ def under_load(server: Server, requests: int, seed: int = 0) -> Counter[str]:
 
 
 def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
-    """The example as it is, but with the server's Picker. Its log goes to `folder/log`."""
-    urdf, description = Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf"), folder / "hand.toml"
-    description.write_text(f"urdf={json.dumps(str(urdf))}\nbase_link='panda_hand'\nforce=40\nwrist_diameter=0.11")
-    with running("--gripper", description, "--log", folder / "log") as server:
-
-        def remote(_policy, gripper, workspace, **options):
-            return Client(server.url).picker(gripper.name, workspace, **options)
-
-        with patch("grasping.Picker", remote, create=True):
-            return arm.play(seed, objects)
+    """The demo's Panda, with a server that plans for it. Its log goes to `folder/log`."""
+    urdf = Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf")
+    arm = Arm.load(urdf)
+    layout = Layout.of(arm)
+    scene = layout.scene(layout.sampler(WorldFlags(target_num=objects, narrow=True)), seed)
+    run = ToteRun(Bullet(), Policy.load(), arm, scene)
+    base_pose = [f"{each:.6f}" for each in (*layout.T_world_base[:3, 3], *to_rpy(layout.T_world_base[:3, :3]))]
+    with running("--arm", urdf, "--base_pose", *base_pose, "--log", folder / "log") as server:
+        run.cell = Client(server.url).cell(layout.source, layout.destination, fixtures=[layout.post], speed=1.0)
+        run.play()
+    return vars(run.simulated.record) | {"moved": run.moved, "reason": run.reason}
 
 
 def serving(folder: Path, _: int) -> Rows:

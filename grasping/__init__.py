@@ -10,15 +10,20 @@ from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import Workspace
+from grasping.installs import require_arm_extra
 
 if TYPE_CHECKING:
+    from grasping.cell.arm import Arm
+    from grasping.cell.cell import Cell
     from grasping.planner.picker import Picker
     from grasping.planner.policy import Policy
     from grasping.replay.logbook import ReplayBuffer
     from grasping.serve.client import Client
 
 __all__ = [
+    "Arm",
     "Box",
+    "Cell",
     "Client",
     "DepthView",
     "Grasp",
@@ -34,6 +39,8 @@ __all__ = [
 
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {
+    "Arm": "grasping.cell.arm",
+    "Cell": "grasping.cell.cell",
     "Client": "grasping.serve.client",
     "Picker": "grasping.planner.picker",
     "Policy": "grasping.planner.policy",
@@ -42,6 +49,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "Cell":
+        require_arm_extra()
     if name in _LAZY:
         return getattr(import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'grasping' has no attribute '{name}'")

@@ -1,4 +1,4 @@
-"""Grasps in other projects' formats. `to_moveit` and `to_graspnet` are public."""
+"""Grasps and steps in other projects' formats. `to_moveit`, `to_graspnet` and `joint_trajectory` are public."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +12,8 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import as_pose
 from grasp_envs.planning.inputs import as_grippers
+from grasping.cell.arm import Arm
+from grasping.cell.steps import Step
 
 _CLOSING_SECONDS = 1  # [s] MoveIt wants each posture as a trajectory, whose one point needs a time.
 _DEPTH = 0.02  # [m] graspnetAPI's fingertips lie this far beyond its grasp's centre. The value is its default.
@@ -69,6 +71,16 @@ def to_graspnet(
         height = 2 * hand.stroke.half_widths.max()
         rows.append([np.nan_to_num(grasp.score), grasp.width, height, _DEPTH, *rotation.ravel(), *centre, _NO_OBJECT])
     return np.array(rows, float).reshape(-1, 17)
+
+
+def joint_trajectory(step: Step, arm: Arm) -> dict[str, Any]:
+    """Return the fields of a `trajectory_msgs/JointTrajectory` for one step of a plan. It starts on receipt."""
+    points = []
+    for seconds, position, velocity in zip(step.times, step.positions, step.velocities, strict=True):
+        whole, nanoseconds = divmod(round(seconds * 1e9), 10**9)
+        time = {"sec": whole, "nanosec": nanoseconds}
+        points.append({"positions": position.tolist(), "velocities": velocity.tolist(), "time_from_start": time})
+    return {"joint_names": arm.joint_names, "points": points}
 
 
 def pose_fields(grasp: Grasp) -> dict[str, dict[str, float]]:

@@ -16,3 +16,9 @@ def require_installed(what: str, *modules: str) -> None:
     """Refuse the task that `what` names, unless all of these modules can be imported."""
     missing = " and ".join(module for module in modules if not has(module))
     require(not missing, f"{what} needs {missing}, which the light install lacks. {FULL_INSTALL}")
+
+
+def require_arm_extra() -> None:
+    """Refuse to plan for an arm without the packages of the extra named `arm`."""
+    missing = " and ".join(module for module in ("mujoco", "ompl") if not has(module))
+    require(not missing, f"planning for an arm needs {missing}. Install them with: pip install mujoco ompl")

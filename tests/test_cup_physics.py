@@ -46,7 +46,7 @@ def holds(bullet, name, solid, offset, approach=(0, 0, -1), quaternion=(0, 0, 0,
     grasp = gripper.grasp(np.add(offset, (0, 0, 0.3)), 0.4, gripper.max_width, approach=approach)
     cup = Cup(bullet, gripper, tilts=True)
     cup.place(grasp, 0.0)
-    cup.suck(world, grasp)
+    cup.suck(world, grasp.T_world_grasp)
     assert cup.held == 0
     for step in range(300):
         bullet.setGravity(0, 0, -G * min(step / 240, 1))

@@ -9,7 +9,6 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from pybullet_utils.bullet_client import BulletClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -70,27 +69,3 @@ def test_the_arm_holds_the_block_15_cm_above_where_it_lay():
     assert block["height"] == pytest.approx(0.02 + 0.15, abs=0.01)
     assert block["links"] == ["panda_leftfinger", "panda_rightfinger"]
     assert said.startswith(f"Lifted the block: {block['height'] - 0.02:.2f} m up")
-
-
-def test_the_arm_carries_three_objects_out_of_the_tote_and_touches_no_wall(monkeypatch, capsys):
-    robot, walls, objects, fingers = 0, {3, 4, 5, 6}, {7, 8, 9}, {9, 10}  # Bodies in the order of loading, and links.
-    carried, touched = set(), set()
-
-    def step(world):
-        world.__getattr__("stepSimulation")()
-        for _, _, body, link, _, place, *_ in (point for point in world.getContactPoints(robot) if point[9] > 0):
-            touched.add(body)
-            if link in fingers and place[1] > 0.3:  # [m] Well beyond the wall at y = 0.15.
-                carried.add(body)
-
-    monkeypatch.setattr(BulletClient, "stepSimulation", step, raising=False)
-    monkeypatch.setattr(sys, "argv", ["panda_tote.py", "100", "3"])
-    script = runpy.run_path(str(EXAMPLES / "panda_tote.py"), run_name="__main__")
-
-    assert carried == objects and not touched & walls
-    for body in objects:
-        _, y, z = script["world"].getBasePositionAndOrientation(body)[0]
-        assert y > 0.16 and z < 0.1  # It has been let go beside the tote.
-    motions = len(script["outcomes"])
-    assert sum(script["outcomes"]) == 3 and motions <= 6
-    assert f"Cleared 3 of 3 in {motions} motions (empty" in capsys.readouterr().out

@@ -14,7 +14,7 @@ from benchmarks.serving import arm_through_server, running, send_raw, under_load
 from grasping import Client, DepthView, InputError, Picker, PointCloud, Push, ReplayBuffer, Workspace
 from grasping.serve import messages
 from grasping.serve.gate import MOST_MEGABYTES
-from grasping.serve.pickers import MOST_PICKERS
+from grasping.serve.sessions import MOST_SESSIONS
 
 TOKEN = "a-token-of-some-length"
 JOB = {"grippers": ["parallel_80"], "views": [messages.View.of(view()).model_dump()]}
@@ -144,7 +144,7 @@ def test_bad_input_gets_a_4xx_that_names_the_cause(server, body, cause):
 def test_its_limits_hold(server):
     assert call(server, "/predict", b"{}", **{"Content-Length": str(MOST_MEGABYTES * 10**6 + 1)})[0] == 413
     assert call(server, "/", Host="rebound.example")[0] == call(server, "/", Origin="http://page.example")[0] == 403
-    pickers = [Client(server.url).picker("parallel_80") for _ in range(MOST_PICKERS)]
+    pickers = [Client(server.url).picker("parallel_80") for _ in range(MOST_SESSIONS)]
     assert call(server, "/pickers", {"grippers": ["parallel_80"]})[0] == 429
     for picker in pickers:
         picker.close()
@@ -168,7 +168,7 @@ def test_any_address_but_loopback_needs_a_token(cli, monkeypatch):
 @pytest.mark.slow
 def test_the_arm_empties_a_tote_through_the_server_and_its_log_fine_tunes_a_policy(cli, tmp_path):
     played = arm_through_server(tmp_path, seed=100, objects=2)
-    assert (played["cleared"], played["steps touching the tote"]) == (2, 0) and played["reason"].startswith("empty")
-    assert len(ReplayBuffer.open("log")) == played["motions"]
+    assert played["moved"] == 2 and not played["touches"] and played["reason"].startswith("empty")
+    assert len(ReplayBuffer.open("log")) == played["picks"]
     flags = "--learn_only --load_checkpoint shipped --load_replay_buffer log --epoch 1 --iter_per_epoch 2"
     assert cli(f"train {flags}").status == 0 and '"samples": 128' in Path("exp/default/metrics.jsonl").read_text()

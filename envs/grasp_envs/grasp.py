@@ -1,12 +1,13 @@
 """The two kinds of action, `Grasp` and `Push`, and the `Outcome` in which one ends."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
 from grasp_envs.geometry.transforms import DOWN, approach_rotation, pose, to_quaternion
+from grasp_envs.perception.fixtures import Box
 
 STANDOFF = 0.1  # [m] How far back a grasp's straight move starts, unless its scene says otherwise.
 
@@ -40,6 +41,8 @@ class _Posed:
         """Return the fields as plain Python values, ready for JSON."""
         values = vars(self) | {"T_world_pregrasp": self.T_world_pregrasp, "quaternion": self.quaternion}
         values["warnings"] = list(self.warnings)
+        if isinstance(held := values.get("held"), Box):
+            values["held"] = {name: np.array(value).tolist() for name, value in asdict(held).items()}
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
@@ -74,6 +77,8 @@ class Grasp(_Posed):
     """The probabilities of "held", "slipped", "collided" and "disturbed" (a neighbour), if the policy knows them."""
     clears_way: bool = False
     """Whether this grasp, while digging for a target, takes away something else."""
+    held: Box | None = None
+    """A box around what it is expected to lift."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

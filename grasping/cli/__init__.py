@@ -18,6 +18,7 @@ from grasping.installs import FULL_INSTALL, ONLY_IN_FULL_INSTALL
 
 # For each command: its function as module:name in this package, and its line in the list of commands.
 _COMMANDS = {
+    "demo": ("demo:demo", "watch a simulated arm move one tote's contents to another"),
     "train": ("train:train", "learn to grasp by trial in simulation"),
     "evaluate": ("evaluate:evaluate", "measure a policy or a baseline"),
     "workspace": ("workspace:workspace", "save a workspace from depth images of the empty tote"),

@@ -13,6 +13,7 @@ from grasp_envs.errors import require
 from grasp_envs.grippers.catalog import with_distinct_names
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.setup.workspace import Workspace
+from grasping.cli.arm_flags import ArmFlags, Origin
 from grasping.cli.common import parse
 from grasping.planner.policy import Policy
 from grasping.replay.logbook import ReplayBuffer
@@ -24,7 +25,7 @@ _SHORTEST_TOKEN = 16  # [characters] Guesses are not limited in number, so a tok
 
 
 @dataclass(frozen=True, kw_only=True)
-class Serve:
+class Serve(ArmFlags):
     """Answer requests for grasps over HTTP."""
 
     host: str = "127.0.0.1"
@@ -34,7 +35,9 @@ class Serve:
     token: str | None = None
     """A secret that every request must carry. By default GRASPING_TOKEN, which the list of processes does not show."""
     gripper: tuple[str, ...] = ()
-    """Files of your own grippers, which requests may then name beside the built-in ones."""
+    """Files of your own grippers, which requests may then name beside the built-in ones. The first goes on --arm."""
+    base_pose: Origin | None = None
+    """The pose of the arm's base in the world frame, in the form of --tool_pose."""
     workspace_file: Path | None = None
     """A workspace that `grasping workspace` wrote, for the requests that give none."""
     load_checkpoint: str | None = None
@@ -54,13 +57,16 @@ def serve(arguments: Sequence[str]) -> None:
     require(1 <= flags.concurrency <= MOST_REQUESTS, f"--concurrency must be from 1 to {MOST_REQUESTS}.")
     grippers = with_distinct_names([warned_about(Gripper.load(source)) for source in flags.gripper])
     workspace = Workspace.load(flags.workspace_file) if flags.workspace_file else None
+    is_about_arm = flags.xacro_args or flags.tool_link or flags.tool_pose or flags.base_pose
+    require(flags.arm or not is_about_arm, "--xacro_args, --tool_link, --tool_pose and --base_pose need --arm.")
+    arm = flags.load_arm(grippers[0] if grippers else None, flags.base_pose) if flags.arm else None
     policy = Policy.load(flags.load_checkpoint, model=flags.model)
     is_ipv6 = ":" in flags.host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     with socket.create_server((flags.host, flags.port), family=family) as listener:
         log = ReplayBuffer.open(flags.log).path if flags.log else None
         policy.warm_up()  # The first request then does not wait for the compiler.
-        app = make_app(policy, grippers, token, log, flags.concurrency, workspace)
+        app = make_app(policy, grippers, token, log, flags.concurrency, workspace, arm)
         host = f"[{flags.host}]" if is_ipv6 else flags.host
         print(f"Serving on http://{host}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])

@@ -20,7 +20,7 @@ from grasp_envs.setup.workspace import Workspace
 from grasping.planner.lookahead import Decision, Lookahead
 from grasping.planner.memory import Memory
 from grasping.planner.policy import Policy, why_no_target, with_remains
-from grasping.planner.search import MIN_SCORE, Request, Tool
+from grasping.planner.search import MIN_SCORE, Patience, Request, Tool
 from grasping.replay.logbook import ReplayBuffer, append, outcome_of
 
 # A log is cut into episodes this long, since validation holds out whole episodes and a Picker may run all day.
@@ -68,6 +68,10 @@ class Picker:
         self.warnings: list[str] = []
         # When digging with learned values: how many it expects until the target is out, the last action included.
         self.motions_needed: float | None = None
+
+    def set_patience(self, patience: Patience) -> None:
+        """For a `Cell`, whose answers to `reachable` take long."""
+        self._request = replace(self._request, patience=patience)
 
     def next(self, views: DepthView | Sequence[DepthView]) -> Action | None:
         """The action to run now, or None if there is none."""

@@ -28,6 +28,7 @@ from grasp_envs.perception.tilting import Region
 from grasp_envs.planning.candidates import STRIDE, Candidates, find_candidates, within_border
 from grasp_envs.planning.clearance import apron_for
 from grasp_envs.planning.grid import ActionGrid
+from grasp_envs.planning.held import held_box
 from grasp_envs.planning.path import obstruction, reachable_form, with_standoff
 from grasp_envs.planning.regions import regions_of
 from grasp_envs.planning.segments import parts_under
@@ -55,8 +56,6 @@ _SHIFTS_AFTER_TILTS = 2  # How many of the shifts below it may try after those. 
 _SHIFTS = ((0.5, 0.5), (0.5, 0.0), (0.0, 0.5), (0.25, 0.25), (0.75, 0.75), (0.75, 0.25), (0.25, 0.75))
 _LATE_LEADERS = 12  # When the shortlist is used up, so many more candidates get the second stage's look at a time.
 
-_UNREACHABLE_TOO = Nearness(0.009, math.radians(5))  # The arm is not asked about the neighbours of what it refused.
-_MAX_REFUSALS = 2000  # Each question may cost the caller an inverse-kinematics search.
 _OBSTRUCTED_TOO = Nearness(0.013, math.radians(15))  # The neighbours of a grasp whose path is blocked are not tried.
 _MAX_OBSTRUCTED = 200  # After this many blocked paths the search gives up, which bounds its time.
 
@@ -76,6 +75,13 @@ class Pass(NamedTuple):
     region: np.ndarray | None = None  # From straight above, look only in this mask of cells.
 
 
+class Patience(NamedTuple):
+    """How long `reachable` is asked. Each question may cost the caller an inverse-kinematics search."""
+
+    refusals: int = 2000  # After so many, the search gives up.
+    refused_too: Nearness = Nearness(0.009, math.radians(5))  # It is not asked about such neighbours of a refusal.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """What the caller wants of a decision. The arguments of `Policy.predict` have the same meanings."""
@@ -85,6 +91,7 @@ class Request:
     min_score: float = 0.0
     clearance: float = 0.0
     reachable: Callable[[Any], object] | None = None
+    patience: Patience = field(default_factory=Patience)
     memory: Memory = field(default_factory=Memory)
     threads: int = 1
 
@@ -305,9 +312,11 @@ class Search:
                 break
             if row in self._accepted:
                 return row
-            if self._refusals >= _MAX_REFUSALS or len(self._obstructions) >= _MAX_OBSTRUCTED:
+            if self._refusals >= self._request.patience.refusals or len(self._obstructions) >= _MAX_OBSTRUCTED:
                 break
             block, grasp = self.ranking.locate(row)[0], self.grasp(row)
+            if self._request.reachable:  # The arm must also know what it is to carry.
+                grasp = self._with_held(grasp)
             if blocked := obstruction(grasp, block.gripper, self._capture):
                 self._obstructions.append(blocked)
                 alike = _OBSTRUCTED_TOO
@@ -316,7 +325,7 @@ class Search:
                 return row
             else:
                 self._refusals += 1
-                alike = _UNREACHABLE_TOO
+                alike = self._request.patience.refused_too
             self.ranking.merits[block.first_row + block.poses.near(*self.ranking.pose(row), alike)] = -np.inf
         return None
 
@@ -333,13 +342,16 @@ class Search:
 
     def finished(self, row: int) -> Grasp:
         """The grasp as a user gets it: turned the way that the arm accepted, with its forecast."""
-        grasp = self._accepted.get(row) or self.grasp(row)
+        grasp = self._with_held(self._accepted.get(row) or self.grasp(row))
         if self._calibration and isinstance(self.scorer, Forecaster):
             forecast = self.scorer.forecast(self.ranking.candidate(row))
             by_head = self._calibration.probability(float(self.ranking.merits[row]) + forecast.disagreement)
             outcomes = {name: float(values[0]) for name, values in forecast.outcomes(np.array([grasp.score])).items()}
             grasp = replace(grasp, uncertainty=float(by_head.std()), outcomes=outcomes)
         return grasp
+
+    def _with_held(self, grasp: Grasp) -> Grasp:
+        return grasp if grasp.held else replace(grasp, held=held_box(grasp, self._capture.top))
 
     def _logit(self, probability: float) -> float:
         return float((self._calibration or ScoreCalibration()).logit(probability))

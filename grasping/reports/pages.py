@@ -57,9 +57,12 @@ def write_index(folder: Path, name: str, history: list[dict[str, Any]], verdict:
 
 
 def write_evaluation(folder: Path, result: dict[str, Any], filmed: Sequence[tuple[Episode, Step]]) -> Path:
-    """Add an evaluation's page under a name that is free: index.html, index_2.html, and so on."""
     cards = (attempt_card(episode, step) for episode, step in filmed)
-    page = render("evaluation.html", result=result, attempts=cards)
+    return add_page(folder, render("evaluation.html", result=result, attempts=cards))
+
+
+def add_page(folder: Path, page: bytes) -> Path:
+    """Write a page under a name that is free: index.html, index_2.html, and so on."""
     folder.mkdir(parents=True, exist_ok=True)
     names = ("index.html" if number == 1 else f"index_{number}.html" for number in itertools.count(1))
     path = next(folder / name for name in names if not os.path.lexists(folder / name))

@@ -22,13 +22,16 @@ from grasp_envs.io.views import DepthView
 from grasp_envs.planning.inputs import as_grippers
 from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
+from grasping.cell.arm import Arm
 from grasping.planner.picker import Picker
 from grasping.planner.policy import Policy
 from grasping.reports.pages import render
 from grasping.reports.prediction import prediction_picture
 from grasping.serve import messages
+from grasping.serve.cells import CellSession
 from grasping.serve.gate import Gate
-from grasping.serve.pickers import Session, Sessions
+from grasping.serve.pickers import PickerSession
+from grasping.serve.sessions import Sessions
 
 # These two keep the answer to a bad request short, however much is wrong with it.
 _MOST_FAULTS = 5  # It names no more invalid fields than this.
@@ -43,13 +46,14 @@ def make_app(
     log: Path | None,
     concurrency: int,
     usual_workspace: Workspace | None = None,
+    arm: Arm | None = None,
 ) -> FastAPI:
     """Build the server. Requests name grippers, never files. One of `own_grippers` outranks a built-in namesake."""
     app = FastAPI(title="grasping", version="1", docs_url=None, redoc_url=None)  # Those pages need the internet.
     app.add_middleware(Gate, token=token)
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_input)
-    sessions = Sessions()
+    sessions, cells = Sessions[PickerSession]("picker"), Sessions[CellSession]("cell")
     page = _FrontPage()
     deciding = threading.Semaphore(concurrency)
     own_by_name = {gripper.name: gripper for gripper in own_grippers}
@@ -86,7 +90,7 @@ def make_app(
         workspace = job.to_workspace() or usual_workspace
         options = job.model_dump(include={*_LIMITS, "pushes", "dig"})
         make_picker = partial(Picker, policy, hands, workspace, log=log, **options)
-        session = Session(make_picker, job.asks_reachable, partial(page.show, hands, workspace))
+        session = PickerSession(make_picker, job.asks_reachable, partial(page.show, hands, workspace))
         return messages.PickerMade(picker=sessions.add(session))
 
     @app.post("/pickers/{picker}/next")
@@ -110,6 +114,44 @@ def make_app(
     @app.delete("/pickers/{picker}", status_code=HTTPStatus.NO_CONTENT)
     def delete_picker(picker: str) -> None:
         sessions.remove(picker)
+
+    @app.post("/cells", status_code=HTTPStatus.CREATED)
+    def new_cell(job: messages.NewCell) -> messages.CellMade:
+        """As `Cell`, for the arm that the server was started with."""
+        if arm is None:
+            raise InputError("this server plans for no arm. Start it with --arm.")
+        from grasping.cell.cell import Cell  # It needs the extra named arm.
+
+        source, destination = job.source.to_workspace() or usual_workspace, job.destination.to_workspace()
+        if source is None or destination is None:
+            raise InputError("a cell needs a destination, and a source unless the server has a --workspace_file.")
+        options = job.model_dump(exclude={"source", "destination", "fixtures"}, exclude_none=True)
+        with deciding:
+            cell = Cell(policy, arm, source, destination, fixtures=job.fixtures, log=log, **options)
+        session = CellSession(cell, partial(page.show, [arm.gripper], source))
+        return messages.CellMade(cell=cells.add(session), joint_names=arm.joint_names)
+
+    @app.post("/cells/{cell}/plan")
+    def plan(cell: str, now: messages.Situation) -> messages.Plan:
+        """As `Cell.plan`."""
+        with cells.using(cell) as session, deciding:
+            return session.plan([each.to_view() for each in now.views], now.joints)
+
+    @app.post("/cells/{cell}/step_aside")
+    def step_aside(cell: str, now: messages.ArmState) -> list[messages.Move]:
+        """As `Cell.step_aside`."""
+        with cells.using(cell) as session, deciding:
+            return [messages.Move.of(step) for step in session.cell.step_aside(now.joints)]
+
+    @app.post("/cells/{cell}/report")
+    def report_plan(cell: str, result: messages.Report) -> messages.Reported:
+        """As `Cell.report`. Sent again, it counts once."""
+        with cells.using(cell) as session:
+            return messages.Reported(was_new=session.report(result.number, result.success))
+
+    @app.delete("/cells/{cell}", status_code=HTTPStatus.NO_CONTENT)
+    def delete_cell(cell: str) -> None:
+        cells.remove(cell)
 
     return app
 

@@ -1,19 +1,22 @@
-"""`Client` does what `Policy.predict` and `Picker` do, by asking a server that `grasping serve` runs."""
+"""`Client` does what `Policy.predict`, `Picker` and `Cell` do, by asking a server that `grasping serve` runs."""
 
 import base64
 import json
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.grasp import Action
-from grasp_envs.io.views import DepthView
+from grasp_envs.io.views import DepthView, as_numbers
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import Workspace, as_views
+from grasping.cell.running import Joints, Runner, Views
+from grasping.cell.steps import Plan, Step
 from grasping.planner.policy import Grasps
 from grasping.planner.search import MIN_SCORE
 from grasping.replay.logbook import outcome_of
@@ -67,6 +70,15 @@ class Client:
         sent = messages.NewPicker(pushes=pushes, dig=dig, asks_reachable=reachable is not None, **job)
         return RemotePicker(self, self.request("POST", "/pickers", sent)["picker"], reachable)
 
+    def cell(self, source: Workspace | None, destination: Workspace, **options: Any) -> "RemoteCell":
+        """A `Cell` for the server's arm, with its options but for `log` and `reachable`."""
+        unknown = options.keys() - messages.NewCell.model_fields.keys()
+        require(not unknown, f"a cell on a server has no option {', '.join(sorted(unknown))}.")
+        if options.get("home") is not None:
+            options["home"] = _plain(options["home"])
+        sent = messages.NewCell(source=_where(source), destination=_where(destination), **options)
+        return RemoteCell(self, messages.CellMade(**self.request("POST", "/cells", sent)))
+
     def request(self, method: str, path: str, message: BaseModel | None = None) -> Any:
         """Send one request, and return the JSON of its answer."""
         body = message.model_dump_json(exclude_none=True).encode() if message else None
@@ -81,17 +93,38 @@ class Client:
                 raise InputError(json.load(error)["detail"]) from None
 
 
-class RemotePicker:
-    """Stands for a `Picker` on the server. `close`, or the end of a `with`, frees its place there."""
+class _Remote:
+    """Stands for something on the server. `close`, or the end of a `with`, frees its place there."""
 
-    def __init__(self, client: Client, name: str, reachable: Callable[[Any], object] | None) -> None:
+    def __init__(self, client: Client, path: str) -> None:
         self._client = client
-        self._path = f"/pickers/{name}"
-        self._reachable = reachable
+        self._path = path
         self._step_number = 0  # A report names the step that it is about.
         self.reason: str | None = None
         self.left: list[Box] = []
         self.warnings: list[str] = []
+
+    def close(self) -> None:
+        self._client.request("DELETE", self._path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _post(self, route: str, message: BaseModel) -> Any:
+        return self._client.request("POST", f"{self._path}/{route}", message)
+
+    def _report(self, success: bool) -> None:
+        outcome_of(success)  # Refuses anything but True and False.
+        self._post("report", messages.Report(number=self._step_number, success=bool(success)))
+
+
+class RemotePicker(_Remote):
+    def __init__(self, client: Client, name: str, reachable: Callable[[Any], object] | None) -> None:
+        super().__init__(client, f"/pickers/{name}")
+        self._reachable = reachable
         self.motions_needed: float | None = None
 
     def next(self, views: DepthView | Sequence[DepthView]) -> Action | None:
@@ -108,21 +141,38 @@ class RemotePicker:
 
     def report(self, success: bool) -> None:
         """Say how the last action went. After a lost connection, call this again: it counts once."""
-        outcome_of(success)  # Refuses anything but True and False.
-        sent = messages.Report(number=self._step_number, success=bool(success))
-        self._client.request("POST", f"{self._path}/report", sent)
-
-    def close(self) -> None:
-        self._client.request("DELETE", self._path)
-
-    def __enter__(self) -> "RemotePicker":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self._report(success)
 
     def _step(self, route: str, message: BaseModel) -> messages.Step:
-        return messages.Step(**self._client.request("POST", f"{self._path}/{route}", message))
+        return messages.Step(**self._post(route, message))
+
+
+class RemoteCell(_Remote, Runner):
+    """The server plans, and `run` drives the robot from here."""
+
+    def __init__(self, client: Client, made: messages.CellMade) -> None:
+        super().__init__(client, f"/cells/{made.cell}")
+        self.joint_names = made.joint_names
+
+    def plan(self, views: Views, joints: Joints) -> Plan | None:
+        answer = messages.Plan(**self._post("plan", messages.Situation(views=_encoded(views), joints=_plain(joints))))
+        self.reason, self.left, self.warnings = answer.reason, answer.left, answer.warnings
+        self._step_number = answer.number
+        return Plan(answer.grasp.to_action(), [each.to_step() for each in answer.steps]) if answer.grasp else None
+
+    def report(self, held: bool) -> None:
+        """After a lost connection, call this again: it counts once."""
+        self._report(held)
+
+    def step_aside(self, joints: Joints) -> list[Step]:
+        moves = self._post("step_aside", messages.ArmState(joints=_plain(joints)))
+        return [messages.Move(**each).to_step() for each in moves]
+
+
+def _plain(joints: Joints) -> Any:
+    values = as_numbers("joints", list(joints.values()) if isinstance(joints, Mapping) else joints)
+    require(values.ndim == 1 and np.isfinite(values).all(), f"joints must be finite numbers, not {values.tolist()}.")
+    return dict(zip(joints, values.tolist(), strict=True)) if isinstance(joints, Mapping) else values.tolist()
 
 
 def _encoded(views: DepthView | Sequence[DepthView]) -> list[messages.View]:
@@ -133,6 +183,9 @@ def _job(gripper: str | Sequence[str], workspace: Workspace | None, **limits: fl
     """Gather the fields of `messages.Job`, which a prediction and a picker share."""
     names = list(gripper) if isinstance(gripper, list | tuple) else [gripper]
     require(all(isinstance(each, str) for each in names), "a gripper must be given by the name that the server has.")
+    return {"grippers": names, "saved_workspace": _where(workspace).saved_workspace, **limits}
+
+
+def _where(workspace: Workspace | None) -> messages.Where:
     require(workspace is None or isinstance(workspace, Workspace), f"workspace must be a Workspace, not {workspace!r}.")
-    saved = workspace and base64.b64encode(workspace.to_bytes()).decode()
-    return {"grippers": names, "saved_workspace": saved, **limits}
+    return messages.Where(saved_workspace=base64.b64encode(workspace.to_bytes()).decode() if workspace else None)

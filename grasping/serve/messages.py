@@ -20,6 +20,7 @@ from grasp_envs.io.views import MAX_VIEWS, DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.height_map import SIZE
 from grasp_envs.setup.workspace import Workspace
+from grasping.cell import steps
 from grasping.planner.search import MIN_SCORE
 
 Vector = tuple[float, float, float]
@@ -136,17 +137,13 @@ class Bin(Message):
 # Requests
 
 
-# These are the fields that a prediction and a new picker share.
-class Job(Message):
-    grippers: Annotated[list[str], Field(min_length=1, max_length=_MOST_GRIPPERS)]
-    """Each is one of the names that /grippers lists."""
+class Where(Message):
+    """A workspace, in one of three forms."""
+
     workspace: Area | None = None
     bin: Bin | None = None
     saved_workspace: str | None = None
     """Base64 of a file that `Workspace.save` wrote. With none of these three, the server's --workspace_file counts."""
-    max_tilt: float = 0.0
-    min_score: float = MIN_SCORE
-    clearance: float = 0.0
 
     def to_workspace(self) -> Workspace | None:
         given = [each for each in (self.workspace, self.bin, self.saved_workspace) if each is not None]
@@ -157,6 +154,15 @@ class Job(Message):
         if self.bin:
             return Workspace.bin(**dict(self.bin))
         return Workspace(**dict(self.workspace)) if self.workspace else None
+
+
+# These are the fields that a prediction and a new picker share.
+class Job(Where):
+    grippers: Annotated[list[str], Field(min_length=1, max_length=_MOST_GRIPPERS)]
+    """Each is one of the names that /grippers lists."""
+    max_tilt: float = 0.0
+    min_score: float = MIN_SCORE
+    clearance: float = 0.0
 
 
 class Views(Message):
@@ -172,6 +178,30 @@ class NewPicker(Job):
     dig: bool = False
     asks_reachable: bool = False
     """Then `next` may answer with a `question`, as often as it needs to."""
+
+
+class NewCell(Message):
+    """The arguments of `Cell`, for the server's --arm. Those that are left out have its defaults."""
+
+    source: Where = Where()
+    destination: Where
+    fixtures: list[Box] = []
+    speed: float | None = None
+    home: list[float] | dict[str, float] | None = None
+    max_tilt: float | None = None
+    min_score: float | None = None
+    clearance: float | None = None
+    pushes: bool = False
+    dig: bool = False
+
+
+class ArmState(Message):
+    joints: list[float] | dict[str, float]
+    """In the order of the cell's `joint_names`, or by name."""
+
+
+class Situation(Views, ArmState):
+    pass
 
 
 class Reachable(Message):
@@ -207,6 +237,7 @@ class Motion(Message):
     uncertainty: float | None = None
     outcomes: dict[str, float] = {}
     clears_way: bool = False
+    held: Box | None = None
 
     @classmethod
     def of(cls, action: Action) -> Self:
@@ -242,6 +273,40 @@ class Step(Message):
     """With a reason: the things that remain, and the patches of floor that were not seen."""
     warnings: list[str] = []
     motions_needed: float | None = None
+
+
+class CellMade(Message):
+    cell: str
+    joint_names: list[str]
+
+
+class Move(Message):
+    """One step of a plan."""
+
+    name: str
+    times: list[float]
+    positions: Matrix
+    hand: dict[str, float]
+    suction: bool
+
+    @classmethod
+    def of(cls, step: steps.Step) -> Self:
+        return cls(**step.to_dict())
+
+    def to_step(self) -> steps.Step:
+        return steps.Step(self.name, np.array(self.times), np.array(self.positions), self.hand, self.suction)
+
+
+class Plan(Message):
+    """With no grasp, it has a reason."""
+
+    number: int
+    """What a report names."""
+    grasp: Motion | None = None
+    steps: list[Move] = []
+    reason: str | None = None
+    left: list[Box] = []
+    warnings: list[str] = []
 
 
 class Reported(Message):

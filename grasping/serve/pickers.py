@@ -1,16 +1,11 @@
-"""The server's Pickers, one for each robot.
+"""`PickerSession`: a Picker on the server.
 
-`Sessions` finds a `Session` by a name that cannot be guessed, and a `Session` numbers its Picker's steps. A Picker may
-ask what the arm can reach in the middle of a decision, but the arm answers only in a later request. So each decision
-runs in a `_DecisionThread`, which can wait for that.
+A Picker may ask what the arm can reach in the middle of a decision, but the arm answers only in a later request. So
+each decision runs in a `_DecisionThread`, which can wait for that.
 """
 
-import contextlib
-import secrets
 import threading
-import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 from queue import Empty, SimpleQueue
@@ -23,11 +18,9 @@ from grasp_envs.io.views import DepthView
 from grasping.planner.picker import Picker
 from grasping.serve.gate import refuse_unless
 from grasping.serve.messages import Motion, Step
+from grasping.serve.sessions import Session
 
-MOST_PICKERS = 64  # Each keeps a scene in memory, and a client may never delete its own.
-_LONGEST_IDLE = 3600.0  # [s] At that limit, a picker that has not been used for this long gives way to a new one.
 _ANSWER_WAIT = 30.0  # [s] A decision whose question gets no answer for this long is given up, which ends its thread.
-_REMEMBERED_REPORTS = 100  # A report that is sent again is recognised while it is among this many latest ones.
 
 
 class _Question(NamedTuple):
@@ -40,19 +33,15 @@ class _Abandoned(Exception):
     """Ends a decision whose question got no answer."""
 
 
-class Session:
-    """A Picker whose steps are numbered, so that a message that comes twice counts once."""
-
+class PickerSession(Session):
     def __init__(self, make_picker: Callable[..., Picker], asks_reachable: bool, show: Callable[..., None]) -> None:
         """`show(views, actions, notes)` is told of each decision."""
         self._picker = make_picker(reachable=self._ask if asks_reachable else None)
+        super().__init__(self._picker.report)
         self._show = show
         self._decision: _DecisionThread | None = None
         self._views: Sequence[DepthView] = ()  # These are kept until the decision on them is made.
         self._step = Step()
-        self._reports: OrderedDict[int, bool] = OrderedDict()
-        self.lock = threading.Lock()
-        self.used_at = time.monotonic()
 
     def next(self, views: Sequence[DepthView]) -> Step:
         """Start a decision, and give up any that is still waiting for an answer."""
@@ -67,20 +56,6 @@ class Session:
         assert self._decision is not None
         return self._advance(partial(self._decision.answer, is_reachable))
 
-    def report(self, number: int, success: bool) -> bool:
-        """Tell the Picker how a step went. Return False if this report had come before."""
-        if number in self._reports:
-            is_same = self._reports[number] == success
-            refuse_unless(is_same, HTTPStatus.CONFLICT, f"step {number} was reported before, with the other result.")
-            return False
-        is_last = self._step.action and number == self._step.number
-        refuse_unless(is_last, HTTPStatus.CONFLICT, f"step {number} is not the action that was given last.")
-        self._picker.report(success)
-        self._reports[number] = success
-        if len(self._reports) > _REMEMBERED_REPORTS:
-            self._reports.popitem(last=False)
-        return True
-
     def close(self) -> None:
         if self._decision:
             self._decision.abandon()
@@ -91,8 +66,8 @@ class Session:
 
     def _advance(self, resume: Callable[[], _Question | Action | None]) -> Step:
         """Let the decision run until it asks a question or ends, and make that the next step."""
-        number = self._step.number + 1
-        self._step = Step(number=number)  # If the decision fails, there is nothing to answer or to report.
+        number = self._start_answer()
+        self._step = Step(number=number)  # If the decision fails, there is nothing to answer.
         try:
             result = resume()
         except _Abandoned:
@@ -100,7 +75,7 @@ class Session:
         if isinstance(result, _Question):
             self._step = Step(number=number, question=Motion.of(result.action))
             return self._step
-        picker = self._picker
+        picker, self._has_action = self._picker, result is not None
         self._step = Step(
             number=number,
             action=Motion.of(result) if result else None,
@@ -112,41 +87,6 @@ class Session:
         self._show(self._views, [result] if result else [], [picker.reason or "", *picker.warnings])
         self._views = ()
         return self._step
-
-
-class Sessions:
-    """All the sessions of one server, by name."""
-
-    def __init__(self) -> None:
-        self._sessions: dict[str, Session] = {}
-        self._lock = threading.Lock()
-
-    def add(self, session: Session) -> str:
-        """Keep a session, and return its name."""
-        name = secrets.token_urlsafe(16)
-        with self._lock:
-            if len(self._sessions) >= MOST_PICKERS:
-                idlest = min(self._sessions, key=lambda each: self._sessions[each].used_at)
-                is_stale = time.monotonic() > self._sessions[idlest].used_at + _LONGEST_IDLE
-                refuse_unless(is_stale, HTTPStatus.TOO_MANY_REQUESTS, f"there are {MOST_PICKERS} pickers. Delete one.")
-                del self._sessions[idlest]
-            self._sessions[name] = session
-        return name
-
-    @contextlib.contextmanager
-    def using(self, name: str) -> Iterator[Session]:
-        """Lend a session to one request at a time."""
-        session = self._sessions.get(name)
-        if session is None:
-            raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such picker: it was deleted, or the server is new.")
-        with session.lock:
-            session.used_at = time.monotonic()
-            yield session
-
-    def remove(self, name: str) -> None:
-        with self.using(name) as session, self._lock:
-            session.close()
-            self._sessions.pop(name, None)
 
 
 class _DecisionThread:

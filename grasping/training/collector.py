@@ -278,5 +278,6 @@ def _for_workers(policy: Policy) -> Policy:
 
 
 def _without_free_space(result: Result) -> Result:
-    """Keep what a replay buffer keeps. The cameras' rays would go to the learner and back."""
-    return replace(result, capture=result.capture and Capture(result.capture.seen, result.capture.fixtures))
+    """Keep only the maps and the bin. The cameras' rays would go to the learner and back."""
+    capture = result.capture
+    return replace(result, capture=capture and Capture(capture.seen, capture.fixtures, capture.rim))

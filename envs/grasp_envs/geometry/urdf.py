@@ -42,6 +42,8 @@ class Joint:
     limits: tuple[float, float] | None
     mimic: tuple[str, float, float] | None
     """The joint that this one follows, with the multiplier and the offset."""
+    speed: float = 0.0
+    """Its speed limit, or 0 if the file gives none [rad/s or m/s]."""
 
     def at(self, value: float) -> np.ndarray:
         """Return `T_parent_child` at this joint value."""
@@ -171,7 +173,8 @@ class Urdf:
             factor = self._numbers(tag, "multiplier", (1.0,))[0]
             offset = self._numbers(tag, "offset", (0.0,))[0]
             mimic = (tag.get("joint", ""), float(factor), float(offset))
-        return Joint(name, _KINDS[kind], ends[0], ends[1], self._origin(element), unit(axis), limits, mimic)
+        speed = abs(float(self._numbers(element.find("limit"), "velocity", (0.0,))[0]))
+        return Joint(name, _KINDS[kind], ends[0], ends[1], self._origin(element), unit(axis), limits, mimic, speed)
 
     def _origin(self, element: Element) -> np.ndarray:
         origin = element.find("origin")

@@ -67,7 +67,12 @@ class Gripper(Kinematics):
         source = os.fspath(source)
         if member := families.family_member(source):
             return generated_gripper(*member)
-        gripper = _analyse(*_read(source))
+        return Gripper.of(*_read(source))
+
+    @staticmethod
+    def of(urdf: Urdf, description: Description) -> "Gripper":
+        """Find the gripper in a file that has been read."""
+        gripper = _analyse(urdf, description)
         gripper.opening(gripper.max_width)  # Refuses an oversized hand now, not in the middle of a run.
         return gripper
 

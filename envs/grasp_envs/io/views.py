@@ -55,6 +55,8 @@ class DepthView:
         self.fit_scale = bool(fit_scale)
         self.target_mask = as_mask("target_mask", target_mask, image.shape)
         self.obstacle_mask = as_mask("obstacle_mask", obstacle_mask, image.shape)
+        self.robot_mask: np.ndarray | None = None
+        """The pixels that show the robot itself, which will have moved on. A `Cell` fills it in."""
         self.warnings: list[str] = self._mask_warnings()
         """What looked wrong in the input."""
         coefficients = as_numbers("distortion", () if distortion is None else distortion)
@@ -149,17 +151,17 @@ def as_intrinsics(intrinsics: ArrayLike) -> np.ndarray:
     return K
 
 
-def as_pose(T_world_camera: ArrayLike) -> np.ndarray:
-    T = as_numbers("the camera pose", T_world_camera).astype(float)
+def as_pose(matrix: ArrayLike, name: str = "the camera pose") -> np.ndarray:
+    T = as_numbers(name, matrix).astype(float)
     if T.shape == (3, 4):
         T = np.vstack([T, [0, 0, 0, 1]])
-    require(T.shape == (4, 4) and np.isfinite(T).all(), f"the camera pose must be a finite 4 × 4 matrix: {T.shape}.")
+    require(T.shape == (4, 4) and np.isfinite(T).all(), f"{name} must be a finite 4 × 4 matrix: {T.shape}.")
     if not np.allclose(T[3], [0, 0, 0, 1], atol=1e-6):
         cause = " It looks transposed." if np.allclose(T[:, 3], [0, 0, 0, 1]) else ""
-        raise InputError(f"the camera pose's last row must be 0 0 0 1, not {T[3].tolist()}.{cause}")
+        raise InputError(f"{name}'s last row must be 0 0 0 1, not {T[3].tolist()}.{cause}")
     R = T[:3, :3]
-    require(np.allclose(R @ R.T, np.eye(3), atol=0.02), "the camera pose's upper left 3 × 3 is not a rotation.")
-    require(np.linalg.det(R) > 0, "the camera pose is a mirror image: one axis is flipped. Use x right, y down.")
+    require(np.allclose(R @ R.T, np.eye(3), atol=0.02), f"{name}'s upper left 3 × 3 is not a rotation.")
+    require(np.linalg.det(R) > 0, f"{name} is a mirror image: one axis is flipped. A camera has x right, y down.")
     return T
 
 

@@ -98,6 +98,8 @@ def _tops(
         raised |= _flat_targets(image, raised)
         is_hanging, is_robot = find_hanging(image, z) or (None, False)
         used = (image.view.depth > 0) & ~np.asarray(is_robot)
+        if image.view.robot_mask is not None:
+            used &= ~image.view.robot_mask
         for box in fixtures:
             if box.bottom > _OFF_THE_TABLE:
                 used[raised] &= ~is_within(box, np.column_stack([x[raised], y[raised], z[raised]]), ON_FIXTURE)

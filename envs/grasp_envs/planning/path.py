@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,10 +21,8 @@ from grasp_envs.perception.remains import place_of
 AnyAction = TypeVar("AnyAction", Grasp, Push)
 _HEADROOM = 0.02  # [m] Where the move starts, the hand is this far above the things around it.
 _MIN_STANDOFF = 0.05  # [m] Even over a bare table the straight move is this long, so the arm's free path ends clear.
-_TALL = 0.25  # [m] The move starts above all fixtures, wherever they are, up to this height.
-_TALLEST = (
-    0.5  # [m] It starts above what is near its path up to this height, and beside what is taller, to stay in reach.
-)
+_TALL = 0.25  # [m] The move starts above unseen space that is near its path, up to this height.
+_TALLEST = 0.5  # [m] It starts above what is near its path up to this height. Any higher would be out of reach.
 _CUP_TURNS = 12  # A round cup is offered to the arm at this many yaws.
 _EVERY_CELL = 3  # The hand's underside is sampled at every third cell, which is finer than any finger.
 _STEP = 0.008  # [m] Its path is sampled this often, about the smallest gap in free space that is kept.
@@ -74,8 +72,7 @@ def with_standoff(action: AnyAction, gripper: Gripper, capture: Capture) -> AnyA
     )
     near = np.s_[low : high + 1, left : right + 1]
     seen, unseen = (float(each[near].max()) * HEIGHT_UNIT for each in (top.height, top.ceiling))
-    fixtures: list[float] = [box.center[2] + box.size[2] / 2 for box in capture.fixtures]
-    start = max(capture.rim, min(seen, _TALLEST), min(max([unseen, *fixtures]), _TALL))
+    start = max(capture.rim, min(seen, _TALLEST), min(unseen, _TALL))
     rise = start + _HEADROOM + top.clearance - hand[:, 2].min()
     warnings: tuple[str, ...] = ()
     if seen > start + _HEADROOM:
@@ -123,7 +120,7 @@ def reachable_form(
     count = _CUP_TURNS if opening.derived(is_round) else 2 if opening.is_symmetric else 1
     for step in range(1, count):
         turned = _turned(action, gripper, 2 * math.pi * step / count)
-        twin = cast(AnyAction, replace(turned, standoff=action.standoff, warnings=action.warnings))
+        twin = replace(action, yaw=turned.yaw, T_world_base=turned.T_world_base)
         if reachable(twin):
             return twin
     return None

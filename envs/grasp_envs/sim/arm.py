@@ -1,4 +1,4 @@
-"""A rigid, position-controlled arm: a chain of slides that any tool rides on."""
+"""A rigid, position-controlled arm: a chain of slides that any tool rides on, or the links of a real arm."""
 
 from collections.abc import Sequence
 
@@ -24,19 +24,23 @@ class Arm:
     id: int
     """The id of the one simulated body that the arm and its tool make."""
 
-    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        """`tilts` adds a third slide, which a tilted tool needs to go straight up, and a push to go any way."""
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False, links: Sequence[Part] = ()) -> None:
+        """`tilts` adds a third slide, which a tilted tool needs to go straight up, and a push to go any way.
+
+        `links` take the place of the slides: a real arm's base, its moving links, and the palm. Use `drive` on those.
+        """
         self.bullet, self.gripper = bullet, gripper
         self._slides = np.array([_SWAY_DIRECTION, _ACROSS_DIRECTION, Z] if tilts else [_SWAY_DIRECTION, Z])
         self._R_hand_world = np.eye(3)
         self._up = Z
-        self.palm = len(self._slides) - 1
+        self._links = links or self._slides_and_palm()
+        self.palm = len(self._links) - 2
         """The link number of the mechanism's body 0. As a `Part.parent` it is one more."""
 
     def load(self, moving: Sequence[Part] = ()) -> None:
         """Put the arm into the simulator, parked. `moving` become the links after the palm."""
         bullet = self.bullet
-        self.id = bullet.load([*self._slides_and_palm(), *moving], fixed=True)
+        self.id = bullet.load([*self._links, *moving], fixed=True)
         for link in range(self.palm, self.palm + 1 + len(moving)):
             bullet.changeDynamics(self.id, link, lateralFriction=SURFACE_FRICTION)
             if bullet.gui:
@@ -50,7 +54,10 @@ class Arm:
         for parent, slide in enumerate(self._slides[:-1]):
             parts.append(Part((), 1.0, np.ones(3), parent=parent, kind="prismatic", axis=R_base_hand @ slide))
         pieces = self.gripper.rigid_palm
-        return [*parts, Part(pieces, _PALM_MASS, np.ones(3), parent=self.palm, kind="prismatic", axis=R_base_hand @ Z)]
+        return [
+            *parts,
+            Part(pieces, _PALM_MASS, np.ones(3), parent=len(parts) - 1, kind="prismatic", axis=R_base_hand @ Z),
+        ]
 
     def place(self, grasp: Action, back: float) -> None:
         """Hold the tool `back` metres before the grasp on its line of approach."""
@@ -66,14 +73,15 @@ class Arm:
         """After the next step, be this far beside the grasp, back along its line of approach, and straight up."""
         targets = self._slides @ (back * Z + up * self._up)
         targets[0] += sway
-        self._drive(targets)
+        self.drive(targets)
 
     def shift(self, offset: np.ndarray) -> None:
         """After the next step, be `offset` away from the action's pose, in the world frame."""
-        self._drive(self._slides @ self._R_hand_world @ offset)
+        self.drive(self._slides @ self._R_hand_world @ offset)
 
-    def _drive(self, targets: np.ndarray) -> None:
-        count = len(self._slides)
+    def drive(self, targets: np.ndarray) -> None:
+        """After the next step, have the arm's joints at these positions."""
+        count = len(targets)
         self.bullet.setJointMotorControlArray(
             self.id,
             range(count),

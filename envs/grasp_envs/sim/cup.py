@@ -6,17 +6,16 @@ whether it lets go. docs/suction.md states the rules.
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, from_quaternion, inverse, pose, to_rpy, unit
-from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.cups import BELLOWS_STROKE
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.sim.arm import Arm
-from grasp_envs.sim.bullet import STEP, Bullet
+from grasp_envs.sim.bullet import STEP, Bullet, Part
 from grasp_envs.sim.world import World
 
 # --- Holding ---
@@ -32,8 +31,8 @@ _DAMPING_SECONDS = 0.01  # [s] Damping over stiffness. It gives rubber's loss of
 class Cup(Arm):
     """A cup on the arm. Only its rigid parts collide: until it seals, the bellows give way and push on nothing."""
 
-    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        super().__init__(bullet, gripper, tilts)
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False, links: Sequence[Part] = ()) -> None:
+        super().__init__(bullet, gripper, tilts, links)
         self.load()
         self._hold: tuple[Seal, Bellows] | None = None
         self._loads: deque[np.ndarray] = deque(maxlen=round(_CUSHION_SECONDS / STEP))
@@ -43,9 +42,9 @@ class Cup(Arm):
         """The number of the object that it holds."""
         return self._hold[0].body if self._hold else None
 
-    def suck(self, world: World, grasp: Grasp) -> None:
-        """Take hold of whatever the cup seals on at this grasp."""
-        seal = find_seal(world.surfaces(), grasp.T_world_grasp, self.gripper.max_width)
+    def suck(self, world: World, T_world_grasp: np.ndarray) -> None:
+        """Take hold of whatever the cup seals on at this pose."""
+        seal = find_seal(world.surfaces(), T_world_grasp, self.gripper.max_width)
         if seal and seal.body in world.bodies:
             self._hold = seal, Bellows(self, world, seal)
             self._loads.clear()

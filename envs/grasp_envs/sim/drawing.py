@@ -21,7 +21,7 @@ from grasp_envs.sim.world import object_colour
 _PALM_LABEL = 1000  # The ray caster's label for a gripper's palm. It lies above every object's number.
 _FINGER_LABEL = 1001  # The label for its fingers, or for a cup's bellows.
 _GRIPPER_COLOURS = {_PALM_LABEL: (0.32, 0.37, 0.47), _FINGER_LABEL: (0.72, 0.75, 0.8)}
-_WALL_COLOUR = (0.5, 0.62, 0.76)
+WALL_COLOUR = (0.5, 0.62, 0.76)
 _TABLE_COLOUR = (0.93, 0.91, 0.87)
 
 
@@ -76,7 +76,7 @@ def gripper_pieces(
 def scene_picture(camera: Camera, scene: Scene, poses: Poses, hand: tuple[Gripper, Frame] | None = None) -> np.ndarray:
     pieces, colours = gripper_pieces(hand[0], hand[1].joints, hand[1].T_world_base) if hand else ([], {})
     colours |= {number: object_colour(number, number in scene.obstacles) for number in poses}
-    colours[FIXTURE] = _WALL_COLOUR
+    colours[FIXTURE] = WALL_COLOUR
     return camera.render(scene.pieces(poses) + pieces, colours)
 
 

@@ -4,7 +4,7 @@ Each motor drives one joint, and gears make the others follow it. In the simulat
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,8 +42,8 @@ class _Motor:
 class Hand(Arm):
     """A hand on the arm. Two fingers share one motor. With more, each has its own, unless mimic tags tie them."""
 
-    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False) -> None:
-        super().__init__(bullet, gripper, tilts)
+    def __init__(self, bullet: Bullet, gripper: Gripper, tilts: bool = False, links: Sequence[Part] = ()) -> None:
+        super().__init__(bullet, gripper, tilts, links)
         self._opened = gripper.joints_at(0.0)
         closed = gripper.joints_at(1.0)
         bodies = gripper.mechanism.bodies
@@ -112,6 +112,21 @@ class Hand(Arm):
         for motor in self._motors:
             bullet.setJointMotorControl2(
                 self.id, motor.link, bullet.POSITION_CONTROL, values[motor.link], force=_HOLDING_EFFORT
+            )
+        self._wrapping.straighten()
+
+    def open_to(self, joints: Mapping[str, float]) -> None:
+        """Drive the fingers to these joint positions, with the speed and the force that they close with."""
+        for motor in self._motors:
+            name = self._joints[motor.link].name
+            self.bullet.setJointMotorControl2(
+                self.id,
+                motor.link,
+                self.bullet.POSITION_CONTROL,
+                joints[name] - self._opened[name],
+                positionGain=0.5,
+                force=max(motor.efforts),
+                maxVelocity=max(motor.speeds),
             )
         self._wrapping.straighten()
 

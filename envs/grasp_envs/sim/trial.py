@@ -208,7 +208,7 @@ class GraspExecution(Execution):
     def close(self) -> None:
         """Close the fingers until they stall. A cup seals at once, or not at all."""
         if isinstance(self._hand, Cup):
-            self._hand.suck(self._world, self._grasp)
+            self._hand.suck(self._world, self._grasp.T_world_grasp)
             return
         remaining = self._hand.squeeze()
         for _ in range(2 * self._hand.closing_steps // _CLOSING_CHECK_STEPS + 4):

@@ -9,6 +9,7 @@ import numpy as np
 from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.objects.solid import triangles_of
+from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.height_map import REACH
 from grasp_envs.sim.bullet import SURFACE_FRICTION, Bullet, Part
 from grasp_envs.sim.scene import FIXTURE, BinSize, Poses, Scene
@@ -61,6 +62,14 @@ class World:
             self._arrange(poses)
             self.settle(0)
             self.restore(poses)
+
+    def add_fixture(self, box: Box) -> int:
+        """Add a solid box that is no part of the scene, and return its body's id."""
+        body = self._add_box(box.center, box.size, SURFACE_FRICTION)
+        self.bullet.resetBasePositionAndOrientation(
+            body, box.center, self.bullet.getQuaternionFromEuler((0, 0, box.yaw))
+        )
+        return body
 
     def poses(self) -> Poses:
         return {number: self.pose(number) for number in self.bodies}
