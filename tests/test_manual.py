@@ -49,7 +49,7 @@ SHORTER = {
     "--num_vis 0",
     "evaluate": "--num_envs 1 --n_test 1 --target_num 2 --num_cam 1 --seq_len 2",
     "benchmarks.vgn": "--rounds 1 --processes 1 --max_tilt 0",
-    "examples/panda_tote.py": "100 1",  # The seed, and the number of objects.
+    "demo": "--target_num 1",
 }
 EPOCHS = 1  # A training command stops after this many more.
 ROUNDS = 3  # A `range` in a block of Python ends after this many.
@@ -311,7 +311,8 @@ def is_the_tote(variables):
 
 def serve(user, example):
     user.start_server(example)
-    (grasp,) = Client(user.url).predict(Cell([ON_TABLE]).view(), "hand", Workspace((0.5, 0, 0)))
+    hand = "hand" if example.value("--gripper") else "parallel_80"
+    (grasp,) = Client(user.url).predict(Cell([ON_TABLE]).view(), hand, Workspace((0.5, 0, 0)))
     assert_holds(grasp, ON_TABLE)
 
 
@@ -402,9 +403,9 @@ def evaluate(user, example):
         assert comparison["cleared_rate"]["difference"] == pytest.approx(result["cleared_rate"] - rival["cleared_rate"])
 
 
-def panda_tote(user, example):
-    _, script = user.run(example)
-    assert script["cleared"] == script["count"] and script["picker"].reason.startswith("empty")
+def demo(user, example):
+    printed, _ = user.run(example)
+    assert "Moved 1 of 1" in printed and "image/gif" in Path(printed.split("Page: ")[1].strip()).read_text()
 
 
 def vgn(user, example):
@@ -452,7 +453,7 @@ COMMANDS = {
     "replay split": replay_split,
     "train": train,
     "evaluate": evaluate,
-    "examples/panda_tote.py": panda_tote,
+    "demo": demo,
     "benchmarks.vgn": vgn,
     "benchmarks.cornell": cornell,
 }
@@ -499,6 +500,22 @@ def serves_grasps_and_picks(block):
     empties_the_tote_and_logs(block)
     full = Cell(IN_TOTE)
     assert [full.run(grasp) for grasp in block["grasps"]] == [True] * len(IN_TOTE)
+
+
+def moves_all_three(block):
+    assert block["camera"].boxes == [] and block["cell"].reason.startswith("empty")
+    assert [step.name for step in block["robot"].steps].count("place") == 3
+
+
+def mounts_the_hand(block):
+    arm = block["arm"]
+    assert arm.gripper.name == "hand" and len(arm.joint_names) == 6 and arm.T_world_base[2, 3] == 0
+
+
+def defines_a_robot(block):
+    arm = grasping.Arm.load("panda.urdf")
+    cell = grasping.Cell(block["policy"], arm, block["tote"], block["destination"])
+    assert cell.run(block["MyRobot"](arm), block["camera"].view) == 3 and cell.reason.startswith("empty")
 
 
 def takes_only_what_is_wanted(block):
@@ -565,6 +582,9 @@ BLOCKS = {
     "Workspace.from_empty(": is_the_tote,
     "view.pixels(": projects_as_opencv_does,
     'log="exp/robot"': empties_the_tote_and_logs,
+    "cell.run(": moves_all_three,
+    'tool_link="tool0"': mounts_the_hand,
+    "class MyRobot": defines_a_robot,
     "arm.push(": empties_the_tote,
     "dig=True": takes_only_what_is_wanted,
     "client.picker(": serves_grasps_and_picks,

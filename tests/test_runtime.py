@@ -11,6 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from support.robots import ARM_MJCF
 from support.scenes import BOX, POSE, K, render, view
 
 from grasping import Gripper, InputError, Policy
@@ -105,3 +106,18 @@ def test_the_two_installs_differ_only_in_what_training_and_the_simulator_need():
     )
     only_one = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
     assert only_one == {"torch", "pybullet", "onnx", "tensorboardX"} and full["version"] == light["version"]
+
+
+@pytest.mark.skipif(not find_spec("ompl"), reason="needs the extra named arm")
+def test_an_arm_is_planned_for_without_torch_or_pybullet():
+    Path("arm.xml").write_text(ARM_MJCF)
+    np.save("depth.npy", render()[0])
+    ran = lightly(f"""
+import numpy as np
+from grasping import Arm, Cell, DepthView, Policy, Workspace
+arm = Arm.load("arm.xml", T_world_base=[[1, 0, 0, -0.45], [0, 1, 0, 0], [0, 0, 1, 0]])
+cell = Cell(Policy.load(), arm, Workspace(clear_above=0.1), Workspace.bin((-0.45, 0.45, 0), (0.3, 0.3, 0.1)))
+waiting = cell.ready_joints()
+print(len(cell.plan(DepthView(np.load("depth.npy"), {K.tolist()}, {POSE.tolist()}), waiting).steps))
+""")
+    assert ran.stdout == "8\n", ran.stderr

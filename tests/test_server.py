@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import manual
+from support.manual import IN_TOTE, TOTE
+from support.robots import PANDA_READY, PerfectRobot, bundled
 from support.scenes import BOX, POSE, Box, K, render, view
 
 from benchmarks.serving import arm_through_server, running, send_raw, under_load
-from grasping import Client, DepthView, InputError, Picker, PointCloud, Push, ReplayBuffer, Workspace
+from grasping import Arm, Cell, Client, DepthView, InputError, Picker, PointCloud, Push, ReplayBuffer, Workspace
 from grasping.serve import messages
 from grasping.serve.gate import MOST_MEGABYTES
 from grasping.serve.sessions import MOST_SESSIONS
@@ -172,3 +175,29 @@ def test_the_arm_empties_a_tote_through_the_server_and_its_log_fine_tunes_a_poli
     assert len(ReplayBuffer.open("log")) == played["picks"]
     flags = "--learn_only --load_checkpoint shipped --load_replay_buffer log --epoch 1 --iter_per_epoch 2"
     assert cli(f"train {flags}").status == 0 and '"samples": 128' in Path("exp/default/metrics.jsonl").read_text()
+
+
+def test_with_an_arm_it_plans_what_a_cell_does_and_the_client_runs_the_loop(server, policy, tmp_path):
+    source, destination = TOTE.declared(clear_above=0.14), Workspace.bin((0, 0.45, 0), (0.4, 0.3, 0.14))
+    with pytest.raises(InputError, match="Start it with --arm"):
+        Client(server.url).cell(source, destination)
+
+    arm, tote, aside = Arm.load(bundled("panda")), manual.Cell(IN_TOTE, TOTE), (-1.4, *PANDA_READY[1:])
+    local = Cell(policy, arm, source, destination, speed=0.8).plan(tote.view(), aside)
+    with running("--arm", bundled("panda"), "--log", tmp_path / "log") as with_arm:
+        client = Client(with_arm.url)
+        with client.cell(source, destination, speed=0.8) as cell:
+            remote = cell.plan(tote.view(), dict(zip(arm.joint_names, aside, strict=True)))
+            assert_same(remote.grasp, local.grasp)
+            assert remote.grasp.held.size == pytest.approx(local.grasp.held.size)
+            np.testing.assert_allclose(remote.steps[1].positions, local.steps[1].positions, atol=1e-4)
+            with pytest.raises(InputError, match="7 finite numbers"):
+                cell.plan(tote.view(), [0, 0])
+            with pytest.raises(InputError, match="not the action that was given last"):
+                cell.report(True)
+            assert cell.run(PerfectRobot(tote), tote.view) == 3 and cell.reason.startswith("empty")
+        with pytest.raises(InputError, match="no such cell"):
+            cell.plan(tote.view(), aside)
+        with pytest.raises(InputError, match="out of the arm's reach"):
+            client.cell(source, Workspace.bin((0, 2, 0), (0.4, 0.3, 0.14)))
+    assert len(ReplayBuffer.open(tmp_path / "log")) == 3

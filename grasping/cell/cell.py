@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from grasp_envs.errors import require
+from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Action, Grasp
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import BORDER
 from grasp_envs.perception.images import Image
 from grasp_envs.setup.workspace import WALLS, Workspace, as_views
 from grasping.cell.arm import Arm
@@ -78,6 +80,9 @@ class Cell(Runner):
         require(
             isinstance(speed, int | float) and 0 < speed <= 1, f"speed must be above 0 and at most 1, not {speed!r}."
         )
+        over_source = apply(inverse(source.T_world_workspace), floor_points(destination, 0.02))[:, :2]
+        is_apart = not (np.abs(over_source) < source.sides / 2 - BORDER).all(axis=1).any()
+        require(is_apart, "the source and the destination overlap, so things would be picked again for ever.")
         self.arm, self._source, self._speed = arm, source, speed
         self.joint_names = arm.joint_names
         self._home = None if home is None else arm.as_joints(home)
@@ -132,12 +137,14 @@ class Cell(Runner):
             self._destination.add(pick.place.load)
 
     def step_aside(self, joints: Joints) -> list[Step]:
-        """Steps that open the hand and take the arm out of the way of the last frame's cameras. There may be none."""
+        """Steps that open the hand and take the arm out of the way of the last frame's cameras, as far as is safe."""
         start, opened = self.arm.as_joints(joints), self.arm.gripper.joints_at(0.0)
         self._kinematics.set_hand(opened)
         self._paths.set_load(None)
-        away = self._away(start)
-        return [self._standing("release", start, opened), self._moving("retreat", away, _EMPTY, opened)] if away else []
+        if self._kinematics.collision(start):
+            return []
+        away, release = self._away(start), self._standing("release", start, opened)
+        return [release, self._moving("retreat", away, _EMPTY, opened)] if away else [release]
 
     def ready_joints(self) -> np.ndarray:
         """A posture to start in: with the hand over the destination, and the elbow as high as it goes."""
@@ -170,13 +177,13 @@ class Cell(Runner):
 
         self._kinematics.set_hand(gripper.joints_at(0.0))
         self._paths.set_load(None)
-        if has_moved:
+        if not self._paths.clear_length(self._joints[None]):
+            near = self._kinematics.collision(self._joints) or "the arm and something that a camera sees"
+            self.reason = f"stuck: {near} are too near each other to plan from here. Move the arm into the open"
+        elif has_moved:
             self.reason = f"stuck: {has_moved}"
         elif not of_source:
             self.reason = "stuck: no view shows even half of the source: it is out of their frames, or behind the arm"
-        elif not self._paths.clear_length(self._joints[None]):
-            near = self._kinematics.collision(self._joints) or "the arm and something that a camera sees"
-            self.reason = f"stuck: {near} are too near each other to plan from here. Move the arm into the open"
         return of_source
 
     def _can_do(self, action: Action) -> bool:

@@ -65,15 +65,17 @@ class Runner(ABC):
                 if plan := self.plan(camera(), robot.joints()):
                     moved += self._follow(plan, robot)
                     has_cleared_view = False
-                elif has_cleared_view or self._is_empty() or not self._send_all(self.step_aside(robot.joints()), robot):
+                    continue
+                aside = [] if has_cleared_view or self._is_empty() else self.step_aside(robot.joints())
+                if not any(step.name == "retreat" for step in aside):
                     return moved
-                else:  # It may have been the arm that hid what is left.
-                    has_cleared_view = True
+                self._send_all(aside, robot)  # It may have been the arm that hid what is left.
+                has_cleared_view = True
         except _OutOfPlace as error:
             self.reason = f"stopped: {error}"
             return moved
         except BaseException as error:
-            self.reason = f"stopped: {error or type(error).__name__}"
+            self.reason = f"stopped: {str(error) or type(error).__name__}"
             raise
 
     def _is_empty(self) -> bool:
@@ -96,10 +98,9 @@ class Runner(ABC):
             self._send_all(self.step_aside(robot.joints()), robot)
         return bool(held) and not isinstance(plan.grasp, Push)
 
-    def _send_all(self, steps: Sequence[Step], robot: Robot) -> bool:
+    def _send_all(self, steps: Sequence[Step], robot: Robot) -> None:
         for step in steps:
             self._send(step, robot)
-        return bool(steps)
 
     def _send(self, step: Step, robot: Robot) -> None:
         now: Any = robot.joints()

@@ -20,6 +20,7 @@ from scipy.spatial.transform import Rotation
 
 from grasping import DepthView, Workspace
 from support import totes
+from support.robots import Driver, PerfectRobot, bundled
 from support.scenes import Box, assert_across
 
 ROOT = Path(__file__).parents[2]
@@ -141,6 +142,10 @@ def stand_ins(policy, gripper):
         "empty_camera": Cell([], TOTE),
         "arm": tote,
         "detector": tote,
+        # The arm.
+        "robot": PerfectRobot(tote),
+        "driver": Driver(tote),
+        "destination": Workspace.bin((0, 0.5, 0), (0.4, 0.3, 0.14)),
     }
 
 
@@ -224,3 +229,6 @@ def _write_grippers(folder):
     (folder / "tool.urdf").write_text(cup.replace('radius="0.015"', 'radius="0.0125"'))
     panda = Path(pybullet_data.getDataPath(), "franka_panda")
     (folder / "panda.urdf").write_text((panda / "panda.urdf").read_text().replace("package://", f"{panda}/"))
+    xarm = bundled("xarm").with_name("xarm6_robot.urdf")
+    arm = xarm.read_text().replace("package://", f"{xarm.parent}/").replace('"link6"', '"tool0"')
+    (folder / "arm.urdf").write_text(arm)

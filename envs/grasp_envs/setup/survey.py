@@ -157,7 +157,7 @@ def _as_code(workspace: Workspace) -> str:
 
 # A declared bin that is not quite in its place.
 
-_IN_PLACE = 0.005  # [m] A bin none of whose corners seems to have moved further is where it was declared.
+_IN_PLACE = 0.0015  # [m] A bin none of whose corners seems to have moved further is where it was declared.
 _CALIBRATION_ERROR = 0.01  # [m] So much of a bin's shift may be the camera's error, which leaves the walls in place.
 _TILTED_WORLD = 25.0  # [°] The broadest surface in view of a bin that stands upright slopes by less.
 _SAME_SIZE = 0.045  # [m] A bin that is found is the declared one if their sides differ by less.

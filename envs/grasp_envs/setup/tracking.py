@@ -115,7 +115,8 @@ def _distances_to_high(images: Sequence[Image], level: float, half_size: np.ndar
     columns, rows = np.ceil(2 * half_size / _MAP_CELL).astype(int)
     is_low = np.ones((rows, columns), np.uint8)
     for image in images:
-        pixels = np.flatnonzero((image.coordinate(2) > level) & (image.view.depth > 0))
+        is_high = (image.coordinate(2) > level) & (image.view.depth > 0)
+        pixels = np.flatnonzero(is_high if image.view.robot_mask is None else is_high & ~image.view.robot_mask)
         points = image.points_at(*np.divmod(pixels[:: len(pixels) // _MOST_PIXELS + 1], image.depth.shape[1]))[:, :2]
         column, row = ((points[(np.abs(points) < half_size).all(axis=1)] + half_size) / _MAP_CELL).astype(int).T
         is_low[row, column] = 0

@@ -1,0 +1,75 @@
+"""`grasping demo`, whose arms hold by friction in PyBullet."""
+
+import base64
+import io
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support.robots import bundled
+
+from grasping import ReplayBuffer
+
+
+def counts(page="exp/arm_demo/index.html"):
+    return dict(re.findall(r'<td>([^<]+)</td><td class="number">([^<]+)', Path(page).read_text()))
+
+
+def test_the_panda_moves_a_tote_s_contents_and_a_page_shows_it(cli):
+    Path("exp/arm_demo").mkdir(parents=True)
+    Path("exp/arm_demo/index.html").write_text("mine")
+    ran = cli("demo --target_num 2 --seed 1 --log log")
+    assert ran.status == 0 and ran.err == "" and "1 of 2 moved" in ran.out and "Moved 2 of 2" in ran.out
+    assert Path("exp/arm_demo/index.html").read_text() == "mine"
+    shown = counts("exp/arm_demo/index_2.html")
+    assert shown["objects in the destination"] == "2 of 2" and len(ReplayBuffer.open("log")) == int(shown["picks"])
+    assert shown["moves in which the arm touched a bin, the post or itself"] == "0"
+    gif = re.search(r"image/gif;base64,([^\"]+)", Path("exp/arm_demo/index_2.html").read_text())[1]
+    assert Image.open(io.BytesIO(base64.b64decode(gif))).n_frames > 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", ["xarm", "panda with a built-in jaw", "ur5e with a cup", "so101"])
+def test_other_arms_move_something_and_touch_nothing(cli, request, cell):
+    if cell == "xarm":
+        flags = ["--arm", bundled("xarm")]
+    elif cell.startswith("panda"):
+        flags = ["--gripper parallel_80"]
+    elif cell == "so101":
+        from benchmarks.data import gripper_files
+
+        request.getfixturevalue("data")
+        flags = ["--arm", Path(gripper_files("so101")[0])]
+    else:
+        path = request.getfixturevalue("data") / "arms/ur_description/urdf/ur.urdf.xacro"
+        flags = ["--arm", path, "--xacro_args name:=ur ur_type:=ur5e --gripper suction_30"]
+    assert cli("demo --target_num 2", *flags).status == 0
+    assert counts()["objects in the destination"] in ("1 of 2", "2 of 2")
+    assert counts()["moves in which the arm touched a bin, the post or itself"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--arm missing.urdf", "missing.urdf"),
+        ("--gripper parallel_80 --tool_link tool0", "has no link 'tool0'"),
+        ("--tool_pose 0 0 0.1 0 0 0", "needs --gripper"),
+        ("--xacro_args a:=b", "needs --arm"),
+        ("--speed 2", "speed must be"),
+        ("--target_num 0", "target"),
+    ],
+)
+def test_bad_flags_are_named_and_nothing_is_written(cli, flags, cause):
+    ran = cli("demo", flags)
+    assert ran.status == 2 and cause in ran.err and not Path("exp").exists()
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
+@pytest.mark.slow
+def test_it_runs_in_a_window():
+    command = ["xvfb-run", "-a", Path(sys.executable).with_name("grasping"), "demo", "--gui", "--target_num", "1"]
+    assert "Moved 1 of 1" in subprocess.check_output(command, text=True)
