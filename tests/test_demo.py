@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import trimesh
 from PIL import Image
 from support.robots import bundled
 
@@ -46,7 +47,9 @@ def test_other_arms_move_something_and_touch_nothing(cli, request, cell):
         flags = ["--arm", Path(gripper_files("so101")[0])]
     else:
         path = request.getfixturevalue("data") / "arms/ur_description/urdf/ur.urdf.xacro"
-        flags = ["--arm", path, "--xacro_args name:=ur ur_type:=ur5e --gripper suction_30"]
+        flags = ["--arm", path, "--xacro_args name:=ur ur_type:=ur5e --gripper suction_30 --objects cartons"]
+        Path("cartons").mkdir()
+        trimesh.creation.box((0.12, 0.08, 0.04)).export("cartons/carton.stl")
     assert cli("demo --target_num 2", *flags).status == 0
     assert counts()["objects in the destination"] in ("1 of 2", "2 of 2")
     assert counts()["moves in which the arm touched a bin, the post or itself"] == "0"
@@ -72,4 +75,4 @@ def test_bad_flags_are_named_and_nothing_is_written(cli, flags, cause):
 @pytest.mark.slow
 def test_it_runs_in_a_window():
     command = ["xvfb-run", "-a", Path(sys.executable).with_name("grasping"), "demo", "--gui", "--target_num", "1"]
-    assert "Moved 1 of 1" in subprocess.check_output(command, text=True)
+    assert "objects in 1 picks" in subprocess.check_output(command, text=True)

@@ -171,8 +171,7 @@ class Cell(Runner):
         obstacles = self._known.like(self._known.z)
         for image in images:
             obstacles.add_seen(seen_points(image, overhead))
-        is_remembered = np.isfinite(self._destination.heights.z)
-        obstacles.z[is_remembered] = np.maximum(self._destination.heights.z, self._known.z)[is_remembered]
+        obstacles.z = np.maximum(self._destination.merged(obstacles).z, self._known.z)
         self._motions.start_frame(obstacles, self._joints)
 
         self._kinematics.set_hand(gripper.joints_at(0.0))

@@ -202,12 +202,12 @@ class Motions:
         )
 
     def _turns(self, grasp: Grasp) -> list[float]:
-        """How far the load may be turned: as the arm's swing turns it, and then square to the destination's walls."""
+        """How far the load may be turned: not at all, as the arm's swing turns it, or square to the destination."""
         assert grasp.held is not None
         base, destination = self._kinematics.arm.T_world_base[:2, 3], self._bins[1]
         there, here = ((np.array(each[:2]) - base) @ [1, 1j] for each in (destination.center, grasp.held.center))
         square = destination.yaw - grasp.held.yaw
-        return [float(np.angle(there / here)), *(square + 2 * np.pi * np.arange(_TURNS) / _TURNS)]
+        return [0.0, float(np.angle(there / here)), *(square + 2 * np.pi * np.arange(_TURNS) / _TURNS)]
 
     # Postures, and waiting out of sight.
 

@@ -23,8 +23,9 @@ _MOST_DROP = 0.025  # [m] It is let go up to this far above it, if the hand can 
 _HAND_ROOM = 0.004  # [m] The hand stays this far above what lies under it.
 _BESIDE_WALL = 0.005  # [m] A load keeps this far inside the bin's outline.
 _ON_TABLE = 0.01  # [m] Where there is no rim, a load is put on nothing that is higher.
+_ABOVE_RIM = 0.25  # [m] What is seen further above the rim is passing by, and is not remembered.
 _BELOW_RIM = 0.03  # [m] A flat load rests this far below the rim at least, so that it cannot slide out.
-_TURN_COST = 0.004  # [m/rad] Of two places that are equally low, the one with less turning is better,
+_TURN_COST = 0.06  # [m/rad] Of two places that are equally low, the one with less turning is better,
 _MIDDLE_COST = 0.06  # [m/m] and so is the one further from the middle, which keeps room for the next.
 _WANTED_ROOM = (0.05, 0.12, 0.25)  # A load may be larger than it seemed, so margins of these shares of the bin's width
 _CROWDING_COST = 0.15  # each cost this share of the height of what stands in them.
@@ -44,9 +45,10 @@ class Destination:
 
     def __init__(self, workspace: Workspace, blank: Heights) -> None:
         self.workspace = workspace
-        self.heights = blank.like(-np.inf)
+        self._ceiling = workspace.center[2] + rim_of(workspace) + _ABOVE_RIM
+        self._heights = blank.like(-np.inf)
         (x, y, z), (length, width) = workspace.center, workspace.sides
-        self.heights.add_box(Box((x, y, z - 0.5), (length, width, 1.0), workspace.yaw))  # Its top is the floor.
+        self._heights.add_box(Box((x, y, z - 0.5), (length, width, 1.0), workspace.yaw))  # Its top is the floor.
         self._set_floor(floor_points(workspace, _SPACING))
 
     def look(self, views: Sequence[DepthView]) -> str | None:
@@ -55,28 +57,33 @@ class Destination:
         require(not surveyed.errors, "in the destination, " + "\n".join(surveyed.errors))
         if surveyed.refusal:
             return f"in the destination, {surveyed.refusal}"
-        seen = self.heights.like(-np.inf)
+        seen = self._heights.like(-np.inf)
         for image in surveyed.images:
             points = seen_points(image)
             is_within = (np.abs(points[:, :2]) < self.workspace.sides / 2).all(axis=1)
-            seen.add_seen(apply(surveyed.T_world_grid, points[is_within]))
+            points = apply(surveyed.T_world_grid, points[is_within])
+            seen.add_seen(points[points[:, 2] < self._ceiling])
         seen.z = np.where(np.isfinite(seen.z), seen.z, seen.grown(_SHADOW_CELLS).z)
-        self.heights.z = np.where(np.isfinite(seen.z) & np.isfinite(self.heights.z), seen.z, self.heights.z)
+        self._heights.z = np.where(np.isfinite(seen.z) & np.isfinite(self._heights.z), seen.z, self._heights.z)
         T_now_declared = surveyed.T_world_grid @ inverse(self.workspace.T_world_workspace)
         T_now_declared[2, 3] = 0
         self._set_floor(apply(T_now_declared, floor_points(self.workspace, _SPACING)))
         return None
 
     def _set_floor(self, points: np.ndarray) -> None:
-        self._floor_points, on_floor = points, self.heights.like(0.0)
+        self._floor_points, on_floor = points, self._heights.like(0.0)
         on_floor.add(points * (1, 1, 0) + Z)
         self._beyond_floor = on_floor.like(1 - on_floor.grown(_TO_WALL_CELLS).z)  # It is 0 on the floor, and else 1.
 
+    def merged(self, seen: Heights) -> Heights:
+        """A frame's map of the cell, with what is known to lie here. That includes what the frame does not show."""
+        return seen.like(np.where(np.isfinite(self._heights.z) & (seen.z < self._ceiling), self._heights.z, seen.z))
+
     def add(self, load: Box) -> None:
-        self.heights.add_box(load)
+        self._heights.add_box(load)
 
     def places(self, load: Box, hand: np.ndarray, turns: Sequence[float], obstacles: Heights) -> Iterator[Place]:
-        """Places for a load, the best first. It is only turned about z, by one of `turns`, of which the first is best.
+        """Places for a load, the best first. It is only turned about z, by one of `turns`.
 
         `hand` holds points (N, 3) of all that the open hand passes through, while the load is where it is given.
         """
@@ -87,7 +94,7 @@ class Destination:
             around = ((hand - pivot) @ R.T).astype(np.float32)
             over_hand = solid.at(spots[:, None].astype(np.float32) + around) - around[:, 2]
             releases = np.maximum(over_hand.max(axis=1) + _HAND_ROOM, rests + _DROP)
-            costs = releases + _TURN_COST * abs(math.remainder(turn - turns[0], 2 * math.pi))
+            costs = releases + _TURN_COST * abs(math.remainder(turn, 2 * math.pi))
             costs -= _MIDDLE_COST * np.linalg.norm(spots - self._floor_points.mean(axis=0), axis=1)
             for room in np.multiply(_WANTED_ROOM, self.workspace.sides.min()):
                 beside = obstacles.under([side + 2 * room for side in load.size[:2]], load.yaw + turn, spots)
