@@ -68,6 +68,11 @@ def test_a_hand_from_another_file_takes_the_place_of_what_is_below_the_tool_link
     np.testing.assert_allclose(found, model.pose("panda_link8") @ T_tool_gripper, atol=1e-5)
 
 
+def test_a_palm_that_lies_behind_its_base_link_is_not_sunk_into_the_arm_unnoticed():
+    (warning,) = Arm.load(bundled("panda"), "parallel_80", tool_link="panda_link8").warnings
+    assert "reaches 0.070 m into the arm" in warning
+
+
 def test_an_mjcf_arm_loads_and_moves_slowly_since_it_states_no_speeds():
     Path("arm.xml").write_text(ARM_MJCF)
     arm = Arm.load("arm.xml")

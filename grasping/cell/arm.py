@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.geometry.convex import Convex
+from grasp_envs.geometry.convex import Convex, all_vertices
 from grasp_envs.geometry.sandbox import MissingArguments
 from grasp_envs.geometry.urdf import FREE_KINDS, Joint, Urdf
 from grasp_envs.grippers.description import Description
@@ -23,6 +23,7 @@ _JOINT_COUNTS = (5, 8)  # An arm has five to seven joints, and may ride on a rai
 _TOOL_LINKS = ("tool0", "flange", "ee_link")  # What ROS's packages call the link that a tool goes on.
 _UNSTATED_SPEEDS = {"revolute": 1.0, "prismatic": 0.25}  # [rad/s], [m/s] Slow enough for any arm. MJCF states none.
 _MOST_OFFSET = 1.0  # [m] A hand that is mounted further from its link has a pose in other units.
+_MOST_SUNK = 0.02  # [m] A coupling may reach this far over the flange.
 _PAST_LIMIT = 0.02  # [rad] A real joint may be measured this far beyond its limit.
 
 
@@ -71,6 +72,8 @@ class Arm:
         warnings = list(urdf.warnings)
         if gripper is None:  # That the hand was found on an arm is no news here.
             warnings += [each for each in hand.warnings if each not in warnings and not each.startswith("took link")]
+        if not is_in_file and T_tool_gripper is None and (sunk := depth_behind_base(hand)) > _MOST_SUNK:
+            warnings.append(f"the hand reaches {sunk:.3f} m into the arm. Move it out along z with T_tool_gripper.")
         if unstated := [joint.name for joint in mechanism.joints if not joint.speed]:
             slow = f"{_UNSTATED_SPEEDS['revolute']:g} rad/s"
             warnings.append(f"the file gives no speed limit for {', '.join(unstated)}, so they move at up to {slow}.")
@@ -115,6 +118,11 @@ class Arm:
         T_world_gripper = self.T_world_base @ self.mechanism.poses(values)[-1] @ self.T_last_gripper
         own, hand = self.mechanism.pieces(values, self.T_world_base), self.gripper.mechanism
         return [piece for piece, _ in own], [piece for piece, _ in hand.pieces(hand_joints, T_world_gripper)]
+
+
+def depth_behind_base(hand: Gripper) -> float:
+    """How far a hand's palm reaches behind its base link's origin, along that link's z [m]."""
+    return -float(all_vertices(hand.rigid_palm)[:, 2].min()) if hand.rigid_palm else 0.0
 
 
 def _read(path: Path, xacro_args: Mapping[str, object]) -> tuple[Urdf, Description]:

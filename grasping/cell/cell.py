@@ -44,7 +44,7 @@ _OVERHEAD = 0.03  # [m] A fixture that begins this far above the floor has room 
 _LEAST_IN_VIEW = 0.5  # A view is of a bin if this share of the bin's floor is within its frame.
 _DECISIONS = 3  # If there is no way to a grasp, the Picker is asked again, up to so many times in all.
 _PATIENCE = Patience(refusals=100, refused_too=Nearness(0.013, math.radians(10)))  # It bounds the time of a plan.
-_SAME_GRASP = 0.02  # [m] A grasp this near to one that there was no way to is not tried either.
+_SAME_GRASP = 0.02  # [m] A grasp this near to one that there was no way to is only tried with the hand turned round.
 
 
 class Cell(Runner):
@@ -187,7 +187,7 @@ class Cell(Runner):
 
     def _can_do(self, action: Action) -> bool:
         """The Picker's `reachable`: whether the arm can make the action's straight moves, in both bins."""
-        if any(np.linalg.norm(action.position - each.position) < _SAME_GRASP for each in self._dead_ends):
+        if any(_is_alike(action, each) for each in self._dead_ends):
             return False
         if self._users_reachable and not self._users_reachable(action):
             return False
@@ -258,6 +258,10 @@ def _known_heights(arm: Arm, source: Workspace, destination: Workspace) -> Heigh
         for wall in workspace.fixtures[: WALLS if workspace.inside else 0]:
             known.add_box(wall)
     return known
+
+
+def _is_alike(one: Action, other: Action) -> bool:
+    return math.dist(one.position, other.position) < _SAME_GRASP and math.cos(one.yaw - other.yaw) > 0
 
 
 def _faces(image: Image, workspace: Workspace) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice, product, takewhile
+from itertools import product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -172,7 +172,7 @@ class Motions:
         hand = apply(grasp.T_world_base, self._open_hand(grasp))
         hand = np.vstack([hand, hand - _BACK_OFF * grasp.approach]) if is_tilted else hand
         fault = "full"
-        for place in islice(self._destination.places(grasp.held, hand, self._turns(grasp), self._obstacles), _PLACES):
+        for place in self._destination.places(grasp.held, hand, self._turns(grasp), self._obstacles)[:_PLACES]:
             fault, T = "place", place.T_placed_picked
             for low in paths.reaching(T @ grasp.T_world_base, self.postures[1], pick.up[-1]):
                 down = self._up(low, grasp, 1, T)

@@ -1,7 +1,7 @@
 """`Destination`: what lies in the bin that things are moved to, and where the next one fits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,7 +31,8 @@ _WANTED_ROOM = (0.05, 0.12, 0.25)  # A load may be larger than it seemed, so mar
 _CROWDING_COST = 0.15  # each cost this share of the height of what stands in them.
 _TO_WALL_CELLS = 2  # A load may reach this far beyond the outermost spots, if no wall is there.
 _SHADOW_CELLS = 2  # A cell that no camera sees is as high as the highest that one does see, within this distance.
-_PLACES_PER_TURN = 3  # So many places, each this far from the others, are offered for each turn of the load.
+_BEST_PLACES = 4  # After so many, places are offered by how near they are to the middle.
+_PLACES_PER_TURN = 5  # So many places, each this far from the others, are offered for each turn of the load.
 _APART = 0.05  # [m]
 
 
@@ -82,7 +83,7 @@ class Destination:
     def add(self, load: Box) -> None:
         self._heights.add_box(load)
 
-    def places(self, load: Box, hand: np.ndarray, turns: Sequence[float], obstacles: Heights) -> Iterator[Place]:
+    def places(self, load: Box, hand: np.ndarray, turns: Sequence[float], obstacles: Heights) -> list[Place]:
         """Places for a load, the best first. It is only turned about z, by one of `turns`.
 
         `hand` holds points (N, 3) of all that the open hand passes through, while the load is where it is given.
@@ -107,7 +108,12 @@ class Destination:
                     center = (*spots[best, :2], rests[best] + load.size[2] / 2)
                     found.append((costs[best], Place(T, replace(load, center=center, yaw=load.yaw + turn))))
                     costs[np.linalg.norm(spots - spots[best], axis=1) < _APART] = np.inf
-        return (place for _, place in sorted(found, key=lambda each: each[0]))
+        places, middle = [place for _, place in sorted(found, key=lambda each: each[0])], self.workspace.center
+        # If the arm reaches none of the best, it is most likely the walls that are in its way.
+        return [
+            *places[:_BEST_PLACES],
+            *sorted(places[_BEST_PLACES:], key=lambda one: math.dist(one.load.center, middle)),
+        ]
 
     def _rests(self, load: Box, yaw: float, obstacles: Heights) -> tuple[np.ndarray, np.ndarray]:
         """The spots (N, 3) of the floor over which a load fits at this yaw, and the z that it rests on at each."""

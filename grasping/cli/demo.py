@@ -11,7 +11,7 @@ from grasp_envs.grippers.gripper import Gripper, built_in_names
 from grasp_envs.objects.solid import DENSITY
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.workers.pool import check_workers
-from grasping.cell.arm import Arm
+from grasping.cell.arm import Arm, depth_behind_base
 from grasping.cli.arm_flags import ArmFlags
 from grasping.cli.common import check_folder, parse
 from grasping.demo.layout import Layout
@@ -94,6 +94,5 @@ def _arm(flags: Demo) -> Arm:
         require(not flags.xacro_args, "--xacro_args needs --arm.")
         flags = replace(flags, arm=_PANDA, tool_link=flags.tool_link or (_PANDA_FLANGE if gripper else None))
     if gripper and flags.gripper in built_in_names() and not flags.tool_pose:  # Put the back of its palm on the flange.
-        behind_base = gripper.wrist_height - float(gripper.T_grasp_base(0.0)[2, 3])
-        flags = replace(flags, tool_pose=(0, 0, behind_base, 0, 0, 0))
+        flags = replace(flags, tool_pose=(0, 0, depth_behind_base(gripper), 0, 0, 0))
     return flags.load_arm(gripper)

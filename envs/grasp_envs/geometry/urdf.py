@@ -1,5 +1,6 @@
 """URDF files, read into plain records. Start at `Urdf.read`. Xacro and MJCF are turned into URDF first."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -173,7 +174,9 @@ class Urdf:
             factor = self._numbers(tag, "multiplier", (1.0,))[0]
             offset = self._numbers(tag, "offset", (0.0,))[0]
             mimic = (tag.get("joint", ""), float(factor), float(offset))
-        speed = abs(float(self._numbers(element.find("limit"), "velocity", (0.0,))[0]))
+        speed = 0.0
+        with contextlib.suppress(InputError):  # A hand needs none, and an arm that has none moves slowly.
+            speed = abs(float(self._numbers(element.find("limit"), "velocity", (0.0,))[0]))
         return Joint(name, _KINDS[kind], ends[0], ends[1], self._origin(element), unit(axis), limits, mimic, speed)
 
     def _origin(self, element: Element) -> np.ndarray:
