@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The first Python here that is known to work. PyBullet has wheels for 3.11, and is compiled for the others.
+PYTHON ?= $(firstword $(foreach each,python3.11 python3.12 python3.13 python3,$(shell \
+	$(each) -c 'import ensurepip, sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && echo $(each))))
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -40,8 +42,11 @@ benchmark: .venv/dev
 
 # The last two steps compile what the first run would otherwise wait for.
 .venv/base: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable .
+	$(if $(PYTHON),,$(error Found no Python 3.11, 3.12 or 3.13 with venv. On Ubuntu or Debian, install python3-venv, \
+		python3-dev and g++. Elsewhere, get one with `uv python install 3.11`, and name it as `make train PYTHON=/its/path`))
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv. Unless this is Python 3.11 on Linux, compiling PyBullet takes several minutes."
+	$(INSTALL) --editable '.[arm]'
 	$(BIN)/python -m compileall -q grasping envs
 	$(BIN)/python -c 'from grasping import Policy; Policy.load().warm_up()'
 	touch $@

@@ -3,10 +3,13 @@
 import multiprocessing
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pybullet_data
@@ -20,8 +23,9 @@ from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import run_job
 from grasp_envs.sim.scene import Scene
-from grasping import Arm, Gripper
+from grasping import Arm, Cell, Gripper, Picker
 from grasping.cell.cell import MAX_TILT
+from grasping.cell.motions import Motions
 from grasping.demo.layout import Layout
 from grasping.demo.tote import PICKS_PER_OBJECT, ToteRun
 from grasping.evaluation.play import Player, Rules
@@ -64,16 +68,17 @@ def play(name: str, objects: str, number: int, with_hand_alone: bool = True) -> 
     run, seconds = ToteRun(_bullet(), policy, arm, scene, speed=1.0), []
 
     # All of `plan` but the Picker's own time, which its questions to the arm are not part of.
-    cell, spent = run.cell, Counter[str]()
-    for owner, method in ((cell, "plan"), (cell._picker, "next"), (cell._motions, "pick")):
-        setattr(owner, method, partial(_timed, getattr(owner, method), spent, method))
+    spent = Counter[str]()
 
     def note_time() -> None:
         if spent:
             seconds.append(spent["plan"] - spent["next"] + spent["pick"])
         spent.clear()
 
-    run.play(note_time)
+    with ExitStack() as patches:
+        for owner, method in ((Cell, "plan"), (Picker, "next"), (Motions, "pick")):
+            patches.enter_context(patch.object(owner, method, _timed(getattr(owner, method), spent)))
+        run.play(note_time)
     note_time()
 
     result = vars(run.simulated.record) | {"objects": run.objects, "moved": run.moved}
@@ -115,11 +120,14 @@ def _cleared(episode: Episode) -> int:
     return sum(step.trial.outcome == "success" for step in episode.steps)
 
 
-def _timed(function, spent: Counter[str], name: str, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    spent[name] += time.perf_counter() - start
-    return result
+def _timed(function: Callable[..., Any], spent: Counter[str]) -> Callable[..., Any]:
+    def timed(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*arguments)
+        spent[function.__name__] += time.perf_counter() - start
+        return result
+
+    return timed
 
 
 @cache

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from grasp_envs.errors import require
 
-FULL_INSTALL = "Get the full install: `pip install .` in a checkout of grasping, in an environment with Python 3.11."
+FULL_INSTALL = "Get the full install: `pip install .` in a checkout of grasping, in an environment of its own."
 ONLY_IN_FULL_INSTALL = ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")  # deploy/runtime lacks these.
 
 

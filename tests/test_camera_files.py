@@ -397,3 +397,27 @@ def test_workspace_flags_build_a_bin_with_fixtures():
 def test_workspace_flags_that_do_not_fit_are_refused(given, cause):
     with pytest.raises(InputError, match=cause):
         read_workspace(flags(given))
+
+
+def test_kalibr_s_file_gives_the_camera_of_the_image_s_resolution():
+    lens = {"distortion_model": "radtan", "distortion_coeffs": DISTORTION[:4], "camera_model": "pinhole"}
+    cameras = {
+        "cam0": lens | {"intrinsics": [900, 901, 640, 360], "resolution": [1280, 720], "rostopic": "/colour"},
+        "cam1": lens | {"intrinsics": [640, 640, 331, 248], "resolution": [640, 480], "T_cn_cnm1": POSE.tolist()},
+    }
+    cameras["cam0"]["distortion_coeffs"] = [0.1, 0, 0, 0]
+    info = read_camera_info(saved("camchain.yaml", cameras), SHAPE, raw=True)
+    assert info.intrinsics.tolist() == RAW_K and info.distortion.tolist() == DISTORTION[:4]
+    cameras["cam1"] |= {"camera_model": "omni", "intrinsics": [1.1, 640, 640, 331, 248]}
+    with pytest.raises(InputError, match="omni, but only pinhole"):
+        read_camera_info(saved("camchain.yaml", cameras), SHAPE, raw=True)
+
+
+def test_negative_focal_lengths_are_refused_with_a_remedy_that_gives_the_same_rays():
+    mirrored, T_world_sensor = K * [[-1, 1, 1], [1, -1, 1], [1, 1, 1]], POSE @ np.diag([-1, -1, 1, 1])
+    with pytest.raises(InputError, match=r"negative.*T_world_camera @ diag\(-1, -1, 1, 1\)"):
+        DepthView(np.ones(SHAPE), mirrored, T_world_sensor)
+    point = np.array([0.05, -0.03, 0.02])
+    u, v, z = mirrored @ (np.linalg.inv(T_world_sensor) @ [*point, 1])[:3]
+    mended = DepthView(np.ones(SHAPE), K, T_world_sensor @ np.diag([-1, -1, 1, 1]))
+    assert mended.pixels(point[None])[0] == pytest.approx((u / z, v / z))

@@ -1,5 +1,6 @@
 """Point clouds, against the analytic depth image that they are made from."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -171,3 +172,24 @@ def test_a_pcd_in_millimetres_keeps_its_viewpoint_and_grid(cli, gripper):
     assert read_cloud(Path("binary.pcd")).points.shape == (*SHAPE, 3)
     grasp = cli("predict", given, "--gripper parallel_80 --json result.json").json["grasps"][0]
     assert_across(gripper.grasp(grasp["position"], grasp["yaw"], grasp["width"]))
+
+
+@pytest.mark.parametrize("form", ["ascii", "binary_little_endian"])
+@pytest.mark.parametrize("after", ["face", "range_grid"])
+def test_a_ply_file_is_read_as_pcl_writes_it(form, after):
+    points = np.random.default_rng(0).uniform(0, 1, (200, 3)).astype("<f4")
+    header = f"ply\nformat {form} 1.0\ncomment PCL generated\nobj_info num_cols 20\nelement vertex 200\n"
+    header += "".join(f"property float {name}\n" for name in "xyz") + "property uchar red\n"
+    if after == "face":
+        header += "element face 0\nelement camera 1\nproperty float view_px\nproperty int viewportx\n"
+        text, data = "0 20\n", struct.pack("<fi", 0, 20)
+    else:
+        header += "element range_grid 201\nproperty list uchar int vertex_indices\n"
+        text = "0\n" + "".join(f"1 {number}\n" for number in range(200))
+        data = b"\0" + b"".join(struct.pack("<Bi", 1, number) for number in range(200))
+    if form == "ascii":
+        body = ("".join(f"{x} {y} {z} 7\n" for x, y, z in points) + text).encode()
+    else:
+        body = b"".join(point.tobytes() + b"\7" for point in points) + data
+    Path("scan.ply").write_bytes(f"{header}end_header\n".encode() + body)
+    np.testing.assert_allclose(read_cloud(Path("scan.ply")).points, points, atol=1e-6)

@@ -224,3 +224,28 @@ def test_distances_to_edges_are_exact_to_the_last_bit(seed):
     x, y = np.random.default_rng(seed).uniform(-0.02, 0.02, 2)
     edge_distance = relief_of(map_of(0.03 * (np.hypot(X - x, Y - y) < 0.06))).edge_distance
     assert np.array_equal(edge_distance, distance_transform_edt(edge_distance > 0).astype(np.float32) * 0.002)
+
+
+def vacuum_tool(*cups_at, more=""):
+    rod = '<collision><origin xyz="{} 0 {}"/><geometry><cylinder radius="{}" length="{}"/></geometry></collision>'
+    cups = "".join(rod.format(x, 0.11, 0.015, 0.02) + rod.format(x, 0.07, 0.005, 0.06) for x in cups_at)
+    body = '<collision><origin xyz="0 0 0.02"/><geometry><box size="0.1 0.05 0.04"/></geometry></collision>'
+    Path("vacuum.urdf").write_text(f'<robot name="vacuum"><link name="body">{body}{cups}</link>{more}</robot>')
+    Path("vacuum.toml").write_text('urdf = "vacuum.urdf"\n[suction]\ndiameter = 0.03')
+
+
+def test_a_vacuum_tool_with_a_hinge_for_its_state_is_pointed_to_suction_and_loads():
+    hinge = '<joint name="state" type="revolute"><parent link="body"/><child link="on"/><limit upper="1"/></joint>'
+    vacuum_tool(0, more=f'<link name="on"/>{hinge}')
+    with pytest.raises(InputError, match=r"vacuum tool, which needs \[suction\]") as refused:
+        Gripper.load("vacuum.urdf")
+    Path("draft.toml").write_text(str(refused.value).partition("\n\n")[2])
+    for name in ("draft.toml", "vacuum.toml"):
+        assert Gripper.load(name).grasp((0, 0, 0), 0, 0.03).T_world_base[:3, 3] == pytest.approx((0, 0, 0.12))
+
+
+@pytest.mark.parametrize("cups_at", [(-0.03, 0.03), (-0.05, 0, 0.05)])
+def test_a_tool_with_several_cups_is_refused_as_such(cups_at):
+    vacuum_tool(*cups_at)
+    with pytest.raises(InputError, match=f"has {len(cups_at)} cups side by side, but a tool has one"):
+        Gripper.load("vacuum.toml")

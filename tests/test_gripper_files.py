@@ -20,6 +20,8 @@ SLIDERS = """<body name="one"><joint name="a" type="slide" axis="1 0 0" range="0
         <geom type="box" size="0.005 0.01 0.03" pos="-0.005 0 0.03"/></body>"""
 TENDON = '<tendon><fixed name="t" {}><joint joint="a" coef="1"/><joint joint="b" coef="2"/></fixed></tendon>'
 
+BUILT_IN_JAW = Path(__file__).parents[1] / "assets/grippers/parallel_80.urdf"
+
 
 def mjcf(fingers=SLIDERS, extra="", scene=""):
     pytest.importorskip("mujoco")
@@ -125,7 +127,7 @@ def test_without_mujoco_the_message_says_how_to_install_it(monkeypatch):
     Path("mujoco.py").write_text("raise ImportError")
     Path("hand.xml").write_text("<mujoco/>")
     monkeypatch.syspath_prepend(Path.cwd())
-    with pytest.raises(InputError, match=r"pip install 'grasping\[mjcf\]'"):
+    with pytest.raises(InputError, match=r"pip install mujoco$"):
         Gripper.load("hand.xml")
 
 
@@ -184,3 +186,21 @@ def test_fingers_and_a_wrist_camera_that_are_only_drawn_are_solid_but_a_frames_m
     assert palm.max(axis=0) == pytest.approx([0.055, 0.0625, 0.0], abs=1e-6)
     assert any("visual geometry: one, two, camera" in warning for warning in gripper.warnings)
     assert any("tcp is left out" in warning for warning in gripper.warnings)
+
+
+def test_a_plain_urdf_may_name_a_mesh_by_find():
+    Path("hand_description/meshes").mkdir(parents=True)
+    trimesh.creation.box((0.16, 0.06, 0.07)).export("hand_description/meshes/palm.stl")
+    mesh = '<mesh filename="file://$(find hand_description)/meshes/palm.stl"/>'
+    Path("hand.urdf").write_text(BUILT_IN_JAW.read_text().replace('<box size="0.16 0.06 0.07" />', mesh))
+    assert mesh in Path("hand.urdf").read_text()
+    assert Gripper.load("hand.urdf").max_width == pytest.approx(0.08, abs=0.001)
+
+
+def test_the_older_xacro_that_ros_puts_on_pythonpath_is_not_used(monkeypatch):
+    Path("ros/xacro").mkdir(parents=True)
+    Path("ros/xacro/__init__.py").write_text("raise ImportError('too old')")
+    monkeypatch.setenv("PYTHONPATH", str(Path("ros").resolve()))
+    monkeypatch.syspath_prepend(Path("ros").resolve())
+    Path("hand.urdf.xacro").write_text(BUILT_IN_JAW.read_text())
+    assert Gripper.load("hand.urdf.xacro").fingers == 2

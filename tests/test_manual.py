@@ -37,7 +37,7 @@ from grasping.cli import main
 NOT_RUN = {
     r"^make ": "It builds an environment. .ci/run does so, and runs the tests in it.",
     r"^pip install ": "It needs a package index. .ci/run installs the wheel and the light install.",
-    r"^ros2 ": "It needs a ROS workspace. test_ros.py runs the node.",
+    r"^(ros2|source|python3 -m venv|python -m colcon) ": "It needs a ROS workspace. test_ros.py runs the node.",
     r"^(grasping|python) .* --gui": "It opens a window, as test_gui.py does. Only its flags are parsed here.",
     r"^(grasping|python) .* --ray_address": "It needs a cluster, as in test_ray.py. Only its flags are parsed here.",
     r"─►": "It is a diagram.",
@@ -106,7 +106,7 @@ def read_examples(path):
 
 EXAMPLES = [each for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) for each in read_examples(path)]
 RUN = [each for each in EXAMPLES if each.is_run]
-PARSED = [each for each in EXAMPLES if not each.is_run and each.text.startswith(("grasping ", "python "))]
+PARSED = [each for each in EXAMPLES if not each.is_run and each.text.startswith(("grasping ", "python train.py"))]
 
 
 # The tests.

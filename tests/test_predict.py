@@ -132,3 +132,19 @@ def test_a_faulty_matrix_is_refused_by_name(cli, text, cause):
     Path("K.txt").write_text(text)
     ran = cli(PREDICT, "--depth mm.png")
     assert ran.status == 2 and "K.txt" in ran.err and cause in ran.err
+
+
+def test_the_rule_predicts_with_no_scores_and_a_colour_image_may_have_another_resolution(cli):
+    np.save("depth.npy", render()[0])
+    np.savetxt("K.txt", K)
+    np.savetxt("T.txt", POSE)
+    command = "predict --depth depth.npy --intrinsics K.txt --pose T.txt --gripper parallel_80 --policy geometric"
+    pictures = []
+    for size in ((640, 480), (1280, 960)):
+        Image.new("RGB", size, "tan").save("rgb.png")
+        ran = cli(command, "--json result.json --color rgb.png --image grasps.png")
+        pictures.append(np.array(Image.open("grasps.png")))
+    (grasp,) = ran.json["grasps"]
+    assert BOX.is_under(grasp["position"]) and grasp["score"] is None and "nan" not in ran.out
+    assert np.array_equal(*pictures)
+    assert "for a learned policy" in cli(command, "--explain").err

@@ -37,7 +37,8 @@ def types_of(store):
     for name, fields in MOVEIT.items():
         types.register(get_types_from_msg(fields.replace("; ", "\n"), f"moveit_msgs/msg/{name}"))
     if store == Stores.ROS1_NOETIC:
-        types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage"))
+        for kind in ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"):
+            types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", kind))
     return types
 
 
@@ -93,14 +94,20 @@ def write_bag(path, topic="/cam/depth", **info_changes):
         rows += [(topic, "sensor_msgs/msg/Image", seconds, size | image)]
         rows += [("/cam/points", "sensor_msgs/msg/PointCloud2", seconds, size | cloud)]
         rows += [("/tf", "tf2_msgs/msg/TFMessage", seconds, {"transforms": [moved]})]
+    write_rows(path, types, rows)
+
+
+def write_rows(path, types, rows):
+    """Each row has a topic, a type, the seconds, and the fields. Any further bytes are appended to the message."""
+    is_first = path.endswith(".bag")
     with rosbag1.Writer(path) if is_first else rosbag2.Writer(path, version=9) as bag:
         topics = {
-            topic: bag.add_connection(topic, kind, typestore=types)
+            (topic, kind): bag.add_connection(topic, kind, typestore=types)
             for topic, kind in dict.fromkeys(r[:2] for r in rows)
         }
-        for topic, kind, seconds, values in rows:
+        for topic, kind, seconds, values, *more in rows:
             data = (types.serialize_ros1 if is_first else types.serialize_cdr)(built(types, kind, values), kind)
-            bag.write(topics[topic], seconds * 10**9, data)
+            bag.write(topics[topic, kind], seconds * 10**9, b"".join([data, *more]))
 
 
 @pytest.mark.parametrize("path", ["first.bag", "second"])
@@ -140,6 +147,47 @@ def test_a_camera_info_of_another_frame_is_refused(cli):
     write_bag("other", header=header("colour_camera", 10))
     ran = cli("predict --bag other --gripper parallel_80")
     assert ran.status == 2 and "frame_id is 'camera', but the CameraInfo's is 'colour_camera'" in ran.err
+
+
+def image_fields(values, frame, encoding="mono16"):
+    data = np.rint(values).astype("<u2").view("u1").ravel()
+    return {"header": header(frame, 10), "width": 640, "height": 480, "encoding": encoding, "step": 1280, "data": data}
+
+
+@pytest.mark.parametrize("encoding", ["mono16", "16UC1"])
+def test_a_cloud_in_the_world_frame_is_read_beside_infrared_and_both_kinds_of_tf(cli, encoding):
+    rows, columns = np.indices((480, 640))
+    points = np.dstack([columns, rows, np.ones(rows.shape)]) @ np.linalg.inv(K).T * render()[0][..., None]
+    cloud = {"header": header("base", 10), "width": 640, "height": 480, "point_step": 12, "row_step": 12 * 640}
+    cloud["fields"] = [{"name": name, "offset": 4 * i, "datatype": 7, "count": 1} for i, name in enumerate("xyz")]
+    cloud["data"] = (points @ POSE[:3, :3].T + POSE[:3, 3]).astype("<f4").view("u1").ravel()
+    mixed = [
+        ("/cam/ir/image_raw", "sensor_msgs/msg/Image", 10, image_fields(rows, "camera", encoding)),
+        ("/cam/points", "sensor_msgs/msg/PointCloud2", 10, cloud),
+        ("/tf", "tf2_msgs/msg/TFMessage", 10, {"transforms": [stamped("base", "mast", np.eye(4), 10)]}),
+        ("/tf", "tf/msg/tfMessage", 10, {"transforms": [stamped("mast", "camera", POSE, 10)]}),
+    ]
+    write_rows("mixed.bag", types_of(Stores.ROS1_NOETIC), mixed)
+    command = "predict --bag mixed.bag --world_frame base --gripper parallel_80 --json result.json"
+    assert "camera_frame" in cli(command).err
+    for flags in ("--camera_frame camera", "--viewpoint {:f} {:f} {:f}".format(*POSE[:3, 3])):
+        assert BOX.is_under(cli(command, flags).json["grasps"][0]["position"])
+
+
+@pytest.mark.parametrize(("unit", "appended"), [(0.001, b""), (0.0001, np.float32(0.0001).tobytes())])
+def test_a_recording_of_the_realsense_viewer_is_read_in_its_own_units(cli, unit, appended):
+    sensor = "/device_0/sensor_0"
+    info = {"width": 640, "height": 480, "K": K.ravel(), "D": [0] * 5, "distortion_model": "Brown Conrady"}
+    recorded = [
+        (f"{sensor}/option/Depth_Units/value", "std_msgs/msg/Float32", 1, {"data": unit}),
+        (f"{sensor}/Depth_0/info/camera_info", "sensor_msgs/msg/CameraInfo", 1, info | {"header": header("0", 0)}),
+        (f"{sensor}/Depth_0/image/data", "sensor_msgs/msg/Image", 10, image_fields(render()[0] / unit, "1"), appended),
+        (f"{sensor}/Infrared_1/image/data", "sensor_msgs/msg/Image", 10, image_fields(render()[0], "1"), appended),
+    ]
+    write_rows("viewer.bag", types_of(Stores.ROS1_NOETIC), recorded)
+    np.savetxt("T.txt", POSE)
+    result = cli("predict --bag viewer.bag --pose T.txt --gripper parallel_80 --json result.json").json
+    assert BOX.is_under(result["grasps"][0]["position"]) and not result["warnings"]
 
 
 def test_a_damaged_bag_is_refused(cli):
@@ -206,10 +254,16 @@ def test_the_node_answers_its_service_and_shows_markers(tmp_path):
     environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     subprocess.run([*ISOLATED, sys.executable, "-m", "support.ros_node"], env=environment, check=True, timeout=300)
     results = json.loads(Path("node.json").read_text())
-    silent, unplaced, (success, text) = results["answers"]
+    silent, unplaced, (success, text), (_, with_other_hand), unplaced_cloud, (_, from_cloud) = results["answers"]
     assert not silent[0] and "no message" in silent[1] and unplaced == [False, "elsewhere does not exist"]
     grasps = json.loads(text)["grasps"]
     assert success and len(grasps) == 2 and BOX.is_under(grasps[0]["position"])
     cleared, best, _ = results["markers"]
     assert results["namespaced_bin"] == [0.4, 0.3, 0.14]  # From config/tote.yaml.
     assert not cleared and np.mean(best, axis=0)[:2] == pytest.approx(grasps[0]["position"][:2], abs=1e-3)
+    assert results["arrived"] == [True] * 9  # Eight single reliable frames, and a best-effort stream.
+    hand, yaw, missing, fraction, degrees = results["changed"]
+    assert hand is yaw is True and "unknown gripper" in missing and "top_k" in fraction and "max_tilt" in degrees
+    assert json.loads(with_other_hand)["grasps"][0]["gripper"] == "parallel_140"
+    assert not unplaced_cloud[0] and "camera_frame" in unplaced_cloud[1]
+    assert BOX.is_under(json.loads(from_cloud)["grasps"][0]["position"])

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tomllib
+import zipfile
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -121,3 +122,12 @@ waiting = cell.ready_joints()
 print(len(cell.plan(DepthView(np.load("depth.npy"), {K.tolist()}, {POSE.tolist()}), waiting).steps))
 """)
     assert ran.stdout == "8\n", ran.stderr
+
+
+@needs_full_install
+@pytest.mark.slow
+def test_the_light_install_builds_by_way_of_a_source_archive():
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT / "deploy/runtime"]
+    subprocess.run(build, check=True, capture_output=True)
+    names = zipfile.ZipFile(next(Path("dist").glob("*.whl"))).namelist()
+    assert {"grasping/cell/cell.py", "grasp_envs/assets/policy.onnx", "grasp_envs/geometry/urdf.py"} <= set(names)

@@ -185,3 +185,9 @@ def test_in_random_cells_nothing_unseen_is_hit_and_nothing_is_left_in_an_empty_o
 
 def test_random_empty_containers_are_said_to_be_empty():
     assert [empty_verdict(seed)[1].partition(":")[0] for seed in range(1000, 1012)] == ["empty"] * 12
+
+
+def test_the_sharp_corner_of_a_thing_that_gives_no_depth_is_kept_clear_of():
+    """In this scene such a corner points at a target, and stands where the palm would come."""
+    counts = hazard_counts(330)
+    assert counts["scenes"] == 1 and counts["hit anything"] == 0

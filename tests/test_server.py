@@ -1,7 +1,9 @@
 """`grasping serve` and its client, over loopback."""
 
 import base64
+import http.client
 import json
+import socket
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -68,7 +70,7 @@ def test_it_predicts_what_the_policy_does(server, policy, gripper):
         for pair in zip(remote, local, strict=True):
             assert_same(*pair)
     status, page = call(server, "/")
-    assert status == 200 and "data:image/png" in page and f'"number">{local[0].score:.2f}<' in page
+    assert status == 200 and "decisions/" in page and f'"number">{local[0].score:.2f}<' in page
     assert "http:" not in page and "https:" not in page  # It works offline.
     assert "/pickers/{picker}/report" in json.loads(call(server, "/openapi.json")[1])["paths"]
 
@@ -166,6 +168,66 @@ def test_any_address_but_loopback_needs_a_token(cli, monkeypatch):
         as_browser = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
         statuses = [call(guarded, "/", Authorization=each)[0] for each in ("", "Bearer é", "Basic !", as_browser)]
         assert statuses == [401, 401, 401, 200] and Client(guarded.url, TOKEN).predict(view(), "parallel_80")
+
+
+def test_a_large_request_that_is_refused_gets_its_cause_and_no_broken_pipe(server):
+    def large(rows, columns):
+        return DepthView(np.random.default_rng(0).uniform(0.5, 0.6, (rows, columns)).astype(np.float32), K, POSE)
+
+    with pytest.raises(InputError, match=f"at most {MOST_MEGABYTES} MB"):
+        Client(server.url).predict([large(720, 1280)] * 8, "parallel_80")
+    with running("--token", TOKEN) as guarded:
+        with pytest.raises(InputError, match="send the token"):
+            Client(guarded.url, "the-wrong-token-entirely").predict([large(720, 1280)] * 4, "parallel_80")
+        schema = json.loads(call(guarded, "/openapi.json", Authorization=f"Bearer {TOKEN}")[1])
+    route = schema["paths"]["/predict"]["post"]
+    assert route["security"] == [{"HTTPBearer": []}]
+    for status in ("422", "4XX"):
+        assert route["responses"][status]["content"]["application/json"]["schema"]["$ref"].endswith("/Refusal")
+    assert schema["components"]["schemas"]["Refusal"]["properties"]["detail"]["type"] == "string"
+
+
+def test_a_connection_that_is_kept_open_does_not_wait_for_acknowledgements(cli, monkeypatch):
+    options = []
+
+    def run(_, listeners):
+        client = http.client.HTTPConnection(*listeners[0].getsockname())
+        client.connect()
+        with listeners[0].accept()[0] as accepted:
+            options.append(accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+        client.close()
+
+    monkeypatch.setattr("uvicorn.Server.run", run)
+    assert cli("serve --port 0").status == 0 and options == [1]
+
+
+def test_a_report_that_cannot_be_logged_names_the_cause_and_counts_once_when_it_is_sent_again(server, log):
+    with Client(server.url).picker("parallel_80") as picker:
+        before = len(ReplayBuffer.open(log))
+        picker.next(view())
+        moved = log.rename(log.with_name("elsewhere"))
+        log.write_text("a file in the way")
+        with pytest.raises(OSError, match="cannot write its log"):
+            picker.report(True)
+        log.unlink()
+        moved.rename(log)
+        picker.report(True)
+        picker.report(True)
+    assert len(ReplayBuffer.open(log)) == before + 1
+
+
+def test_leaving_a_picker_whose_server_is_gone_raises_only_the_first_error(server):
+    with (
+        pytest.raises(InputError, match="no such picker") as raised,
+        Client(server.url).picker("parallel_80") as picker,
+    ):
+        picker.close()  # A server that has been restarted has forgotten it just so.
+        picker.next(view())
+    assert "next" in [frame.name for frame in raised.traceback]
+    with running() as short_lived:
+        orphan = Client(short_lived.url).picker("parallel_80")
+    with pytest.raises(KeyError), orphan:
+        raise KeyError
 
 
 @pytest.mark.slow

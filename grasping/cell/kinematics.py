@@ -17,7 +17,7 @@ from grasp_envs.sim.scene import box_piece
 from grasping.cell.arm import Arm
 
 _CLEARANCE = 0.012  # [m] Links keep this far from fixtures and from each other, which covers the steps along a path.
-_WORKING_CLEARANCE = 0.002  # [m] In a bin, the hand and the link that bears it may come this near to a wall.
+_WORKING_CLEARANCE = 0.003  # [m] In a bin, the hand and the link that bears it may come this near to a wall.
 _SURVEY_SAMPLES = 100  # So many random configurations show which bodies are near each other by design.
 
 _ITERATIONS = 40  # Inverse kinematics gives up after this many steps.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from grasp_envs.errors import require
+from grasp_envs.geometry.convex import all_vertices
 from grasp_envs.geometry.transforms import Z, apply, inverse, pose
 from grasp_envs.grasp import Action, Grasp, Push
 from grasp_envs.perception.fixtures import Box
@@ -28,6 +29,7 @@ _HAND_SPACING = 0.012  # [m] Points this far apart stand for the hand when a pla
 _TO_WALLS = 4  # [cells] A bin's walls are within this distance of where things may lie.
 _TRIES_FOR_A_LOAD = 6  # A load that has found no place with so many grasps is left.
 _SLIGHT_TURN = math.radians(100)  # A round cup is offered at many yaws, of which those this far apart are tried.
+_STROKE_STEPS = 7  # The fingers are checked at so many openings.
 _PLACES = 8  # The arm is asked about this many places for one grasp.
 _TURNS = 8  # A load is tried at this many turns about z, and a bin's postures at as many yaws.
 _RESTARTS = 5  # Each of those postures is sought from this many random configurations.
@@ -162,10 +164,12 @@ class Motions:
         """The pick with its place, or else why there is none."""
         grasp, paths = pick.action, self._paths
         assert isinstance(grasp, Grasp) and grasp.held is not None
-        self._kinematics.set_hand(grasp.joints_closed)
-        is_blocked = self._kinematics.collision(pick.back[0], is_working=True)
-        self._kinematics.set_hand(grasp.joints)
-        if is_blocked:
+        stroke = [
+            self._gripper.joints_at(each) for each in np.linspace(self._gripper.closure(grasp.width), 1, _STROKE_STEPS)
+        ]
+        pieces = [piece for joints in stroke for piece, _ in self._gripper.mechanism.pieces(joints, grasp.T_world_base)]
+        is_above_floor = self._gripper.is_cup or all_vertices(pieces)[:, 2].min() > self._bins[0].center[2]
+        if not (is_above_floor and self._can_move_fingers(pick.back[0], stroke)):
             return "reach"
 
         is_tilted = _is_tilted(grasp)
@@ -175,11 +179,19 @@ class Motions:
         for place in self._destination.places(grasp.held, hand, self._turns(grasp), self._obstacles)[:_PLACES]:
             fault, T = "place", place.T_placed_picked
             for low in paths.reaching(T @ grasp.T_world_base, self.postures[1], pick.up[-1]):
-                down = self._up(low, grasp, 1, T)
+                down = self._up(low, grasp, 1, T) if self._can_move_fingers(low, stroke) else None
                 out = None if down is None else self._back_off(low, grasp, T) if is_tilted else [down]
                 if out:
                     return pick._replace(place=place, down=down, out=out)
         return fault
+
+    def _can_move_fingers(self, configuration: np.ndarray, stroke: Sequence[dict[str, float]]) -> bool:
+        """A linkage may bulge out half way, so the fingers are checked all along their stroke. They are left open."""
+        is_clear = True
+        for joints in reversed(stroke):
+            self._kinematics.set_hand(joints)
+            is_clear = is_clear and not self._kinematics.collision(configuration, is_working=True)
+        return is_clear
 
     def _back_off(self, low: np.ndarray, grasp: Grasp, T_placed_picked: np.ndarray) -> list[np.ndarray] | None:
         """The way out of a tilted hand that has let go: along its own axis, and then up."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import cv2
 import numpy as np
 
 from grasp_envs.errors import InputError, require
@@ -41,6 +42,8 @@ class Predict(Inputs):
     """Offer no grasp that is less likely to hold."""
     clearance: float = 0.0
     """The room to leave around the hand, for a poor calibration [m]."""
+    policy: Literal["learned", "geometric"] = "learned"
+    """The geometric rule has learned nothing, and gives no scores."""
     load_checkpoint: str | None = None
     """A run, or a .pth or .onnx file. By default the shipped policy."""
     model: str | None = None
@@ -61,6 +64,9 @@ def predict(arguments: Sequence[str]) -> None:
     flags = parse(Predict, "predict", arguments)
     image = flags.image or (Path("explanation.png") if flags.explain else None)
     require(image or not flags.color, "--color is only drawn on, so it needs --image.")
+    is_rule = flags.policy == "geometric"
+    needs_network = flags.load_checkpoint or flags.model or flags.explain
+    require(not (is_rule and needs_network), "--load_checkpoint, --model and --explain are for a learned policy.")
     if flags.explain:
         require_installed("--explain", "torch")
         require(not is_exported(flags.load_checkpoint or ""), "--explain needs the checkpoint, not its ONNX file.")
@@ -71,7 +77,7 @@ def predict(arguments: Sequence[str]) -> None:
     views = read_views(flags)
     colours = _read_colours(flags.color, views)
     grippers = _load_grippers(flags.gripper)
-    policy = Policy.load(flags.load_checkpoint, model=flags.model)
+    policy = Policy.geometric() if is_rule else Policy.load(flags.load_checkpoint, model=flags.model)
     try:
         grasps = policy.predict(
             views,
@@ -88,6 +94,8 @@ def predict(arguments: Sequence[str]) -> None:
         raise
 
     result = grasps.to_dict()
+    for each in result["grasps"] if is_rule else ():
+        each["score"] = None  # JSON has no NaN.
     if "moveit" in flags.formats:
         result["moveit"] = formats.to_moveit(grasps, flags.world_frame or "")
     if "graspnet" in flags.formats:
@@ -112,13 +120,15 @@ def _read_colours(paths: Sequence[Path], views: Sequence[DepthView]) -> list[np.
     require(
         len(paths) in (0, len(views)), f"--color has {len(paths)} file(s) for {len(views)} view(s). Give one for each."
     )
-    colours = [read_colour(path) for path in paths]
-    for path, colour, view in zip(paths, colours, views, strict=False):
+    colours = []
+    for path, view in zip(paths, views, strict=False):
+        colour, (rows, columns) = read_colour(path), view.given_shape
         require(
-            colour.shape[:2] == view.given_shape,
+            abs(colour.shape[0] * columns / colour.shape[1] - rows) < 1,
             f"{path} has shape {colour.shape[:2]}, but its view has {view.given_shape}. Give the colour image that is "
-            "aligned with the depth.",
+            "aligned with the depth, at any resolution.",
         )
+        colours.append(cv2.resize(colour, (columns, rows), interpolation=cv2.INTER_AREA))
     return colours
 
 
@@ -138,7 +148,7 @@ def _print_grasps(grasps: Grasps) -> None:
         return
     rows = [
         (
-            f"{grasp.score:.3f}",
+            "-" if math.isnan(grasp.score) else f"{grasp.score:.3f}",
             *(f"{value:.4f}" for value in grasp.position),
             f"{math.degrees(grasp.yaw):.1f}",
             f"{grasp.width:.4f}",

@@ -37,6 +37,8 @@ class Scene:
     """Take the last message up to this many seconds into the bag. By default the last of all."""
     world_frame: str | None = None
     """The frame that results are in. A bag's camera is placed in it by the bag's tf."""
+    camera_frame: str | None = None
+    """The tf frame of the camera that saw a bag's cloud, if the cloud is in another frame."""
     intrinsics: tuple[Path, ...] = ()
     """For each depth image, or one for all: a 3 × 3 matrix, or a file from ROS, OpenCV or RealSense."""
     raw: bool = False
@@ -131,7 +133,8 @@ def read_workspace(flags: Inputs) -> Workspace | None:
 
 def read_views(flags: Scene) -> list[DepthView]:
     """Read the views of --depth and then those of --cloud, or the one view of --bag."""
-    require(flags.bag or (flags.topic, flags.bag_time) == (None, None), "--topic and --bag_time need --bag.")
+    is_about_bag = (flags.topic, flags.bag_time, flags.camera_frame) != (None,) * 3
+    require(flags.bag or not is_about_bag, "--topic, --bag_time and --camera_frame need --bag.")
     paths = flags.depth + flags.cloud
     if flags.bag and not paths:
         paths = (flags.bag,)
@@ -197,15 +200,18 @@ def _read_image(flags: Scene, number: int, calibration_file: Path) -> DepthView:
 def _read_bag(flags: Scene, path: Path) -> DepthView:
     from grasping.ros.bags import read_bag  # It takes a while to import.
 
-    others = flags.depth or flags.cloud or flags.intrinsics or flags.viewpoint
+    others = flags.depth or flags.cloud or flags.intrinsics
     require(not others, "--bag holds the view and its calibration, so leave out --depth, --cloud and --intrinsics.")
     require(not (flags.pose and flags.world_frame), "--pose and --world_frame both place the camera. Give one.")
-    reading = read_bag(path, flags.topic, flags.bag_time, flags.world_frame)
+    require(not (flags.viewpoint and flags.camera_frame), "--viewpoint and --camera_frame say the same. Give one.")
+    reading = read_bag(path, flags.topic, flags.bag_time, flags.world_frame, flags.camera_frame)
+    viewpoint = _viewpoints(flags, int(reading.camera_info is None))[0] if flags.viewpoint else reading.viewpoint
+    scale = reading.depth_scale if flags.depth_scale is None else flags.depth_scale
     pose = reading.T_world_sensor if flags.world_frame else _read_pose(flags, 0)
     options = flags.view_options(0)
     raw = is_raw_topic(reading.topic) if flags.is_raw is None else flags.is_raw
     with naming(path):
-        return view_of(reading.message, reading.camera_info, pose, raw=raw, scale=flags.depth_scale, **options)
+        return view_of(reading.message, reading.camera_info, pose, raw, scale, viewpoint, **options)
 
 
 def _read_cloud(flags: Scene, number: int, viewpoint: np.ndarray | None) -> PointCloud:

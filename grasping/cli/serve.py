@@ -64,6 +64,7 @@ def serve(arguments: Sequence[str]) -> None:
     is_ipv6 = ":" in flags.host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     with socket.create_server((flags.host, flags.port), family=family) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a kept connection waits 40 ms each time.
         log = ReplayBuffer.open(flags.log).path if flags.log else None
         policy.warm_up()  # The first request then does not wait for the compiler.
         app = make_app(policy, grippers, token, log, flags.concurrency, workspace, arm)

@@ -107,13 +107,12 @@ class Picker:
     def report(self, success: bool) -> None:
         """Say whether the last grasp lifted something, or the last push ran to its end.
 
-        With a `log`, the attempt is on disk on return.
+        With a `log`, the attempt is on disk on return. If it cannot be written, nothing has changed: report again.
         """
         outcome = outcome_of(success)
         if self._unreported is None or (action := self._unreported[1].action) is None:
             raise InputError("there is no action to report on: call next first, and report each action once.")
-        (capture, decision), self._unreported = self._unreported, None
-        self._memory.add(action, capture.top, success)
+        capture, decision = self._unreported
         if self._log:
             attempt = Attempt.of(
                 capture,
@@ -126,4 +125,5 @@ class Picker:
                 labels=decision.labels or {},
             )
             append(self._log, attempt)
-        self._step += 1
+        self._memory.add(action, capture.top, success)
+        self._unreported, self._step = None, self._step + 1

@@ -94,8 +94,9 @@ def append(path: Path, attempt: Attempt) -> None:
         store.folder.write([attempt])
         if store.capacity is None:  # Otherwise it is a training run's buffer, whose files are the trainer's to change.
             # A store sees the shards that were there when it was opened, so each step opens a new one.
-            _pack(ReplayStore(path))
-            ReplayStore(path).flush()
+            with contextlib.suppress(OSError):  # The attempt is safe, and the next one tidies up.
+                _pack(ReplayStore(path))
+                ReplayStore(path).flush()
 
 
 def outcome_of(success: object) -> Outcome:

@@ -96,16 +96,22 @@ def render(template: str, **values: object) -> bytes:
 
 def _data_url(picture: np.ndarray | Sequence[np.ndarray]) -> str:
     """Embed one picture as a PNG, or several as a looping GIF."""
+    kind, data = ("png", png_of(picture)) if isinstance(picture, np.ndarray) else ("gif", _gif_of(picture))
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def png_of(picture: np.ndarray) -> bytes:
     buffer = io.BytesIO()
-    if isinstance(picture, np.ndarray):
-        kind = "png"
-        Image.fromarray(picture).save(buffer, kind)
-    else:
-        kind = "gif"
-        first, *rest = (Image.fromarray(frame).quantize(_GIF_COLOURS, Image.Quantize.FASTOCTREE) for frame in picture)
-        durations = [_FRAME_DURATION] * len(rest) + [_LAST_FRAME_DURATION]
-        first.save(buffer, kind, save_all=True, append_images=rest, duration=durations, loop=0)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    Image.fromarray(picture).save(buffer, "png")
+    return buffer.getvalue()
+
+
+def _gif_of(frames: Sequence[np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    first, *rest = (Image.fromarray(frame).quantize(_GIF_COLOURS, Image.Quantize.FASTOCTREE) for frame in frames)
+    durations = [_FRAME_DURATION] * len(rest) + [_LAST_FRAME_DURATION]
+    first.save(buffer, "gif", save_all=True, append_images=rest, duration=durations, loop=0)
+    return buffer.getvalue()
 
 
 def _details(action: Action) -> str:

@@ -61,7 +61,7 @@ def prediction_picture(
     both = side_by_side([stacked([camera.picture for camera in cameras]), from_above.with_legend()])
 
     paragraphs = list(notes[:_MOST_NOTES])
-    if grasps:
+    if grasps and np.isfinite(grasps[0].score):
         scores = ", ".join(f"{rank}: {grasp.score:.2f}" for rank, grasp in ranked[:_MOST_SCORES])
         paragraphs.insert(0, f"Scores. {scores}")
     return stacked([both, _caption(paragraphs, both.shape[1])])

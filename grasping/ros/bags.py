@@ -1,14 +1,18 @@
 """`read_bag` takes one depth image or cloud from a ROS 1 or ROS 2 bag, and places its sensor by the bag's tf."""
 
 import math
+import re
+import struct
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
+from rosbags import rosbag1, rosbag2
+from rosbags.interfaces import Connection
+from rosbags.serde import SerdeError
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from grasp_envs.errors import InputError, decoding, naming, require
 from grasp_envs.geometry.transforms import inverse
@@ -18,6 +22,9 @@ _IMAGE = "sensor_msgs/msg/Image"
 _CLOUD = "sensor_msgs/msg/PointCloud2"
 _INFO = "sensor_msgs/msg/CameraInfo"
 _TF = "tf2_msgs/msg/TFMessage"
+_OLD_TF = "tf/msg/tfMessage"  # It has the same fields, and old nodes publish it on the same topic.
+_FLOAT = "std_msgs/msg/Float32"
+_NOT_DEPTH = re.compile(r"(^|[/_])(ir|infra(red)?|amplitude|intensity|confidence)\d*($|[/_])", re.IGNORECASE)
 _MOST_TF_AGE = 0.5  # [s] Poses are not interpolated, so a moving frame needs a sample this near in time to the image.
 
 
@@ -27,65 +34,116 @@ class Reading(NamedTuple):
     topic: str
     message: Any
     camera_info: Any  # A cloud has None.
+    depth_scale: float | None  # Only the RealSense Viewer's recordings state one.
     T_world_sensor: np.ndarray | None  # This is None if no world frame was named.
+    viewpoint: np.ndarray | None  # Where the frame that was named as the camera's is, in the message's frame.
 
 
-def read_bag(path: Path, topic: str | None, seconds: float | None, world_frame: str | None) -> Reading:
+def read_bag(
+    path: Path, topic: str | None, seconds: float | None, world_frame: str | None, camera_frame: str | None = None
+) -> Reading:
     """Read the topic's last message, or its last one up to so many seconds into the bag."""
     require(path.exists(), f"{path} does not exist.")
     require(seconds is None or 0 <= seconds < math.inf, f"--bag_time must be 0 or more seconds, not {seconds}.")
-    types = get_typestore(Stores.LATEST)  # For older ROS 2 bags, which hold no definitions.
-    with naming(path), decoding("a ROS bag"), AnyReader([path], default_typestore=types) as bag:
+    is_ros1 = path.suffix == ".bag"
+    with naming(path), decoding("a ROS bag"), rosbag1.Reader(path) if is_ros1 else rosbag2.Reader(path) as reader:
+        bag = _Bag(reader)
         topic = _choose_topic(bag, topic)
-        stop = None if seconds is None else bag.start_time + round(seconds * 1e9) + 1
-        message = _last_message(bag, topic, stop)
-        info = _camera_info(bag, topic, message) if bag.topics[topic].msgtype == _IMAGE else None
-        return Reading(topic, message, info, _sensor_pose(bag, message, world_frame) if world_frame else None)
+        message = bag.last(topic, None if seconds is None else reader.start_time + round(seconds * 1e9) + 1)
+        is_image, frame = topic in bag.topics(_IMAGE), message.header.frame_id
+        require(not (is_image and camera_frame), f"--camera_frame is for a cloud, but {topic} is an image.")
+        tree = _transforms(bag, seconds_of(message)) if world_frame or camera_frame else _TransformTree(0.0)
+        return Reading(
+            topic,
+            message,
+            _camera_info(bag, topic, message) if is_image else None,
+            _stated_scale(bag, topic),
+            tree.pose(world_frame, frame) if world_frame else None,
+            tree.pose(frame, camera_frame)[:3, 3] if camera_frame else None,
+        )
 
 
-def _topics(bag: AnyReader, kind: str) -> list[str]:
-    return [name for name, each in bag.topics.items() if each.msgtype == kind and each.msgcount]
+class _Bag:
+    """It decodes by ROS's standard definitions, so that a vendor's types elsewhere in the bag cannot get in the way."""
+
+    def __init__(self, reader: rosbag1.Reader | rosbag2.Reader) -> None:
+        self._reader, self._is_ros1 = reader, isinstance(reader, rosbag1.Reader)
+        self._types = get_typestore(Stores.ROS1_NOETIC if self._is_ros1 else Stores.LATEST)
+        if self._is_ros1:
+            self._types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", _TF))
+
+    def topics(self, *kinds: str) -> list[str]:
+        """Those with messages of these types, or else all."""
+        used = (each for each in self._reader.connections if each.msgcount)
+        return list(dict.fromkeys(each.topic for each in used if not kinds or each.msgtype in kinds))
+
+    def messages(self, topic: str) -> Iterator[Any]:
+        return (self._decoded(connection, data) for connection, _, data in self._raw(topic))
+
+    def last(self, topic: str, stop: int | None) -> Any:
+        """Decode only the last message before `stop`, which is in nanoseconds."""
+        last = deque(self._raw(topic, stop), maxlen=1)
+        require(last, f"{topic} has no message up to that time.")
+        connection, _, data = last[0]
+        return self._decoded(connection, data)
+
+    def _raw(self, topic: str, stop: int | None = None) -> Iterator[tuple[Connection, int, bytes]]:
+        return self._reader.messages([each for each in self._reader.connections if each.topic == topic], stop=stop)
+
+    def _decoded(self, connection: Connection, data: bytes) -> Any:
+        kind = _TF if connection.msgtype == _OLD_TF else connection.msgtype
+        if not self._is_ros1:
+            return self._types.deserialize_cdr(data, kind)
+        try:
+            return self._types.deserialize_ros1(data, kind)
+        except SerdeError:
+            if kind != _IMAGE:
+                raise
+            # The RealSense Viewer appends a float that the definition lacks.
+            return self._types.deserialize_ros1(data[: -struct.calcsize("f")], kind)
 
 
-def _messages(bag: AnyReader, topic: str) -> Iterator[Any]:
-    for connection, _, data in bag.messages(bag.topics[topic].connections):
-        yield bag.deserialize(data, connection.msgtype)
-
-
-def _last_message(bag: AnyReader, topic: str, stop: int | None) -> Any:
-    """Decode only the last message before `stop`, which is in nanoseconds."""
-    last = deque(bag.messages(bag.topics[topic].connections, stop=stop), maxlen=1)
-    require(last, f"{topic} has no message up to that time.")
-    connection, _, data = last[0]
-    return bag.deserialize(data, connection.msgtype)
-
-
-def _choose_topic(bag: AnyReader, given: str | None) -> str:
+def _choose_topic(bag: _Bag, given: str | None) -> str:
     """Unless a topic is given, prefer a depth image to a cloud, since clouds are mostly made from those."""
-    images = [name for name in _topics(bag, _IMAGE) if next(_messages(bag, name)).encoding in DEPTH_ENCODINGS]
-    usable = images + _topics(bag, _CLOUD)
-    require(usable, f"it holds no uncompressed depth image or PointCloud2. Its topics are: {', '.join(bag.topics)}.")
-    fitting = [name for name in usable if _bare(name) == _bare(given)] if given else (images or usable)
+    images = [name for name in bag.topics(_IMAGE) if next(bag.messages(name)).encoding in DEPTH_ENCODINGS]
+    usable = images + bag.topics(_CLOUD)
+    require(usable, f"it holds no uncompressed depth image or PointCloud2. Its topics are: {', '.join(bag.topics())}.")
+    if given:
+        fitting = [name for name in usable if _bare(name) == _bare(given)]
+    else:  # Infrared images have 16 bits too. Of those that are called mono16, only their name tells depth from them.
+        depths = [name for name in images if not _NOT_DEPTH.search(name)]
+        depths = [name for name in depths if "depth" in name.lower() or next(bag.messages(name)).encoding != "mono16"]
+        fitting = depths or bag.topics(_CLOUD)
     require(len(fitting) == 1, f"give --topic as one of: {', '.join(usable)}.")
     return fitting[0]
 
 
-def _camera_info(bag: AnyReader, topic: str, image: Any) -> Any:
-    """Find the CameraInfo beside the image's topic, as ROS names them, or else the only one of its frame."""
-    infos = {name: next(_messages(bag, name)) for name in _topics(bag, _INFO)}
+def _camera_info(bag: _Bag, topic: str, image: Any) -> Any:
+    """Find the CameraInfo beside the image's topic, as ROS or RealSense name it, or else the only one of its frame."""
+    infos = {name: next(bag.messages(name)) for name in bag.topics(_INFO)}
+    if info := infos.get(f"{topic.removesuffix('/image/data')}/info/camera_info"):
+        info.header.frame_id = ""  # The RealSense Viewer uses that field for a version number.
+        return info
     fitting = [name for name in infos if name == f"{topic.rpartition('/')[0]}/camera_info"]
     fitting = fitting or [name for name, info in infos.items() if info.header.frame_id == image.header.frame_id]
     require(len(fitting) == 1, f"{topic} needs one CameraInfo topic of its frame, but there are {len(fitting)}.")
     return infos[fitting[0]]
 
 
-def _sensor_pose(bag: AnyReader, message: Any, world_frame: str) -> np.ndarray:
-    tree = _TransformTree(seconds_of(message))
-    for topic in _topics(bag, _TF):
-        for tf_message in _messages(bag, topic):
+def _stated_scale(bag: _Bag, topic: str) -> float | None:
+    """The RealSense Viewer records each of a sensor's options. A D405's unit is a tenth of a millimetre."""
+    sensor = topic.partition("/Depth_")[0]
+    names = (name for name in bag.topics(_FLOAT) if name.replace(" ", "_") == f"{sensor}/option/Depth_Units/value")
+    return next((float(bag.last(name, None).data) for name in names), None)
+
+
+def _transforms(bag: _Bag, seconds: float) -> "_TransformTree":
+    tree = _TransformTree(seconds)
+    for topic in bag.topics(_TF, _OLD_TF):
+        for tf_message in bag.messages(topic):
             for stamped in tf_message.transforms:
                 tree.add(stamped, is_static=topic.endswith("tf_static"))
-    return tree.pose(world_frame, message.header.frame_id)
+    return tree
 
 
 def _bare(name: str) -> str:

@@ -20,11 +20,16 @@ def view_of(
     T_world_sensor: np.ndarray | None,
     raw: bool | None = None,
     scale: float | None = None,
+    viewpoint: np.ndarray | None = None,
     **options: Any,
 ) -> DepthView:
-    """Make a view of an `Image` with its `CameraInfo`, or of a `PointCloud2`. `options` are those of `DepthView`."""
+    """Make a view of an `Image` with its `CameraInfo`, or of a `PointCloud2`. `options` are those of `DepthView`.
+
+    `viewpoint` is where the camera is in a cloud's frame, if that frame is not the camera's own.
+    """
     if hasattr(message, "fields"):
-        return PointCloud(_points_of(message) * (scale or 1.0), T_world_sensor, **options)
+        eye = np.zeros(3) if viewpoint is None else viewpoint
+        return PointCloud(_points_of(message) * (scale or 1.0), T_world_sensor, viewpoint=eye, **options)
     require(camera_info is not None, "the depth image has no CameraInfo.")
     frames = [each.header.frame_id.lstrip("/") for each in (message, camera_info)]
     require(

@@ -1,33 +1,28 @@
-"""The server's routes, which `make_app` lists, and its front page.
+"""The server's routes, which `make_app` lists.
 
 The name and the docstring of each route's function appear in the OpenAPI schema.
 """
 
 import threading
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cache, partial
 from http import HTTPStatus
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
 
 from grasp_envs.errors import InputError, require
-from grasp_envs.grasp import Action, Grasp
 from grasp_envs.grippers.gripper import Gripper, built_in_names
-from grasp_envs.io.views import DepthView
 from grasp_envs.planning.inputs import as_grippers
-from grasp_envs.setup.survey import survey
 from grasp_envs.setup.workspace import Workspace
 from grasping.cell.arm import Arm
 from grasping.planner.picker import Picker
 from grasping.planner.policy import Policy
-from grasping.reports.pages import render
-from grasping.reports.prediction import prediction_picture
 from grasping.serve import messages
+from grasping.serve.board import KEPT_DECISIONS, Board, Decision
 from grasping.serve.cells import CellSession
 from grasping.serve.gate import Gate
 from grasping.serve.pickers import PickerSession
@@ -36,6 +31,11 @@ from grasping.serve.sessions import Sessions
 # These two keep the answer to a bad request short, however much is wrong with it.
 _MOST_FAULTS = 5  # It names no more invalid fields than this.
 _LONGEST_CAUSE = 2000  # [characters] A longer message is cut off.
+_REFUSALS: dict[int | str, str] = {
+    "422": "The input is not valid.",
+    "4XX": "The request is refused: for its token, its size, its order, or because the server is busy.",
+    "503": "The log cannot be written.",
+}
 _LIMITS = {"max_tilt", "min_score", "clearance"}  # These fields of a job go to the policy under their own names.
 
 
@@ -49,12 +49,20 @@ def make_app(
     arm: Arm | None = None,
 ) -> FastAPI:
     """Build the server. Requests name grippers, never files. One of `own_grippers` outranks a built-in namesake."""
-    app = FastAPI(title="grasping", version="1", docs_url=None, redoc_url=None)  # Those pages need the internet.
+    app = FastAPI(
+        title="grasping",
+        version="1",
+        docs_url=None,  # These two pages need the internet.
+        redoc_url=None,
+        responses={status: {"model": messages.Refusal, "description": text} for status, text in _REFUSALS.items()},
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For the schema. `Gate` checks it.
+    )
     app.add_middleware(Gate, token=token)
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_input)
+    app.add_exception_handler(OSError, _cannot_write)
     sessions, cells = Sessions[PickerSession]("picker"), Sessions[CellSession]("cell")
-    page = _FrontPage()
+    board = Board()
     deciding = threading.Semaphore(concurrency)
     own_by_name = {gripper.name: gripper for gripper in own_grippers}
     load_built_in = cache(Gripper.load)
@@ -66,8 +74,14 @@ def make_app(
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     def front_page() -> bytes:
+        return board.html()
+
+    @app.get("/decisions/{number}.png", include_in_schema=False)
+    def picture(number: int) -> Response:
+        if (decision := board.decision(number)) is None:
+            raise HTTPException(HTTPStatus.NOT_FOUND, f"only the last {KEPT_DECISIONS} decisions are kept.")
         with deciding:
-            return page.html()
+            return Response(decision.png, media_type="image/png", headers={"Cache-Control": "private, max-age=600"})
 
     @app.get("/grippers")
     def grippers() -> list[str]:
@@ -81,7 +95,7 @@ def make_app(
             hands = grippers_of(job)
             workspace = job.to_workspace() or usual_workspace
             grasps = policy.predict(views, hands, workspace, job.top_k, **job.model_dump(include=_LIMITS))
-        page.show(hands, workspace, views, grasps, [grasps.reason or "", *grasps.warnings])
+        board.add(Decision(hands, workspace, views, grasps, grasps.reason, grasps.warnings))
         return messages.Prediction(**grasps.to_dict())
 
     @app.post("/pickers", status_code=HTTPStatus.CREATED)
@@ -89,8 +103,8 @@ def make_app(
         hands = grippers_of(job)
         workspace = job.to_workspace() or usual_workspace
         options = job.model_dump(include={*_LIMITS, "pushes", "dig"})
-        make_picker = partial(Picker, policy, hands, workspace, log=log, **options)
-        session = PickerSession(make_picker, job.asks_reachable, partial(page.show, hands, workspace))
+        make_picker = partial(Picker, policy, log=log, **options)
+        session = PickerSession(make_picker, job.asks_reachable, board, hands, workspace)
         return messages.PickerMade(picker=sessions.add(session))
 
     @app.post("/pickers/{picker}/next")
@@ -128,7 +142,7 @@ def make_app(
         options = job.model_dump(exclude={"source", "destination", "fixtures"}, exclude_none=True)
         with deciding:
             cell = Cell(policy, arm, source, destination, fixtures=job.fixtures, log=log, **options)
-        session = CellSession(cell, partial(page.show, [arm.gripper], source))
+        session = CellSession(cell, board, arm.gripper, source)
         return messages.CellMade(cell=cells.add(session), joint_names=arm.joint_names)
 
     @app.post("/cells/{cell}/plan")
@@ -167,37 +181,6 @@ def _bad_input(_: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": printable}, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-@dataclass(frozen=True)
-class _Decision:
-    grippers: Sequence[Gripper]
-    workspace: Workspace | None
-    views: Sequence[DepthView]
-    actions: Sequence[Action]
-    notes: Sequence[str]
-    made_at: float = field(default_factory=time.monotonic)
-
-
-class _FrontPage:
-    """Keeps the last decision, and draws it only when someone looks."""
-
-    def __init__(self) -> None:
-        self._last: _Decision | None = None
-
-    def show(
-        self,
-        grippers: Sequence[Gripper],
-        workspace: Workspace | None,
-        views: Sequence[DepthView],
-        actions: Sequence[Action],
-        notes: Sequence[str],
-    ) -> None:
-        self._last = _Decision(grippers, workspace, views, actions, [note for note in notes if note])
-
-    def html(self) -> bytes:
-        last = self._last  # Another request may replace it while it is drawn.
-        if last is None:
-            return render("server.html", last=None)
-        grasps = [action for action in last.actions if isinstance(action, Grasp)]
-        grippers = {gripper.name: gripper for gripper in last.grippers}
-        picture = prediction_picture(survey(last.views, last.workspace), [], grasps, grippers, [])
-        return render("server.html", last=last, picture=picture, age=time.monotonic() - last.made_at)
+def _cannot_write(_: Request, error: Exception) -> JSONResponse:
+    cause = f"the server cannot write its log: {error}. Nothing was counted, so send the same again."
+    return JSONResponse({"detail": cause}, HTTPStatus.SERVICE_UNAVAILABLE)

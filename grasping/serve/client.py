@@ -1,6 +1,7 @@
 """`Client` does what `Policy.predict`, `Picker` and `Cell` do, by asking a server that `grasping serve` runs."""
 
 import base64
+import contextlib
 import json
 import urllib.error
 import urllib.request
@@ -24,7 +25,10 @@ from grasping.serve import messages
 
 
 class Client:
-    """Calls a server. A gripper is given by a name that the server knows. A refusal raises `InputError`."""
+    """Calls a server. A gripper is given by a name that the server knows.
+
+    Bad input raises `InputError`. A server that is not reached, or cannot write its log, raises `OSError`.
+    """
 
     def __init__(self, url: str = "http://127.0.0.1:8000", token: str | None = None, timeout: float = 120.0) -> None:
         require(url.startswith(("http://", "https://")), f"the server's address must start with http://, unlike {url}.")
@@ -88,9 +92,9 @@ class Client:
                 return json.loads(response.read() or "null")
         except urllib.error.HTTPError as error:
             with error:
-                if error.code >= 500 or error.headers.get_content_type() != "application/json":
+                if error.headers.get_content_type() != "application/json":
                     raise
-                raise InputError(json.load(error)["detail"]) from None
+                raise (OSError if error.code >= 500 else InputError)(json.load(error)["detail"]) from None
 
 
 class _Remote:
@@ -105,13 +109,15 @@ class _Remote:
         self.warnings: list[str] = []
 
     def close(self) -> None:
-        self._client.request("DELETE", self._path)
+        with contextlib.suppress(InputError):  # A server that has been restarted has forgotten it already.
+            self._client.request("DELETE", self._path)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.suppress(*([OSError] if kind else [])):  # The first error is the one that matters.
+            self.close()
 
     def _post(self, route: str, message: BaseModel) -> Any:
         return self._client.request("POST", f"{self._path}/{route}", message)

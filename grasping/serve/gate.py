@@ -39,8 +39,7 @@ class Gate:
             self._check_sender(headers)
             self._check_load(headers)
         except HTTPException as error:
-            refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-            await refusal(scope, receive, send)
+            await _refuse(error, receive, send)
             return
         self._under_way += 1
         try:
@@ -62,6 +61,18 @@ class Gate:
         refuse_unless(fits, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request may have at most {MOST_MEGABYTES} MB.")
         has_room = self._under_way < MOST_REQUESTS
         refuse_unless(has_room, HTTPStatus.TOO_MANY_REQUESTS, f"{MOST_REQUESTS} requests are under way. Try again.")
+
+
+async def _refuse(error: HTTPException, receive: Receive, send: Send) -> None:
+    """Answer at once, and throw the body away for a while. Most clients read no answer until they have sent it all."""
+    answer = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    await send({"type": "http.response.start", "status": answer.status_code, "headers": answer.raw_headers})
+    await send({"type": "http.response.body", "body": answer.body, "more_body": True})
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LONGEST_PAUSE):
+            while (await receive()).get("more_body"):
+                pass
+    await send({"type": "http.response.body"})
 
 
 def refuse_unless(condition: object, status: HTTPStatus, cause: str) -> None:

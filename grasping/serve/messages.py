@@ -309,6 +309,11 @@ class Plan(Message):
     warnings: list[str] = []
 
 
+class Refusal(Message):
+    detail: str
+    """The cause."""
+
+
 class Reported(Message):
     was_new: bool
     """False for a report that had come before."""

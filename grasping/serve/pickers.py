@@ -14,8 +14,11 @@ from typing import NamedTuple
 from fastapi import HTTPException
 
 from grasp_envs.grasp import Action
+from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.io.views import DepthView
+from grasp_envs.setup.workspace import Workspace
 from grasping.planner.picker import Picker
+from grasping.serve.board import Board
 from grasping.serve.gate import refuse_unless
 from grasping.serve.messages import Motion, Step
 from grasping.serve.sessions import Session
@@ -34,11 +37,16 @@ class _Abandoned(Exception):
 
 
 class PickerSession(Session):
-    def __init__(self, make_picker: Callable[..., Picker], asks_reachable: bool, show: Callable[..., None]) -> None:
-        """`show(views, actions, notes)` is told of each decision."""
-        self._picker = make_picker(reachable=self._ask if asks_reachable else None)
-        super().__init__(self._picker.report)
-        self._show = show
+    def __init__(
+        self,
+        make_picker: Callable[..., Picker],
+        asks_reachable: bool,
+        board: Board,
+        grippers: Sequence[Gripper],
+        workspace: Workspace | None,
+    ) -> None:
+        self._picker = make_picker(grippers, workspace, reachable=self._ask if asks_reachable else None)
+        super().__init__(self._picker.report, board, grippers, workspace)
         self._decision: _DecisionThread | None = None
         self._views: Sequence[DepthView] = ()  # These are kept until the decision on them is made.
         self._step = Step()
@@ -75,7 +83,7 @@ class PickerSession(Session):
         if isinstance(result, _Question):
             self._step = Step(number=number, question=Motion.of(result.action))
             return self._step
-        picker, self._has_action = self._picker, result is not None
+        picker = self._picker
         self._step = Step(
             number=number,
             action=Motion.of(result) if result else None,
@@ -84,7 +92,7 @@ class PickerSession(Session):
             warnings=picker.warnings,
             motions_needed=picker.motions_needed,
         )
-        self._show(self._views, [result] if result else [], [picker.reason or "", *picker.warnings])
+        self._decided(self._views, result, picker.reason, picker.warnings)
         self._views = ()
         return self._step
 

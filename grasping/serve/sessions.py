@@ -9,12 +9,17 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from fastapi import HTTPException
 
+from grasp_envs.grasp import Action
+from grasp_envs.grippers.gripper import Gripper
+from grasp_envs.io.views import DepthView
+from grasp_envs.setup.workspace import Workspace
+from grasping.serve.board import Board, Decision
 from grasping.serve.gate import refuse_unless
 
 MOST_SESSIONS = 64  # Of each kind. Each keeps a scene in memory, and a client may never delete its own.
@@ -23,11 +28,18 @@ _REMEMBERED_REPORTS = 100  # A report that is sent again is recognised while it 
 
 
 class Session:
-    def __init__(self, take_report: Callable[[bool], None]) -> None:
-        self._take_report = take_report
+    def __init__(
+        self,
+        take_report: Callable[[bool], None],
+        board: Board,
+        grippers: Sequence[Gripper],
+        workspace: Workspace | None,
+    ) -> None:
+        self._take_report, self._board = take_report, board
+        self._grippers, self._workspace = grippers, workspace
         self._reports: OrderedDict[int, bool] = OrderedDict()
         self._number = 0  # Of the last answer.
-        self._has_action = False  # Whether that answer gave something to report on.
+        self._unreported: Decision | None = None  # That answer, if it gave something to report on.
         self.lock = threading.Lock()
         self.used_at = time.monotonic()
 
@@ -37,9 +49,11 @@ class Session:
             is_same = self._reports[number] == success
             refuse_unless(is_same, HTTPStatus.CONFLICT, f"step {number} was reported before, with the other result.")
             return False
-        is_last = self._has_action and number == self._number
-        refuse_unless(is_last, HTTPStatus.CONFLICT, f"step {number} is not the action that was given last.")
+        if self._unreported is None or number != self._number:
+            raise HTTPException(HTTPStatus.CONFLICT, f"step {number} is not the action that was given last.")
         self._take_report(success)
+        self._board.report(self._unreported, success)
+        self._unreported = None
         self._reports[number] = success
         if len(self._reports) > _REMEMBERED_REPORTS:
             self._reports.popitem(last=False)
@@ -50,8 +64,15 @@ class Session:
 
     def _start_answer(self) -> int:
         """Return the next number. If that answer then fails, there is nothing to report."""
-        self._number, self._has_action = self._number + 1, False
+        self._number, self._unreported = self._number + 1, None
         return self._number
+
+    def _decided(
+        self, views: Sequence[DepthView], action: Action | None, reason: str | None, warnings: list[str]
+    ) -> None:
+        decision = Decision(self._grippers, self._workspace, views, [action] if action else [], reason, warnings)
+        self._board.add(decision)
+        self._unreported = decision if action else None
 
 
 S = TypeVar("S", bound=Session)

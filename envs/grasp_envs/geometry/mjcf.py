@@ -26,7 +26,7 @@ def _convert(path: Path, _arguments: dict[str, str]) -> Converted:
     try:
         import mujoco
     except ImportError:
-        raise InputError(f"{path} is MJCF, which needs MuJoCo. Install it with: pip install 'grasping[mjcf]'") from None
+        raise InputError(f"{path} is MJCF, which needs MuJoCo. Install it with: pip install mujoco") from None
     from grasp_envs.geometry.mujoco_to_urdf import to_urdf
 
     mujoco.set_mju_user_warning(print)  # It would otherwise leave a log file in the user's folder.

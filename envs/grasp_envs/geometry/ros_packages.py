@@ -38,6 +38,7 @@ class Packages:
         name = filename.strip().replace("\\", "/").removeprefix("file://")
         here = self.source.parent
         advice = ""
+        name = re.sub(r"^\$\(find(?:-pkg-share)?\s+([^)\s]+)\s*\)", r"package://\1", name)  # Left over from a xacro.
         if match := re.fullmatch(r"(?:package|model)://([^/]+)/(.+)", name):
             package, name = match[1], match[2]
             tried = [folder / name for folder in self.folders(package)]

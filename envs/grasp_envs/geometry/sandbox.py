@@ -50,7 +50,7 @@ class Converter:
     def ask(self, path: Path, arguments: Mapping[str, str]) -> Converted:
         """In the parent: run the module on the file, and return its URDF or raise its refusal."""
         command = [sys.executable, "-P", "-m", self.module, os.fspath(path)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(_import_path())}
         request = json.dumps(dict(arguments)).encode()
         try:
             child = subprocess.run(command, env=environment, input=request, capture_output=True, timeout=_CLOCK_SECONDS)
@@ -100,6 +100,13 @@ class Converter:
             memory = psutil.Process().memory_info().vms + self.memory_mb * 10**6
             with contextlib.suppress(ValueError, OSError):  # A tighter limit is in force, or the system has none.
                 resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+
+
+def _import_path() -> list[str]:
+    """Ours, with what PYTHONPATH adds moved to the end. A sourced ROS puts its own, older xacro there."""
+    added = {os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each}
+    home = os.fspath(Path(__file__).parents[2])
+    return sorted(sys.path, key=lambda each: each in added and each != home)
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -23,6 +23,7 @@ from grasp_envs.perception.height_map import CELL, HEIGHT_UNIT
 BELLOWS_STROKE = 0.5  # [diameters] How far the lip can be pressed back. This is usual for one and a half folds.
 _LIP_DEPTH = 0.002  # [m] What lies this near to the far end of a cup is its lip.
 _LIP_TOLERANCE = 0.35  # The share by which a lip may miss the declared diameter before the user is warned.
+_LIP_SPACING = 0.5  # [diameters] The corners of one lip are nearer to each other than this.
 _OUTWARD_BONUS = 0.3  # Of two ends that both look like the lip, this favours the one that faces away from the base.
 _ROUND_TOLERANCE = 0.004  # [m] A tool is round if turning it lowers no part of its underside by more than this.
 
@@ -56,6 +57,11 @@ def analyse_cup(urdf: Urdf, description: Description, suction: Suction) -> CupAn
 
     T_base_link = _link_pose(urdf, base_link, suction.link or base_link, joints)
     own = [piece.moved(T_base_link) for piece in _link_pieces(urdf, suction.link)]
+    cups = _count_lips(all_vertices(own or pieces), suction.diameter)
+    require(
+        cups < 2,
+        f"{urdf.source} has {cups} cups side by side, but a tool has one cup here. Leave the others out of the file.",
+    )
     T_hand_base, doubts = _hand_frame(own or pieces, T_base_link, description, suction.diameter)
     soft, rigid = _bellows_and_rest(pieces, T_hand_base, suction.diameter)
     require(
@@ -107,11 +113,18 @@ def is_round(opening: Opening) -> bool:
 
 
 def _flange(urdf: Urdf, link: str | None) -> str:
-    """Find the link after the last hinge on the way to the cup. A slide is passed over, since it is a sprung stem."""
+    """Find the link after the last hinge on the way to the cup.
+
+    A slide is passed over, since it is a sprung stem. So is a hinge that moves no shape: it stands for the vacuum.
+    """
     above = urdf.joints_below(urdf.root)
     if link is not None:
         above = [j for j in above if link in (j.child, *(other.child for other in urdf.joints_below(j.child)))]
-    return next((joint.child for joint in reversed(above) if joint.kind == "revolute"), urdf.root)
+    for joint in reversed(above):
+        moved = (joint.child, *(other.child for other in urdf.joints_below(joint.child)))
+        if joint.kind == "revolute" and any(urdf.has(each, kind) for each in moved for kind in ("collision", "visual")):
+            return joint.child
+    return urdf.root
 
 
 def _at_rest(joint: Joint, description: Description) -> float:
@@ -173,6 +186,19 @@ def _lip(vertices: np.ndarray, axis: np.ndarray, diameter: float) -> tuple[np.nd
     low, high = end.min(axis=0), end.max(axis=0)
     centre = np.append((low + high)[:2] / 2, low[2])
     return rotation @ centre, float(np.abs((high - low)[:2] / diameter - 1).max())
+
+
+def _count_lips(vertices: np.ndarray, diameter: float) -> int:
+    """The most lips that lie apart from each other at any one of the shape's six ends."""
+    from scipy.cluster.hierarchy import fclusterdata  # Slow to import, and seldom needed.
+
+    most = 0
+    for axis in (*np.eye(3), *-np.eye(3)):
+        end = vertices[vertices @ axis > (vertices @ axis).max() - _LIP_DEPTH]
+        groups = fclusterdata(end, _LIP_SPACING * diameter, "distance") if len(end) > 1 else np.ones(1)
+        lips = (_lip(end[groups == group], axis, diameter)[1] < _LIP_TOLERANCE for group in np.unique(groups))
+        most = max(most, sum(lips))
+    return most
 
 
 def _bellows_and_rest(

@@ -37,6 +37,8 @@ _MAX_ARRAYS = 200  # In a .npz file, whose whole index is read before any array.
 _MAX_HEADER = 20_000  # [bytes] How far into a PLY or PCD file its header is looked for.
 _MAX_TEXT_LINES = 3_000_000  # A cloud takes far more time and memory to read as text than as binary data.
 _MAX_PCD_VALUES = 2000  # Values of one point, which leaves room for its descriptors.
+# The PLY types that NumPy knows by another name, or as another size.
+_PLY_TYPES = {"char": "i1", "uchar": "u1", "int": "i4", "uint": "u4", "float": "f4"}
 _NUMPY_FILE = "a .npy or .npz file of numbers"
 _DAMAGED_IMAGE = "it is damaged, or is not a PNG, TIFF, .npy or .npz image."
 
@@ -171,16 +173,29 @@ def _read_ply(data: bytes) -> CloudFile:
     if re.search(rb"format\s+ascii", header, re.IGNORECASE):
         _check_text_size(data)
     with decoding("a PLY file"):
-        points = np.asarray(load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)["vertices"], float)
+        points = np.asarray(
+            load_ply(io.BytesIO(_only_vertices(data)), fix_texture=False, skip_materials=True)["vertices"], float
+        )
     _check_complete(len(points), counts[0])
     return CloudFile(points)
 
 
+def _only_vertices(data: bytes) -> bytes:
+    """A PLY file without the elements after its vertices. trimesh fails on those of PCL, and a cloud needs none."""
+    header, end, body = re.split(rb"(end_header[^\n]*\n)", data, maxsplit=1)
+    start, first, *rest = re.split(rb"(?m)^(?=element\s)", header)
+    types = re.findall(rb"(?m)^property\s+(\w+)", first)
+    if not rest or first.split()[1] != b"vertex" or b"list" in types:
+        return data
+    count = int(first.split()[2])
+    if re.search(rb"format\s+ascii", start):
+        return start + first + end + b"\n".join(body.split(b"\n", count)[:count]) + b"\n"
+    size = sum(np.dtype(_PLY_TYPES.get(each.decode(), each.decode())).itemsize for each in types)
+    return start + first + end + body[: count * size]
+
+
 def _read_pcd(data: bytes) -> CloudFile:
-    try:
-        import pypcd4
-    except ImportError as error:
-        raise InputError("PCD files need pypcd4. Install it with: pip install pypcd4") from error
+    import pypcd4  # It takes a while to import.
 
     last_line = re.search(rb"^DATA .*\n", data[:_MAX_HEADER], re.MULTILINE)
     if not last_line:

@@ -1,4 +1,4 @@
-"""A camera's intrinsics and distortion, as ROS, OpenCV, RealSense and Open3D save them.
+"""A camera's intrinsics and distortion, as ROS, OpenCV, RealSense, Kalibr and Open3D save them.
 
 Start at `camera_info_in`. It finds every camera in a file, keeps those of the image's resolution, and reads them.
 """
@@ -86,7 +86,7 @@ def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:
             yield from _cameras(item, outer)
     if not isinstance(content, dict):
         return
-    entries = normalise_keys(content)
+    entries = _from_kalibr(normalise_keys(content))
     held = _first(entries, _MATRIX_KEYS)
     is_matrix = held is not None and (not isinstance(held, dict) or {"data", "matrix"} & set(normalise_keys(held)))
     if "fx" in entries or is_matrix:
@@ -95,6 +95,18 @@ def _cameras(content: Any, outer: Entries) -> Iterator[Entries]:
         shared = outer | {key: value for key, value in entries.items() if key not in _MATRIX_KEYS}
         for value in entries.values():
             yield from _cameras(value, shared)
+
+
+def _from_kalibr(entries: Entries) -> Entries:
+    """Name the numbers that Kalibr only lists. Any other tool's entries stay as they are."""
+    if not {"cameramodel", "intrinsics"} <= entries.keys():
+        return entries
+    model, values = entries["cameramodel"], numbers(entries["intrinsics"], "a list under intrinsics").ravel()
+    require(model == "pinhole" or len(values) == 9, f"its camera_model is {model}, but only pinhole is supported.")
+    if len(values) != 4:
+        return entries
+    size = numbers(entries.get("resolution", [0, 0]), "a width and a height under resolution").ravel()
+    return entries | dict(zip(("fx", "fy", "cx", "cy", "width", "height"), [*values, *size], strict=False))
 
 
 def _bare_matrix(content: Any) -> Any:

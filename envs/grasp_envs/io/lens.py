@@ -19,7 +19,7 @@ _POLYNOMIAL_MODELS = (
     "modified_brown_conrady",
     "inverse_brown_conrady",
 )
-FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt4")
+FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt4", "equi")
 _POLYNOMIAL_LENGTHS = (4, 5, 8, 12, 14)  # The numbers of coefficients that OpenCV accepts.
 _MAX_GROWTH = 0.25  # [share of the image] How far an edge may move out, since a wide lens sees more than a pinhole.
 _MAX_SLOPE = 6.0  # The tangent of the widest angle from the optical axis that is modelled, about 80°.

@@ -25,7 +25,10 @@ _MIN_INCIDENCE = math.sin(math.radians(8))  # A camera sees most surfaces from m
 _COARSE_SPACING = 0.008  # [m] Points that are farther apart may miss a thin obstacle.
 _LENS_DEGREE = 5  # A polynomial of this degree can follow a lens's k1 and k2.
 _FITTED_POINTS = 3000  # The most points that a `GridMap` is fitted to, to save time.
-_VIEWPOINT_ADVICE = "Give the camera's position in the cloud's frame, as viewpoint=(x, y, z) or --viewpoint X Y Z."
+_VIEWPOINT_ADVICE = (
+    "Give the camera's position in the cloud's frame, as viewpoint=(x, y, z) or --viewpoint X Y Z. For a bag or the "
+    "ROS node, name its tf frame as camera_frame."
+)
 
 
 class PointCloud(DepthView):

@@ -146,6 +146,12 @@ def as_intrinsics(intrinsics: ArrayLike) -> np.ndarray:
     form = "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]"
     require(K.shape == (3, 3) and np.isfinite(K).all(), f"intrinsics must be a finite 3 × 3 matrix, {form}: {K.shape}.")
     require(not (K[2, :2].all() and not K[:2, 2].any()), f"the intrinsics are transposed. They must be {form}.")
+    require(
+        not (K[0, 0] < 0 and K[1, 1] < 0),
+        "the focal lengths are negative, as CoppeliaSim gives them for a camera whose x is left and whose y is up. "
+        "Make both positive, and turn the pose by 180° about the camera's z: T_world_camera @ diag(-1, -1, 1, 1).",
+    )
+    require(K[0, 0] >= 0 and K[1, 1] >= 0, "one focal length is negative. The image's x must be right, and its y down.")
     valid = np.allclose(K[2], [0, 0, 1]) and K[1, 0] == 0 and min(K[0, 0], K[1, 1]) > 10 and abs(K[0, 1]) < 1
     require(valid, f"intrinsics must be {form} in pixels, not {K.tolist()}.")
     return K

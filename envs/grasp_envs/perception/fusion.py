@@ -179,16 +179,26 @@ def _unseen_heights(
     if is_unknown.any():
         tallest = max(float(height[1:-1, 1:-1].max()), LID_HEIGHT)  # The outermost cells stand for the apron.
         shadow[is_unknown] = shadow_heights(images, cells[is_unknown], tallest)
-        _fill_small_gaps(height, kind, shadow)
+        _fill_small_gaps(height, kind, shadow, _under_blind_holes(images, cells))
         wide = kind == Kind.UNKNOWN
         shadow[wide] = surroundings.first_free_heights(cells[wide], shadow[wide], area[wide])
     return shadow
 
 
-def _fill_small_gaps(height: np.ndarray, kind: np.ndarray, shadow: np.ndarray) -> None:
+def _under_blind_holes(images: Sequence[Image], cells: np.ndarray) -> np.ndarray:
+    """A mask of the cells whose floor is behind a thing that gave no depth."""
+    is_behind = np.zeros(cells.shape[:-1], bool)
+    for image in images:
+        if image.blind_holes.any():
+            pixels = image.project(np.dstack([cells, np.zeros_like(cells[..., 0])]))[1]
+            is_behind |= (pixels >= 0) & image.blind_holes.take(pixels)
+    return is_behind
+
+
+def _fill_small_gaps(height: np.ndarray, kind: np.ndarray, shadow: np.ndarray, is_kept: np.ndarray) -> None:
     """Make unseen cells in narrow strips like their nearest seen cell, but no higher than their shadow."""
     is_unknown = kind == Kind.UNKNOWN
-    small = is_unknown & ~wider_than(is_unknown, round(SMALL_HOLE / CELL))
+    small = is_unknown & ~wider_than(is_unknown, round(SMALL_HOLE / CELL)) & ~is_kept
     if small.any() and not is_unknown.all():
         nearest = nearest_known(is_unknown)[small]
         height[small] = np.minimum(height.flat[nearest], shadow[small])

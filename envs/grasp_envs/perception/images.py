@@ -143,7 +143,12 @@ class Image:
         _, labels, stats, _ = cv2.connectedComponentsWithStats(self.large_holes.view(np.uint8))
         is_blind = stats[:, cv2.CC_STAT_AREA] * self.pixel_size**2 > BLIND_AREA
         is_blind[0] = False  # Label 0 is all that is not a hole.
-        return is_blind[labels] if is_blind.any() else np.zeros(labels.shape, bool)
+        if not is_blind.any():
+            return np.zeros(labels.shape, bool)
+        # A hole's sharp corners are narrow, but are as much a part of it as the rest.
+        side = 2 * int(np.clip(SMALL_HOLE / self.pixel_size, 1, 64)) + 1
+        is_near = cv2.dilate(is_blind[labels].view(np.uint8), np.ones((side, side), np.uint8)).view(bool)
+        return np.asarray(is_near & (self.view.depth == 0))
 
     @cached_property
     def invisible_targets(self) -> np.ndarray:

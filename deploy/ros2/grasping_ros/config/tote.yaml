@@ -1,4 +1,4 @@
-# Metres and radians, with a decimal point. The names are those of `grasping predict`'s flags.
+# Metres and radians. In a list, give all numbers a decimal point or none. The names are those of `grasping predict`'s flags.
 /**:  # Whatever the node's name and namespace.
   ros__parameters:
     gripper: parallel_80

@@ -1,6 +1,6 @@
 <launch>
-  <arg name="depth" default="/camera/depth/image_rect_raw"/>
-  <arg name="camera_info" default="/camera/depth/camera_info"/>
+  <arg name="depth" default="/camera/camera/depth/image_rect_raw"/>
+  <arg name="camera_info" default="/camera/camera/depth/camera_info"/>
   <arg name="points" default="points"/>
   <arg name="parameters" default="$(find-pkg-share grasping_ros)/config/tote.yaml"/>
 

@@ -37,13 +37,14 @@ from grasp_envs.grippers.analysis.joints import (
 )
 from grasp_envs.grippers.analysis.layout import find_approach, find_fingers, orient
 from grasp_envs.grippers.analysis.travel import WIDTH_TOLERANCE, Travel
-from grasp_envs.grippers.description import Description
+from grasp_envs.grippers.description import Description, Suction
 from grasp_envs.grippers.kinematics import Kinematics, Mechanism, Motion, read_mechanism
 
 _MAX_GRASP_POINT_SHIFT = 0.1  # [m] A given grasp point further from the fingertips is in the wrong frame or unit.
 _MAX_FINGER_JOINTS = 3  # A chain that never forks may be a hand with one moving finger, but a longer one is an arm.
 _SAME_VOLUME = 0.001  # Two links count as copies of each other if their volumes differ by less than this share.
 _SAME_TRAVEL = 0.25  # Two joints move alike if their travels differ by less than this share.
+_USUAL_CUP = 0.03  # [m] The diameter in a draft for a vacuum tool.
 _FILL_IN = "fill in approach_axis with the way that the fingers point and [joints] with each joint's real values"
 
 
@@ -52,6 +53,10 @@ def analyse_hand(urdf: Urdf, description: Description) -> tuple[Kinematics, list
     base_link, about_arm = _find_base_link(urdf, description)
     mechanism, about_file = read_mechanism(urdf, base_link)
     given = given_motion(mechanism, description)
+    if not mechanism.branches():
+        draft = replace(description, suction=Suction(link=None, diameter=_USUAL_CUP))
+        reason = "no link with geometry moves, so it has no fingers. It may be a vacuum tool, which needs [suction]"
+        raise ask_user(reason, draft, "correct the cup's diameter")
     try:
         hand, about_motion = _find_kinematics(mechanism, given, description)
     except UnclearMotion as reason:
@@ -63,8 +68,6 @@ def analyse_hand(urdf: Urdf, description: Description) -> tuple[Kinematics, list
 
 def _find_kinematics(mechanism: Mechanism, given: Motion, description: Description) -> tuple[Kinematics, list[str]]:
     """Run the steps of the analysis in order. `given` is the part of the motion that the description states."""
-    if not mechanism.branches():
-        raise UnclearMotion("no link with geometry moves")
     # Fill in what the file leaves unsaid about the drive.
     mechanism, warnings = check_limits(mechanism, given)
     mechanism = close_loops(mechanism, given)
