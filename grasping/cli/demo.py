@@ -85,7 +85,7 @@ def demo(arguments: Sequence[str]) -> None:
     name = f"{(flags.arm or _PANDA).name} with {arm.gripper.name}"
     page = add_page(flags.output, render("demo.html", name=name, run=run, record=record, frames=film.frames))
     print(f"Moved {run.moved} of {run.objects} objects in {record.picks} picks and {record.seconds:.0f} s.")
-    print(f"It ended with {run.reason}.", f"Page: {page}", sep="\n")
+    print(f"Reason: {run.reason}", f"Page: {page}", sep="\n")
 
 
 def _arm(flags: Demo) -> Arm:
