@@ -10,7 +10,7 @@ from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import Workspace
-from grasping.installs import require_arm_extra
+from grasping.installs import missing_for_an_arm, require_arm_extra
 
 if TYPE_CHECKING:
     from grasping.cell.arm import Arm
@@ -36,6 +36,8 @@ __all__ = [
     "ReplayBuffer",
     "Workspace",
 ]
+if missing_for_an_arm():
+    __all__.remove("Cell")  # So that `from grasping import *` works. Asking for it by name says what to install.
 
 # Every spawned worker imports this module again, and must not pay for torch.
 _LAZY = {

@@ -24,15 +24,16 @@ import sys
 from importlib.machinery import PathFinder
 class Finder(PathFinder):
     def find_spec(name, *rest):
-        is_lacking = name in ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX")
+        is_lacking = name in ("torch", "pybullet", "pybullet_data", "onnx", "tensorboardX", "gymnasium", *also_lacking)
         return None if is_lacking else PathFinder.find_spec(name, *rest)
 sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 """
 needs_full_install = pytest.mark.skipif(not find_spec("torch"), reason="this is the light install")
 
 
-def lightly(code):
-    return subprocess.run([sys.executable, "-c", f"{LIGHT}\n{code}"], capture_output=True, text=True)
+def lightly(code, also_lacking=("mujoco", "ompl")):
+    program = f"also_lacking = {also_lacking}\n{LIGHT}\n{code}"
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
 
 @needs_full_install
@@ -100,27 +101,33 @@ def test_commands_that_need_the_full_install_say_so_and_write_nothing():
     assert not list(Path().iterdir())
 
 
+def test_a_cell_without_its_packages_says_what_to_install():
+    assert "pip install mujoco ompl" in lightly("from grasping import Cell").stderr
+
+
 @needs_full_install
 def test_the_two_installs_differ_only_in_what_training_and_the_simulator_need():
     full, light = (
         tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in (".", "deploy/runtime")
     )
     only_one = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
-    assert only_one == {"torch", "pybullet", "onnx", "tensorboardX"} and full["version"] == light["version"]
+    assert only_one == {"torch", "pybullet", "onnx", "tensorboardX", "gymnasium"}
+    assert full["version"] == light["version"]
 
 
 @pytest.mark.skipif(not find_spec("ompl"), reason="needs the extra named arm")
 def test_an_arm_is_planned_for_without_torch_or_pybullet():
     Path("arm.xml").write_text(ARM_MJCF)
     np.save("depth.npy", render()[0])
-    ran = lightly(f"""
+    code = f"""
 import numpy as np
 from grasping import Arm, Cell, DepthView, Policy, Workspace
 arm = Arm.load("arm.xml", T_world_base=[[1, 0, 0, -0.45], [0, 1, 0, 0], [0, 0, 1, 0]])
 cell = Cell(Policy.load(), arm, Workspace(clear_above=0.1), Workspace.bin((-0.45, 0.45, 0), (0.3, 0.3, 0.1)))
 waiting = cell.ready_joints()
 print(len(cell.plan(DepthView(np.load("depth.npy"), {K.tolist()}, {POSE.tolist()}), waiting).steps))
-""")
+"""
+    ran = lightly(code, also_lacking=())
     assert ran.stdout == "8\n", ran.stderr
 
 

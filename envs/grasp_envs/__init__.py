@@ -3,6 +3,9 @@
 Importing it registers the Gymnasium environment `grasp_envs/Grasp-v0`.
 """
 
-import gymnasium
+from importlib.util import find_spec
 
-gymnasium.register("grasp_envs/Grasp-v0", entry_point="grasp_envs.gym:GraspEnv")
+if find_spec("gymnasium"):  # The light install has no simulator, and so no use for it.
+    import gymnasium
+
+    gymnasium.register("grasp_envs/Grasp-v0", entry_point="grasp_envs.gym:GraspEnv")
