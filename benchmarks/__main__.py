@@ -2,6 +2,7 @@ import json
 import platform
 import tempfile
 import time
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ import tyro
 from loky import cpu_count
 
 from benchmarks.policies import RULE
+from benchmarks.size import FULL_ATTEMPTS, QUICK_SHARE, Size
 from grasp_envs.errors import InputError
 
 Part = Literal[
@@ -20,13 +22,18 @@ Part = Literal[
 
 
 def main(
-    parts: tuple[Part, ...] = Part.__args__, attempts: int = 1000, runs: Path | None = None, rival: Path | None = None
+    parts: tuple[Part, ...] = Part.__args__,
+    quick: bool = False,
+    attempts: int | None = None,
+    runs: Path | None = None,
+    rival: Path | None = None,
 ) -> None:
     """Measure on an otherwise idle machine, and write exp/benchmark_TIME.json as the rows come in.
 
     Args:
         parts: What to measure. Most parts need GRASPING_DATA.
-        attempts: For each success rate, at least.
+        quick: Measure a twentieth of everything. It shows that each part runs, and its intervals are wide.
+        attempts: For each success rate on a table, at least. By default 600, or a twentieth of that.
         runs: Keep the training runs in this folder, and use those that it already holds.
         rival: A checkpoint that plays the same scenes as the shipped policy, in place of the rule.
     """
@@ -54,14 +61,18 @@ def main(
     costs = (speed, decision, tote_speed, workspace_speed, replay, scan, runtime, serving)
     measures = {each.__name__: partial(each, rival=rival_name) for each in paired}
     measures |= {each.__name__: each for each in (*other_rates, *costs)}
-    results = {"machine": {"platform": platform.platform(), "cores": cpu_count()}}
+    share = QUICK_SHARE if quick else 1.0
+    size = Size(attempts or round(share * FULL_ATTEMPTS), share)
+    results = {"machine": {"platform": platform.platform(), "cores": cpu_count()}, "size": asdict(size)}
     path = Path("exp", time.strftime("benchmark_%Y%m%d_%H%M%S.json"))
     path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="grasping-benchmark-") as temporary:
         folder = runs or Path(temporary)
+        if quick:  # So that a full-sized measurement never takes these short runs for its own.
+            folder /= "quick"
         folder.mkdir(parents=True, exist_ok=True)
         for part in parts:
-            for name, value in measures[part](folder, attempts):
+            for name, value in measures[part](folder, size):
                 results.setdefault(part, {})[name] = value
                 path.write_text(json.dumps(results, indent=2))
                 print(f"{part}: {name}: {json.dumps(value)[:200]}", flush=True)

@@ -13,6 +13,7 @@ from loky import cpu_count
 from torch import Tensor
 
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from benchmarks.tote import in_mixed_totes
 from grasp_envs.workers.pool import Pool
 from grasping import Policy
@@ -59,14 +60,15 @@ VARIANTS: dict[str, tuple[ModelType, Callable[[Network], Sequence[Tensor]]]] = {
 }
 
 
-def ablations(folder: Path, _attempts: int) -> Rows:
+def ablations(folder: Path, size: Size) -> Rows:
     """Each plays the mixed tote. The shipped policy chooses the grasps that get labels, and its teacher gives them."""
     labels: dict[ModelType, LabelBuffer] = {}
     for name, (model_type, blind) in VARIANTS.items():
         if not (folder / f"{name}.pth").exists():
-            labels[model_type] = labels.get(model_type) or make_labels("shipped", model_type, _SCENES)
-            (folder / f"{name}.pth").write_bytes(learn(labels[model_type], model_type, blind, _STEPS).to_bytes())
-    return in_mixed_totes(folder, {name: ("--load_checkpoint", f"{name}.pth") for name in VARIANTS})
+            labels[model_type] = labels.get(model_type) or make_labels("shipped", model_type, size.of(_SCENES))
+            learned = learn(labels[model_type], model_type, blind, size.of(_STEPS))
+            (folder / f"{name}.pth").write_bytes(learned.to_bytes())
+    return in_mixed_totes(folder, size, {name: ("--load_checkpoint", f"{name}.pth") for name in VARIANTS})
 
 
 def make_labels(source: str, model_type: ModelType, scenes: int) -> LabelBuffer:

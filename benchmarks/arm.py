@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.data import carton_objects, gripper_files, shared, small_objects, tote_objects
 from benchmarks.policies import load_policy
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.episode import Episode
 from grasp_envs.sim.jobs import run_job
@@ -44,10 +45,10 @@ CELLS = {
 }
 
 
-def arm(folder: Path, _attempts: int) -> Rows:
+def arm(folder: Path, size: Size) -> Rows:
     with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         for name, (objects, _) in CELLS.items():
-            yield name, figures(list(pool.map(partial(play, name, objects(folder)), range(TOTES))))
+            yield name, figures(list(pool.map(partial(play, name, objects(folder)), range(size.of(TOTES)))))
 
 
 @cache

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.data import TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from grasp_envs.perception.height_map import Kind
 from grasp_envs.planning.inputs import observe
 from grasp_envs.planning.segments import parts_of
@@ -33,8 +34,9 @@ _SCENES, _LEAST_COVERED, _IN_TIME, _MOST_MOTIONS = 200, 0.5, 5, 15
 _TOP_DOWN = "from the top down"
 
 
-def buried(_folder: Path, _attempts: int, rival: str = RULE, scenes: int = _SCENES) -> Rows:
+def buried(_folder: Path, size: Size, rival: str = RULE) -> Rows:
     """Piles that hide no object by half, while some of it shows, are passed over."""
+    scenes = size.of(_SCENES)
     rows, numbers, players = [], count(), ("shipped", rival, _TOP_DOWN)
     with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         while len(rows) < scenes:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from benchmarks.data import shared
 from benchmarks.policies import RULE, load_policy
+from benchmarks.size import Size
 from grasping import DepthView, Grasp, Gripper, InputError, Policy, Workspace
 
 MAX_PIXELS, MAX_ANGLE = 25, math.radians(30)
@@ -41,7 +42,7 @@ def agreement(policy: Policy, gripper: Gripper) -> dict[str, Any]:
     return {"frames": len(labels), "agreeing": len(labels) - len(missed), "missed": missed}
 
 
-def cornell(_folder: Path, _attempts: int) -> Iterator[tuple[str, Any]]:
+def cornell(_folder: Path, _size: Size) -> Iterator[tuple[str, Any]]:
     for name in ("shipped", RULE):
         yield name, agreement(load_policy(name), Gripper.load("parallel_80"))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.size import Size
 from grasping import DepthView, Gripper, Policy
 
 INTRINSICS = np.array([[600.0, 0, 319.5], [0, 600.0, 239.5], [0, 0, 1]])
@@ -12,14 +13,14 @@ T_WORLD_CAMERA = np.array([[1.0, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 0.6], [0, 0
 _SCENES = 60
 
 
-def decision(_folder: Path, _attempts: int):
+def decision(_folder: Path, size: Size):
     policy, gripper, rng, times = Policy.load(), Gripper.load("parallel_80"), np.random.default_rng(0), []
     policy.warm_up()
-    for _ in range(_SCENES):
+    for _ in range(size.of(_SCENES)):
         view, start = DepthView(five_boxes(rng), INTRINSICS, T_WORLD_CAMERA), time.perf_counter()
         assert policy.predict([view], gripper)
         times.append(time.perf_counter() - start)
-    yield "seconds", {"median": np.median(times), "count": _SCENES}
+    yield "seconds", {"median": np.median(times), "count": len(times)}
 
 
 def five_boxes(rng: np.random.Generator) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.commands import evaluate, run
 from benchmarks.quality import Rows, real_world, scenes_for
+from benchmarks.size import Size
 from grasp_envs.geometry.convex import box
 from grasp_envs.geometry.raycast import cast
 from grasp_envs.geometry.transforms import Z, look_at, pose, rotation_about
@@ -18,10 +19,10 @@ HOLDS, SLIPS = (0.03, 0.06, 0.04), (0.05, 0.05, 0.03)
 _COMMAND = "train --exp robot --resume --learn_only --load_checkpoint shipped --load_replay_buffer log"
 
 
-def fine_tuning(folder: Path, attempts: int) -> Rows:
+def fine_tuning(folder: Path, size: Size) -> Rows:
     yield from follow_log(folder)
     flags = ("--load_checkpoint", "robot", "--compare", "shipped")
-    yield "five objects", evaluate(folder, *flags, *real_world(), *scenes_for(attempts))
+    yield "five objects", evaluate(folder, *flags, *real_world(), *scenes_for(size.attempts))
 
 
 def follow_log(folder: Path) -> Rows:

@@ -11,6 +11,7 @@ from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, shared, tote_objects
 from benchmarks.policies import RULE, load_policy
 from benchmarks.quality import Rows, beside_the_first, real_world, scenes_for
+from benchmarks.size import Size
 from benchmarks.tote import MAX_TILT, TOTES
 from grasp_envs.geometry.convex import all_vertices, mass_properties
 from grasp_envs.geometry.meshes import convex_pieces
@@ -62,10 +63,10 @@ def packed_episodes(runs: int) -> list[Episode]:
     return episodes
 
 
-def packed(_folder: Path, _attempts: int, rival: str = RULE, runs: int = _RUNS) -> Rows:
+def packed(_folder: Path, size: Size, rival: str = RULE) -> Rows:
     def result(source: str, pushes: bool) -> dict:
         policy, rules = load_policy(source), Rules(memory=True, pushes=pushes)
-        played = play(packed_episodes(runs), lambda _: policy, rules, pool, 2 * cpu_count())
+        played = play(packed_episodes(size.of(_RUNS)), lambda _: policy, rules, pool, 2 * cpu_count())
         return summarize([scene_record(episode) for episode in played])
 
     variants = {"shipped": ("shipped", True), "without pushes": ("shipped", False), rival: (rival, True)}
@@ -73,12 +74,12 @@ def packed(_folder: Path, _attempts: int, rival: str = RULE, runs: int = _RUNS) 
         yield from beside_the_first((name, result(*variant)) for name, variant in variants.items())
 
 
-def pushes(folder: Path, attempts: int) -> Rows:
+def pushes(folder: Path, size: Size) -> Rows:
     """Each beside the same scenes without pushes."""
     jaws = ("--gripper_types", *gripper_files(*TWO_FINGER), "--max_tilt", MAX_TILT)
     protocols = {
-        "tote": ("--bin", *TOTE, "--objects", tote_objects(folder), "--n_test", TOTES, *jaws),
-        "five objects": (*real_world(), *scenes_for(attempts), "--memory", True),
+        "tote": ("--bin", *TOTE, "--objects", tote_objects(folder), "--n_test", size.of(TOTES), *jaws),
+        "five objects": (*real_world(), *scenes_for(size.attempts), "--memory", True),
     }
     for name, flags in protocols.items():
         with_them, without = (evaluate(folder, *flags, *more, keep_records=True) for more in (["--pushes"], []))

@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.commands import evaluate, train
 from benchmarks.data import GRIPPERS, TWO_FINGER, gripper_files, objects
 from benchmarks.policies import RULE
+from benchmarks.size import Size
 from grasping.evaluation.summary import compare
 
 Rows = Iterator[tuple[str, Any]]
@@ -38,10 +39,10 @@ def _five_and_wide(attempts: int) -> dict[str, list[object]]:
     }
 
 
-def shipped(folder: Path, attempts: int, rival: str = RULE) -> Rows:
-    protocols = _five_and_wide(attempts) | {
-        "pile": [*real_world(), *scenes_for(attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
-        "obstacles": [*real_world(), *scenes_for(attempts, 3), "--target_num", 3, "--obstacle_num", 3],
+def shipped(folder: Path, size: Size, rival: str = RULE) -> Rows:
+    protocols = _five_and_wide(size.attempts) | {
+        "pile": [*real_world(), *scenes_for(size.attempts, 15), "--pile", "--num_cam", 1, "--noise", "sensor"],
+        "obstacles": [*real_world(), *scenes_for(size.attempts, 3), "--target_num", 3, "--obstacle_num", 3],
     }
     for name, flags in protocols.items():
         yield name, evaluate(folder, *flags, "--compare", rival)
@@ -49,24 +50,24 @@ def shipped(folder: Path, attempts: int, rival: str = RULE) -> Rows:
         yield f"{name}, random", evaluate(folder, *protocols[name], "--policy", "random")
 
 
-def hands(folder: Path, attempts: int, rival: str = RULE) -> Rows:
-    """Five small YCB objects at a time."""
+def hands(folder: Path, size: Size, rival: str = RULE) -> Rows:
+    """Five small YCB objects at a time. There are six kinds of hand, so each gets half as many attempts."""
     sources = {name: gripper_files(name)[0] for name in GRIPPERS if name not in TWO_FINGER}
     for name, source in (sources | {"four fingers": "generated_four_finger"}).items():
-        flags = ("--objects", objects("ycb"), "--gripper_types", source, *scenes_for(attempts))
+        flags = ("--objects", objects("ycb"), "--gripper_types", source, *scenes_for(size.attempts // 2))
         yield name, evaluate(folder, *flags, "--compare", rival)
 
 
-def from_scratch(folder: Path, minutes: int) -> tuple[str, dict[str, Any]]:
+def from_scratch(folder: Path, minutes: int, size: Size) -> tuple[str, dict[str, Any]]:
     """The run's name, and its metrics. Parts that need the same one share it."""
-    run = f"{minutes}_minutes"
-    return run, train(folder, run, "--minutes", minutes)
+    run = f"{minutes * size.share:g}_minutes"
+    return run, train(folder, run, "--minutes", minutes * size.share)
 
 
-def scratch(folder: Path, attempts: int) -> Rows:
-    protocols = _five_and_wide(attempts)
+def scratch(folder: Path, size: Size) -> Rows:
+    protocols = _five_and_wide(size.attempts)
     for minutes, names in ((2, ["five objects"]), (10, ["five objects", "wide"])):
-        run, metrics = from_scratch(folder, minutes)
+        run, metrics = from_scratch(folder, minutes, size)
         yield f"{run}, training", metrics
         for name in names:
             yield (

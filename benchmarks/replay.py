@@ -15,26 +15,29 @@ import torch
 
 from benchmarks.commands import train
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from grasping.replay.folder import Folder
 from grasping.replay.shards import Shard, shard_hash
 from grasping.replay.store import ReplayStore
 from grasping.training.learner import Learner
 from grasping.training.settings import Settings
 
+_ATTEMPTS = (100_000, 1_000_000)
 
-def replay(folder: Path, _: int) -> Rows:
+
+def replay(folder: Path, size: Size) -> Rows:
     attempts = train(folder, "source", "--epoch", 3, "--num_vis", 0)["epochs"][-1]["attempts"]
     source = folder / "exp/source/replay_buffer"
     yield "bytes_per_attempt", sum(path.stat().st_size for path in source.rglob("*") if path.is_file()) / attempts
 
     with tempfile.TemporaryDirectory(dir=folder) as target:
-        yield from _grow(source, Path(target))
+        yield from _grow(source, Path(target), [size.of(each) for each in _ATTEMPTS])
 
 
-def _grow(source: Path, target: Path) -> Rows:
+def _grow(source: Path, target: Path, sizes: list[int]) -> Rows:
     shards = itertools.cycle((path, len(Shard(path).rows)) for path in Folder(source).shards())
     numbers, count = itertools.count(), 0
-    for size in (100_000, 1_000_000):
+    for size in sizes:
         while count < size:
             path, rows = next(shards)
             shutil.copy(path, target / f"shard-{next(numbers):010}-{shard_hash(path)}.h5")

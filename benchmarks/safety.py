@@ -15,6 +15,7 @@ import pybullet
 from benchmarks import cells
 from benchmarks.cells import Cell
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from grasp_envs.geometry.convex import Convex, box
 from grasp_envs.geometry.raycast import cast
 from grasp_envs.geometry.transforms import Z, apply, inverse, pose, rotation_about
@@ -22,15 +23,16 @@ from grasp_envs.perception.height_map import REACH
 from grasping import Grasp, Gripper, InputError, Picker, Policy, Workspace
 
 SCENES, EMPTY_SCENES = 500, 100
+_TIMED_FRAMES = 60
 _TOUCH = 0.002  # [m] A deeper overlap is a collision. Bullet's margin around two meshes accounts for this much.
 _STEP = 0.005  # [m] A path is checked this often.
 _RISE = 0.3  # [m] After a grasp the hand leaves the way it came, and then goes up by this.
 _TOOLS = ("parallel_80", "parallel_140", "suction_30")
 
 
-def safety(_folder: Path, _attempts: int) -> Rows:
-    yield "hazards", sum(map(hazard_counts, range(SCENES)), Counter())
-    yield "empty", Counter(" ".join(empty_verdict(seed)).partition(":")[0] for seed in range(EMPTY_SCENES))
+def safety(_folder: Path, size: Size) -> Rows:
+    yield "hazards", sum(map(hazard_counts, range(size.of(SCENES))), Counter())
+    yield "empty", Counter(" ".join(empty_verdict(seed)).partition(":")[0] for seed in range(size.of(EMPTY_SCENES)))
 
 
 def hazard_counts(seed: int) -> Counter[str]:
@@ -206,14 +208,14 @@ def _client() -> int:
     return pybullet.connect(pybullet.DIRECT)
 
 
-def workspace_speed(_folder: Path, _attempts: int) -> Rows:
+def workspace_speed(_folder: Path, size: Size) -> Rows:
     """A whole decision from the depth image on: in a tote that is declared or pictured, and in a full pallet box."""
     rng, tools = np.random.default_rng(0), [_gripper("parallel_80"), _gripper("suction_30")]
     camera = cells.Camera(cells.camera(rng, (0.75, 0.75), 0.1, 0.0).T_world_camera, noise=1.0)
     empty = Cell(camera, cells.tote((0.4, 0.3, 0.14)), np.eye(4))
     workspaces = {"declared": empty.container.declared(np.eye(4)), "pictured": Workspace.from_empty(empty.view(rng))}
     seconds: dict[str, list[float]] = {name: [] for name in workspaces}
-    for _ in range(61):
+    for _ in range(1 + size.of(_TIMED_FRAMES)):
         things = [
             cells.standing(rng, rng.uniform(-0.11, 0.11, 2), (0.03, 0.06), rng.uniform(0.02, 0.08)) for _ in range(6)
         ]

@@ -10,6 +10,7 @@ import numpy as np
 import trimesh
 
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 
 _AROUND, _ACROSS = 2400, 1000
 """A ring of this many quadrilaterals has 4.8 M triangles."""
@@ -17,8 +18,9 @@ _ROUGHNESS = 2e-5
 """As a scanner leaves it [m]."""
 
 
-def scan(folder: Path, _: int) -> Rows:
-    ring = trimesh.creation.torus(40, 15, _AROUND, _ACROSS, process=False)  # In mm, or trimesh drops the tiny faces.
+def scan(folder: Path, size: Size) -> Rows:
+    # In mm, or trimesh drops the tiny faces.
+    ring = trimesh.creation.torus(40, 15, size.of(_AROUND), _ACROSS, process=False)
     vertices = ring.vertices / 1000 + np.random.default_rng(0).normal(0, _ROUGHNESS, ring.vertices.shape)
     for kind in ("stl", "ply", "glb", "obj"):
         path = folder / "scan" / f"ring.{kind}"

@@ -19,6 +19,7 @@ import pybullet_data
 from benchmarks.commands import train
 from benchmarks.decision import INTRINSICS, T_WORLD_CAMERA, five_boxes
 from benchmarks.quality import Rows
+from benchmarks.size import Size
 from grasp_envs.geometry.transforms import to_rpy
 from grasp_envs.sim.bullet import Bullet
 from grasping import Arm, Client, DepthView, Gripper, InputError, Policy, ReplayBuffer
@@ -107,21 +108,21 @@ def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
     return vars(run.simulated.record) | {"moved": run.moved, "reason": run.reason}
 
 
-def serving(folder: Path, _: int) -> Rows:
+def serving(folder: Path, size: Size) -> Rows:
     policy, gripper, rng, added = Policy.load(), Gripper.load("parallel_80"), np.random.default_rng(0), []
     with running() as server:
         calls = (partial(Client(server.url).predict, gripper=gripper.name), partial(policy.predict, gripper=gripper))
-        for _ in range(_TIMED):
+        for _ in range(size.of(_TIMED)):
             depth, seconds = np.rint(1000 * five_boxes(rng)).astype(np.uint16), []
             for call in calls:
                 start = time.perf_counter()
                 call(DepthView(depth, INTRINSICS, T_WORLD_CAMERA))
                 seconds.append(time.perf_counter() - start)
             added.append(seconds[0] - seconds[1])
-        yield "added_seconds", {"median": np.median(added), "count": _TIMED}
+        yield "added_seconds", {"median": np.median(added), "count": len(added)}
         counts, memory = Counter[str](), []
         for fifth in range(5):
-            counts += under_load(server, _REQUESTS // 5, seed=fifth)
+            counts += under_load(server, size.of(_REQUESTS) // 5, seed=fifth)
             memory.append(server.process.memory_info().rss)
         yield "load", {"counts": counts, "rss_bytes_after_each_fifth": memory}
     yield "arm", arm_through_server(folder, seed=0)

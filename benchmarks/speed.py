@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from benchmarks.quality import Rows, from_scratch
+from benchmarks.size import Size
 
 
-def speed(folder: Path, _: int) -> Rows:
+def speed(folder: Path, size: Size) -> Rows:
     """Rates are those of the run's second half."""
-    _name, run = from_scratch(folder, 10)
+    _name, run = from_scratch(folder, 10, size)
     first, settled = run["epochs"][0], run["epochs"][len(run["epochs"]) // 2 :]
     yield "start", {"first_epoch_seconds": first["seconds"], "peak_rss_bytes": run["peak_rss_bytes"]}
     attempts = settled[-1]["attempts"] - settled[0]["attempts"]

@@ -9,6 +9,7 @@ from benchmarks.commands import evaluate
 from benchmarks.data import TOTE, TWO_FINGER, gripper_files, mixed_tote_objects, tote_objects
 from benchmarks.policies import RULE, policy_flags
 from benchmarks.quality import Rows, beside_the_first, from_scratch
+from benchmarks.size import Size
 from grasp_envs.sim.bullet import Bullet
 from grasp_envs.sim.jobs import run_job
 from grasping import Picker, Policy
@@ -23,18 +24,19 @@ _TIMED_TOTES = 6
 _CURVE_MINUTES = (2, 10)
 
 
-def tote(folder: Path, _: int, rival: str = RULE) -> Rows:
+def tote(folder: Path, size: Size, rival: str = RULE) -> Rows:
     jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
     variants = {
         "shipped": (*jaws, *tilts),
         rival: (*jaws, *tilts, *policy_flags(rival)),
+        "declining more": (*jaws, *tilts, "--min_score", 0.1),
         "without tilts": jaws,
         "without memory": (*jaws, *tilts, "--memory", False),
     }
-    return _in_the_same_totes(folder, tote_objects(folder), TOTES, variants)
+    return _in_the_same_totes(folder, tote_objects(folder), size.of(TOTES), variants)
 
 
-def mixed_tote(folder: Path, _: int, rival: str = RULE) -> Rows:
+def mixed_tote(folder: Path, size: Size, rival: str = RULE) -> Rows:
     jaws, tilts = ("--gripper_types", *gripper_files(*TWO_FINGER)), ("--max_tilt", MAX_TILT)
     variants = {
         "shipped": (*jaws, *tilts, "--with_tools", CUP),
@@ -43,20 +45,20 @@ def mixed_tote(folder: Path, _: int, rival: str = RULE) -> Rows:
         "jaw alone": (*jaws, *tilts),
         "cup alone": ("--gripper_types", CUP, *tilts),
     }
-    return _in_the_same_totes(folder, mixed_tote_objects(folder), MIXED_TOTES, variants)
+    return _in_the_same_totes(folder, mixed_tote_objects(folder), size.of(MIXED_TOTES), variants)
 
 
-def curve(folder: Path, _: int) -> Rows:
+def curve(folder: Path, size: Size) -> Rows:
     """The mixed tote after runs of several lengths from scratch, each beside the rule."""
-    runs = [from_scratch(folder, minutes)[0] for minutes in _CURVE_MINUTES]
-    return in_mixed_totes(folder, {name: policy_flags(name) for name in (RULE, *runs)})
+    runs = [from_scratch(folder, minutes, size)[0] for minutes in _CURVE_MINUTES]
+    return in_mixed_totes(folder, size, {name: policy_flags(name) for name in (RULE, *runs)})
 
 
-def in_mixed_totes(folder: Path, policies: dict[str, tuple[object, ...]]) -> Rows:
+def in_mixed_totes(folder: Path, size: Size, policies: dict[str, tuple[object, ...]]) -> Rows:
     """Each policy is given by its flags, and has a jaw and a cup."""
     tools = ("--gripper_types", *gripper_files(*TWO_FINGER), "--with_tools", CUP, "--max_tilt", MAX_TILT)
     variants = {name: (*tools, *flags) for name, flags in policies.items()}
-    return _in_the_same_totes(folder, mixed_tote_objects(folder), MIXED_TOTES, variants)
+    return _in_the_same_totes(folder, mixed_tote_objects(folder), size.of(MIXED_TOTES), variants)
 
 
 def _in_the_same_totes(folder: Path, objects: str, count: int, variants: dict[str, tuple[object, ...]]) -> Rows:
@@ -66,11 +68,11 @@ def _in_the_same_totes(folder: Path, objects: str, count: int, variants: dict[st
     )
 
 
-def tote_speed(folder: Path, _: int) -> Rows:
+def tote_speed(folder: Path, size: Size) -> Rows:
     """`Picker.next`, from the depth image on, at every step of some totes."""
     flags = WorldFlags(bin=TOTE, objects=tote_objects(folder), gripper_types=gripper_files(*TWO_FINGER))
     stage, policy, bullet, seconds = load_sampler(flags, flags.scene_settings(), "test"), Policy.load(), Bullet(), []
-    for number in range(_TIMED_TOTES):
+    for number in range(size.of(_TIMED_TOTES)):
         episode = stage.episode(0, number)
         episode.record(run_job(bullet, episode.first_job()))
         picker = Picker(policy, episode.grippers, episode.scene.workspace, max_tilt=MAX_TILT)

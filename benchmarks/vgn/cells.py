@@ -16,6 +16,7 @@ from loky import cpu_count
 from benchmarks.commands import calibration
 from benchmarks.data import shared
 from benchmarks.policies import RULE
+from benchmarks.size import Size
 from benchmarks.vgn.cameras import Sight
 from benchmarks.vgn.hand import Ending
 from benchmarks.vgn.rounds import Played, Round, play
@@ -48,8 +49,8 @@ class Settings:
     """By default one for each core. The figures do not depend on it."""
 
 
-def vgn(_folder: Path, attempts: int, rival: str = RULE) -> Iterator[tuple[str, Any]]:
-    return measure(Settings(compare=rival, rounds=math.ceil(attempts / _ATTEMPTS_PER_ROUND)))
+def vgn(_folder: Path, size: Size, rival: str = RULE) -> Iterator[tuple[str, Any]]:
+    return measure(Settings(compare=rival, rounds=math.ceil(size.attempts / _ATTEMPTS_PER_ROUND)))
 
 
 def measure(settings: Settings) -> Iterator[tuple[str, Any]]:
