@@ -40,7 +40,7 @@ def _print_worst(heading: str, groups: dict[str, Any]) -> None:
 def _print_totals(result: dict[str, Any], flags: Evaluate) -> None:
     print(f"Success: {_rate(result)} of {result['attempts']} attempts in {result['scenes']} scenes")
     print(f"Cleared: {result['cleared_rate']:.1%} of {result['targets']} targets; {result['lost']} left the workspace")
-    print(f"Paths through unseen space: {result['warned']} of {result['motions']} motions")
+    print(f"Motions with a warning: {result['warned']} of {result['motions']}")
     if flags.bin or flags.pushes or flags.compare:
         print(f"Successes per motion: {result['motion_success_rate']:.1%}, with {result['pushes']} pushes")
     if flags.bin:
