@@ -6,6 +6,7 @@
 | `version_2` | version 2 of a buffer, with fixtures and tilts, and a `two-stage-1` checkpoint |
 | `release_1` | from 4aaf090: a run, the policy that it shipped, and finger features |
 | `release_2` | from 0b11632: a run with cups, tilts and values, a robot's log, an ONNX export, and inputs with logits |
+| `release_3` | a `raw-heights-1` checkpoint, version 2 of an ONNX policy, their logits, and attempts with contacts |
 """
 
 import json
@@ -32,6 +33,7 @@ from grasping.training.examples import ExampleCache
 STORED = Path(__file__).parent / "stored" / "version_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 RELEASE_2 = STORED.with_name("release_2")
+RELEASE_3 = STORED.with_name("release_3")
 ATTEMPTS_2, LOGITS = json.loads((RELEASE_2 / "expected.json").read_text()), np.load(RELEASE_2 / "logits.npz")
 TOOLS = {
     "jaw": "parallel_80",
@@ -186,3 +188,25 @@ def test_that_run_resumes_with_its_optimizer_and_values_and_takes_in_the_log(cli
     for old_weights, new_weights in ((before, after), (before["values"], after["values"])):
         changes = [(new_weights["weights"][name] - each).abs().max() for name, each in old_weights["weights"].items()]
         assert 0 < max(changes) < 0.02
+
+
+@pytest.mark.parametrize("file", ["policy.pth", "policy.onnx"])
+def test_a_raw_heights_policy_gives_the_logits_that_it_gave(file):
+    scorer, expected = Policy.load(RELEASE_3 / file).scorer, np.load(RELEASE_3 / "logits.npz")
+    for case in TOOLS:
+        candidates = stored_candidates(case)
+        np.testing.assert_allclose(scorer.score(candidates), expected[f"{case}/logits"], atol=2e-3)
+        forecast = scorer.forecast(candidates.only(np.arange(5)))
+        np.testing.assert_allclose(np.column_stack(forecast), expected[f"{case}/forecast"], atol=2e-3)
+
+
+def test_attempts_with_contacts_open_whole_and_train_that_policy(cli):
+    shutil.copytree(RELEASE_3 / "replay_buffer", "copy")
+    attempts = [
+        {"gripper": a.gripper, "outcome": a.outcome, "position": a.position.tolist(), "labels": sorted(a.labels)}
+        for a in ReplayBuffer.open("copy")
+    ]
+    assert attempts == json.loads((RELEASE_3 / "expected.json").read_text())
+    flags = "--learn_only --epoch 98 --iter_per_epoch 1 --load_replay_buffer copy --load_checkpoint"
+    assert cli("train", flags, RELEASE_3 / "policy.pth").status == 0
+    assert metrics()[-1]["samples"] > 0 and len(ReplayBuffer.open("exp/default")) == len(attempts)
