@@ -209,4 +209,4 @@ def test_attempts_with_contacts_open_whole_and_train_that_policy(cli):
     assert attempts == json.loads((RELEASE_3 / "expected.json").read_text())
     flags = "--learn_only --epoch 98 --iter_per_epoch 1 --load_replay_buffer copy --load_checkpoint"
     assert cli("train", flags, RELEASE_3 / "policy.pth").status == 0
-    assert metrics()[-1]["samples"] > 0 and len(ReplayBuffer.open("exp/default")) == len(attempts)
+    assert metrics("exp/default")[-1]["samples"] > 0 and len(ReplayBuffer.open("exp/default")) == len(attempts)
