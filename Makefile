@@ -4,7 +4,10 @@ PYTHON ?= $(firstword $(foreach each,python3.11 python3.12 python3.13 python3,$(
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: train policy test test-slow soak lint benchmark
+.PHONY: demo train policy test test-slow soak lint benchmark
+
+demo: .venv/base
+	$(BIN)/grasping demo $(ARGS)
 
 train: .venv/base
 	$(BIN)/python train.py --exp demo --num_envs 16 --minutes 10 --resume $(ARGS)

@@ -2,6 +2,7 @@
 
 A page's examples run in order, in one folder that holds the files of `support/manual.py`. Each is either checked or in
 `NOT_RUN`. A command is checked by its entry in `COMMANDS`, and a block of Python or TOML by its entry in `BLOCKS`.
+A block of text shows what the example above it prints. Its words must really be printed, but its numbers may differ.
 """
 
 import ast
@@ -14,7 +15,7 @@ import shlex
 import shutil
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -52,6 +53,8 @@ SHORTER = {
     "demo": "--target_num 1",
 }
 EPOCHS = 1  # A training command stops after this many more.
+# A run that short has no time left and no intervals, so it does not print these.
+WORDS_OF_LONGER_RUNS = set()
 ROUNDS = 3  # A `range` in a block of Python ends after this many.
 
 
@@ -65,6 +68,7 @@ class Example:
     page: str
     language: str
     text: str
+    output: str = ""
 
     @property
     def is_run(self):
@@ -95,16 +99,31 @@ class Example:
 
 
 def read_examples(path):
+    examples = []
     for token in MarkdownIt().parse(path.read_text(encoding="utf-8")):
         if token.type == "fence" and token.info == "sh":
             for line in token.content.replace("\\\n", " ").splitlines():
                 if words := shlex.split(line, comments=True):
-                    yield Example(path.name, "sh", shlex.join(words))
+                    examples.append(Example(path.name, "sh", shlex.join(words)))
+        elif token.type == "fence" and token.info == "text":
+            examples[-1] = replace(examples[-1], output=token.content)
         elif token.type in ("fence", "code_block"):
-            yield Example(path.name, token.info, token.content)
+            examples.append(Example(path.name, token.info, token.content))
+    return examples
 
 
-EXAMPLES = [each for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) for each in read_examples(path)]
+def words_of(text):
+    return set(re.findall(r"[A-Za-z]{2,}", text))
+
+
+def anchors_of(path):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+EXAMPLES = [each for path in PAGES for each in read_examples(path)]
 RUN = [each for each in EXAMPLES if each.is_run]
 PARSED = [each for each in EXAMPLES if not each.is_run and each.text.startswith(("grasping ", "python train.py"))]
 
@@ -146,6 +165,16 @@ def test_no_check_or_reason_outlives_its_example():
     assert {*COMMANDS, *SHORTER} <= {each.command for each in RUN}
 
 
+def test_every_link_leads_to_a_file_or_a_heading():
+    broken = []
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
 # Running the examples.
 
 
@@ -178,6 +207,7 @@ class User:
         self.policy, self.hand = policy, hand
         self.cli, self.capfd, self.monkeypatch = cli, capfd, monkeypatch
         self.url = self.server = self.thread = None
+        self.printed = ""  # By the example that is under way.
 
     def follow(self, examples):
         for example in examples:  # A page that makes a run or a folder starts without it.
@@ -185,10 +215,13 @@ class User:
                 shutil.rmtree(name, ignore_errors=True)
         for example in examples:
             try:
+                self.printed = ""
                 if example.language == "sh":
                     COMMANDS[example.command](self, example)
                 else:
                     self.run_block(example)
+                self.printed += self.capfd.readouterr().out
+                assert words_of(example.output) - WORDS_OF_LONGER_RUNS <= words_of(self.printed), self.printed
             except Exception as error:
                 error.add_note(f"In this example of {example.page}:\n{example.text}")
                 raise
@@ -230,6 +263,7 @@ class User:
         if program == "grasping":
             ran = self.cli(*map(Path, words))
             assert ran.status == 0, ran.err
+            self.printed += ran.out + ran.err
             return ran.out, {}
         self.capfd.readouterr()
         self.monkeypatch.setattr(sys, "argv", [word for word in words if word != "-m"])
@@ -241,7 +275,9 @@ class User:
                 variables = runpy.run_path(str(ROOT / words[0]), run_name="__main__")
         except SystemExit as end:
             assert not end.code, self.capfd.readouterr().err
-        return self.capfd.readouterr().out, variables
+        out, err = self.capfd.readouterr()
+        self.printed += out + err
+        return out, variables
 
     def result(self, example):
         """Run a command, and return what it writes with --json."""
@@ -286,6 +322,9 @@ def checks_of(example):
 
 def predict(user, example):
     grasps = user.result(example)["grasps"]
+    if example.value("--workspace_file"):
+        assert_holds(grasps[0], next(box for box in IN_TOTE if box.is_under(grasps[0]["position"])))
+        return
     if example.value("--pose") == "T_world_camera.json":
         T_world_frame = manual.T_WORLD_TABLE
     else:

@@ -176,6 +176,7 @@ def _write_camera_files(folder):
     table = Cell([ON_TABLE])
     Image.fromarray(table.depth()).save(folder / "depth.png")
     Image.fromarray(Cell([], TOTE).depth()).save(folder / "empty.png")
+    Image.fromarray(Cell(IN_TOTE, TOTE).depth()).save(folder / "full.png")
     Workspace.from_empty(Cell([], TOTE).view()).save(folder / "tote.npz")
     Image.new("RGB", (COLUMNS, ROWS), "tan").save(folder / "rgb.png")
     np.savetxt(folder / "K.txt", K)
