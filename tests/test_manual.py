@@ -53,8 +53,11 @@ SHORTER = {
     "demo": "--target_num 1",
 }
 EPOCHS = 1  # A training command stops after this many more.
-# A run that short has no time left and no intervals, so it does not print these.
-WORDS_OF_LONGER_RUNS = set()
+# A run that short may have made no greedy attempt, and is too short for a verdict. So it need not print these.
+WORDS_OF_LONGER_RUNS = (
+    "greedy success is not clearly better or worse than In new states of its best grasps held that policy a gain "
+    "points paired interval"
+)
 ROUNDS = 3  # A `range` in a block of Python ends after this many.
 
 
@@ -221,7 +224,8 @@ class User:
                 else:
                     self.run_block(example)
                 self.printed += self.capfd.readouterr().out
-                assert words_of(example.output) - WORDS_OF_LONGER_RUNS <= words_of(self.printed), self.printed
+                excused = WORDS_OF_LONGER_RUNS if example.command == "train" else ""
+                assert words_of(example.output) - words_of(excused) <= words_of(self.printed), self.printed
             except Exception as error:
                 error.add_note(f"In this example of {example.page}:\n{example.text}")
                 raise
