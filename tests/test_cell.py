@@ -260,6 +260,13 @@ def test_nothing_is_sent_to_an_arm_that_moved_while_it_was_planned_for(cell):
     assert cell.reason.startswith("stopped") and "panda_joint3 is 0.050 away" in cell.reason
 
 
+def test_a_camera_that_has_frozen_stops_it_before_the_arm_goes_for_what_is_gone(cell):
+    tote = full_tote()
+    robot, frozen = PerfectRobot(tote, ASIDE["panda"]), tote.view()
+    assert cell.run(robot, lambda: frozen) == 1 and [step.name for step in robot.steps] == NAMES
+    assert cell.reason.startswith("stopped: the camera gave the very same image")
+
+
 def test_the_arm_waits_at_its_home_if_it_has_one(policy, panda):
     tote = manual.Cell(IN_TOTE[:1], TOTE)
     robot = PerfectRobot(tote, ASIDE["panda"])

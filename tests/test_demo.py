@@ -75,4 +75,4 @@ def test_bad_flags_are_named_and_nothing_is_written(cli, flags, cause):
 @pytest.mark.slow
 def test_it_runs_in_a_window():
     command = ["xvfb-run", "-a", Path(sys.executable).with_name("grasping"), "demo", "--gui", "--target_num", "1"]
-    assert "objects in 1 picks" in subprocess.check_output(command, text=True)
+    assert "objects in 1 pick and" in subprocess.check_output(command, text=True)

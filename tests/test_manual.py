@@ -550,6 +550,11 @@ def moves_all_three(block):
     assert [step.name for step in block["robot"].steps].count("place") == 3
 
 
+def plans_a_pick(block):
+    grasp = block["plan"].grasp
+    assert_holds(grasp, next(box for box in IN_TOTE if box.is_under(grasp.position)))
+
+
 def mounts_the_hand(block):
     arm = block["arm"]
     assert arm.gripper.name == "hand" and len(arm.joint_names) == 6 and arm.T_world_base[2, 3] == 0
@@ -625,6 +630,7 @@ BLOCKS = {
     "Workspace.from_empty(": is_the_tote,
     "view.pixels(": projects_as_opencv_does,
     'log="exp/robot"': empties_the_tote_and_logs,
+    "cell.plan(": plans_a_pick,
     "cell.run(": moves_all_three,
     'tool_link="tool0"': mounts_the_hand,
     "class MyRobot": defines_a_robot,

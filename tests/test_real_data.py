@@ -12,7 +12,7 @@ from benchmarks.data import GRIPPERS
 from grasp_envs.io.array_files import read_image
 from grasp_envs.planning.fingers import close_fingers
 from grasp_envs.setup.survey import survey
-from grasping import DepthView, Gripper, Workspace
+from grasping import DepthView, Gripper, InputError, Picker, Workspace
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,22 @@ def test_none_of_the_ten_best_grasps_is_on_the_real_tote(policy, gripper, data, 
     for grasp in grasps:
         x, y, z = ((tote - grasp.position) @ grasp.T_world_grasp[:3, :3]).T
         assert ((np.abs(x) < grasp.width / 2) & (np.abs(y) < 0.01) & (z > 0.012) & (z < 0.05)).sum() < 10
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_ribs_of_the_real_tote_s_floor_are_not_things_that_remain(policy, gripper, data, number):
+    folder = data / "depth/arc_tote"
+    K, T = (np.loadtxt(folder / f"camera-{number}.{name}.txt") for name in ("intrinsics", "pose"))
+    empty = DepthView(read_image(folder / f"background-{number}.depth.png"), K, T, 1e-4)
+    picker = Picker(policy, gripper, Workspace.from_empty(empty))
+    assert picker.next(empty) is None and "remain" not in picker.reason
+
+
+def test_an_empty_picture_in_the_wrong_units_is_told_so(data):
+    folder = data / "depth/arc_tote"
+    K, T = (np.loadtxt(folder / f"camera-0.{name}.txt") for name in ("intrinsics", "pose"))
+    with pytest.raises(InputError, match="Check the depth's units"):
+        Workspace.from_empty(DepthView(read_image(folder / "background-0.depth.png"), K, T))
 
 
 def test_no_best_grasp_in_the_cornell_frames_is_on_a_speck(policy, gripper, data):

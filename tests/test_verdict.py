@@ -23,6 +23,11 @@ def test_a_verdict_claims_only_what_its_interval_allows(own, loaded, words):
     assert words in verdict and "In 400 new states" in verdict and "paired 95% interval" in verdict
 
 
+def test_a_few_ties_do_not_prove_that_there_is_no_gain():
+    """One of seven pairs is 14.3 points, and Student's t for six degrees of freedom is 2.447."""
+    assert "interval -35.0 to +35.0" in verdict_of_duels([Duel(number, 1, 1) for number in range(14)])
+
+
 def test_many_duels_in_a_few_scenes_give_no_verdict():
     assert "too short" in verdict_of_duels([Duel(number % 3, 1, 0) for number in range(500)])
 

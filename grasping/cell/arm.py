@@ -133,7 +133,11 @@ def _read(path: Path, xacro_args: Mapping[str, object]) -> tuple[Urdf, Descripti
     try:
         return Urdf.read(description.urdf, arguments), description
     except MissingArguments as missing:
-        raise InputError(f"{description.urdf} cannot be expanded: {missing} Give them as xacro_args.") from None
+        name = missing.names[0]
+        raise InputError(
+            f"{description.urdf} cannot be expanded: {missing} Give each as --xacro_args {name}:=VALUE, or in Python "
+            f'as xacro_args={{"{name}": "VALUE"}}. Arguments that have a default may need a value too.'
+        ) from None
 
 
 def _hand_in(urdf: Urdf, description: Description, tool_link: str | None) -> Gripper:

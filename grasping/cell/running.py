@@ -11,12 +11,14 @@ from grasp_envs.errors import require
 from grasp_envs.grasp import Push
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
+from grasp_envs.setup.workspace import as_views
 from grasping.cell.steps import Plan, Step
 
 Joints = ArrayLike | Mapping[str, float]
 Views = DepthView | Sequence[DepthView]
 
 _IN_PLACE = 0.02  # [rad] A step is sent only if every joint is this near to where it starts.
+_FROZEN = "the camera gave the very same image as before the last pick. Either it has frozen, or is_holding is wrong"
 
 
 class Robot(Protocol):
@@ -60,11 +62,18 @@ class Runner(ABC):
         )
         require(callable(camera), f"camera must be a function that gives views, not {camera!r}.")
         moved, has_cleared_view = 0, False
+        outdated: list[bytes] | None = None  # The last frame's depths, if something has been taken out of it since.
         try:
             while True:
-                if plan := self.plan(camera(), robot.joints()):
-                    moved += self._follow(plan, robot)
-                    has_cleared_view = False
+                views = as_views(camera())
+                depths = [view.depth.tobytes() for view in views]
+                if depths == outdated:
+                    self.reason = f"stopped: {_FROZEN}"
+                    return moved
+                if plan := self.plan(views, robot.joints()):
+                    has_moved = self._follow(plan, robot)
+                    moved += has_moved
+                    has_cleared_view, outdated = False, depths if has_moved else None
                     continue
                 aside = [] if has_cleared_view or self._is_empty() else self.step_aside(robot.joints())
                 if not any(step.name == "retreat" for step in aside):

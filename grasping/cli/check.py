@@ -74,11 +74,12 @@ def check_gripper(arguments: Sequence[str]) -> int:
 
     cube = f"{side * 1000:.0f} mm cube"
     (last_frame,) = film(job.scene, gripper, job.actions[0], trial.frames[-1:], _PANEL_SIDE)
-    pictures.write(last_frame, f"{cube}: {trial.outcome}", (8, 18))
+    verdict = "lifted" if result["lifts_cube"] else f"NOT lifted: {trial.outcome}"
+    pictures.write(last_frame, f"{cube}: {verdict}", (8, _PANEL_SIDE - 8))
     write_png(image, np.hstack([pictures.gripper_picture(gripper, _PANEL_SIDE), last_frame]))
 
     rows = _gripper_rows(gripper, result)
-    rows.append((cube, "lifted" if result["lifts_cube"] else f"NOT lifted: {trial.outcome}"))
+    rows.append((cube, verdict))
     rows.append(("picture", image))
     print_table(["gripper", gripper.name], rows)
     return 0 if result["lifts_cube"] else 1

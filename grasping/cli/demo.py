@@ -78,14 +78,20 @@ def demo(arguments: Sequence[str]) -> None:
     film, record = Film(run.simulated), run.simulated.record
 
     def show_progress() -> None:
-        print(f"{record.seconds:4.0f} s: {run.moved} of {run.objects} moved, in {record.picks} picks", flush=True)
+        print(f"{record.seconds:4.0f} s: {run.moved} of {run.objects} moved, in {_picks(record.picks)}", flush=True)
 
     run.play(show_progress)
     film.take_picture()
-    name = f"{(flags.arm or _PANDA).name} with {arm.gripper.name}"
+    policy_name = f"the policy {flags.load_checkpoint}" if flags.load_checkpoint else "the shipped policy"
+    objects_name = flags.objects or "built-in objects"
+    name = f"{(flags.arm or _PANDA).name} with {arm.gripper.name} and {policy_name}, on {objects_name}"
     page = add_page(flags.output, render("demo.html", name=name, run=run, record=record, frames=film.frames))
-    print(f"Moved {run.moved} of {run.objects} objects in {record.picks} picks and {record.seconds:.0f} s.")
+    print(f"Moved {run.moved} of {run.objects} objects in {_picks(record.picks)} and {record.seconds:.0f} s.")
     print(f"Reason: {run.reason}", f"Page: {page}", sep="\n")
+
+
+def _picks(count: int) -> str:
+    return "1 pick" if count == 1 else f"{count} picks"
 
 
 def _arm(flags: Demo) -> Arm:

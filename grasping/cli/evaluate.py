@@ -30,7 +30,8 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 def _print_worst(heading: str, groups: dict[str, Any]) -> None:
     worst = sorted(groups, key=lambda name: groups[name]["success_rate"])[:_MOST_ROWS]
-    if len(worst) < len(groups):
+    if len(worst) < len(groups):  # In a table that is cut short anyway, those that never failed say nothing.
+        worst = [name for name in worst if groups[name]["success_rate"] < 1] or worst[:1]
         heading += f" (the worst {len(worst)} of {len(groups)})"
     rows = [(name, groups[name]["attempts"], _rate(groups[name])) for name in worst]
     print_table([heading, "attempts", "success"], rows)

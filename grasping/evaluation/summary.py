@@ -85,10 +85,10 @@ def interval(successes: Sequence[int], attempts: Sequence[int]) -> list[float]:
     return [min(max(middle - half, 0.0), rate), max(min(middle + half, 1.0), rate)]
 
 
-def paired_difference(own: np.ndarray, rival: np.ndarray) -> dict[str, Any]:
+def paired_difference(own: np.ndarray, rival: np.ndarray, least_step: float = 1.0) -> dict[str, Any]:
     """Return the difference of two rates with Student's 95% interval, taking the scene as the unit.
 
-    Each array has a row for each scene: its successes, and out of how many.
+    Each array has a row for each scene: its successes, and out of how many. Successes come in steps of `least_step`.
     """
     own_rate, own_residuals = _pooled_rate(own)
     rival_rate, rival_residuals = _pooled_rate(rival)
@@ -97,6 +97,8 @@ def paired_difference(own: np.ndarray, rival: np.ndarray) -> dict[str, Any]:
     if scenes < 2:
         return {"difference": difference, "ci95": [-1.0, 1.0]}
     standard_error = np.sqrt(np.sum((own_residuals - rival_residuals) ** 2) * scenes / (scenes - 1))
+    # A few scenes that all ended alike do not prove that none would differ, so the error is at least that of one step.
+    standard_error = max(standard_error, least_step / max(own[:, 1].sum(), rival[:, 1].sum(), 1))
     half = float(stdtrit(scenes - 1, 0.975) * standard_error)  # stdtrit is the quantile of Student's t.
     return {"difference": difference, "ci95": [max(difference - half, -1.0), min(difference + half, 1.0)]}
 

@@ -35,8 +35,8 @@ _MOST_INTERVALS = 6  # An axis has no more gaps between ticks than this, so that
 # Each chart has a title, the metric along x, and the metrics along y with their labels.
 _CHARTS = (
     ("Best grasp, in the same states", "minutes", {"best_reward": "this run", "loaded_best_reward": "its start"}),
-    ("Success", "attempts", {"greedy_reward": "greedy", "reward": "all attempts"}),
-    ("Success", "minutes", {"greedy_reward": "greedy", "reward": "all attempts"}),
+    ("Success by attempts", "attempts", {"greedy_reward": "greedy", "reward": "all attempts"}),
+    ("Success by time", "minutes", {"greedy_reward": "greedy", "reward": "all attempts"}),
     ("Loss", "epoch", {"loss": "training", "validation_loss": "validation", "loaded_validation_loss": "its start"}),
     ("Dense labels' loss", "epoch", {"label_loss": "policy, on labels", "teacher_loss": "teacher, on attempts"}),
     ("Exploration", "epoch", {"epsilon": "epsilon", "explored_fraction": "share that explored"}),

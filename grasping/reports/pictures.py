@@ -76,7 +76,8 @@ class TopView:
             cv2.line(self.picture, left, right, colour, 3, cv2.LINE_AA)
             cv2.line(self.picture, start, end, colour, 1, cv2.LINE_AA)
         cv2.circle(self.picture, tuple(self.pixels(centre).tolist()), 3, colour, -1, cv2.LINE_AA)
-        write(self.picture, label, self.pixels(centre) + np.array([6, -6]), colour)
+        if label:
+            write_tag(self.picture, label, self.pixels(centre) + np.array([10, -10]), colour)
 
     def with_legend(self) -> np.ndarray:
         strip = np.full((46, self.picture.shape[1], 3), 255, np.uint8)
@@ -132,6 +133,7 @@ def gripper_picture(gripper: Gripper, side: int = 300) -> np.ndarray:
             cv2.line(panel, origin, tip, colour, 2, cv2.LINE_AA)
             write(panel, name, (tip[0] + 3, tip[1] - 2), colour)
         write(panel, title, (8, 18))
+        write(panel, "axes of the grasp frame", (8, side - 8))
         panels.append(panel)
     return np.hstack(panels)
 
@@ -170,6 +172,13 @@ def write(picture: np.ndarray, text: str, corner: Sequence[float], colour: Colou
     """Write text into a picture, with its lower left corner at the pixel (x, y)."""
     place = (int(corner[0]), int(corner[1]))
     cv2.putText(picture, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
+
+
+def write_tag(picture: np.ndarray, text: str, middle: Sequence[float], colour: Colour) -> None:
+    """Write a short number on a coloured disc, which can be read on any background."""
+    x, y = int(middle[0]), int(middle[1])
+    cv2.circle(picture, (x, y), 9, colour, -1, cv2.LINE_AA)
+    write(picture, text, (x - 4 * len(text), y + 4), (255, 255, 255) if colour == BEST else _INK)
 
 
 def _lip(opening: Opening) -> np.ndarray:

@@ -15,6 +15,7 @@ from grasp_envs.grasp import Grasp
 from grasp_envs.grippers.gripper import Gripper
 from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.fixtures import Box
+from grasp_envs.perception.height_map import BORDER
 from grasp_envs.perception.images import Image
 from grasp_envs.setup.survey import Survey
 from grasping.reports import pictures
@@ -31,6 +32,8 @@ _GAP = 4  # [px] The white space between the parts of a picture.
 _DARKEST_HEIGHT = 0.15  # [m] A depth image is drawn darkest from about this height above the table.
 _TABLE_SHADE = 0.1  # This share of the colour scale is left out, so that the table's noise stays pale.
 _FIXTURE_COLOUR: Colour = (0, 190, 190)  # Fixtures are outlined in cyan.
+_HALO: Colour = (255, 255, 255)  # A grasp's lines have a white edge, so that they show on things of their own colour.
+_KEY = "Left: as the camera sees it, with the bin and fixtures in cyan, and no depth in black. Right: from above."
 
 
 def prediction_picture(
@@ -48,9 +51,13 @@ def prediction_picture(
     from_above = pictures.TopView(capture.top, SIDE)
     shown = list(zip_longest(surveyed.images, colour_images))[:_MOST_CAMERAS]
     cameras = [_CameraView(image, surveyed.T_world_grid, colours, SIDE // len(shown)) for image, colours in shown]
+    boxes = list(capture.fixtures)
+    if background := surveyed.workspace.background:  # Its rim is outlined too.
+        length, width = surveyed.workspace.sides - 2 * BORDER
+        boxes.append(Box((0, 0, background.rim - 0.5), (length, width, 1.0)))
     for camera in cameras:
-        for box in capture.fixtures:
-            camera.draw_fixture(box)
+        for box in boxes:
+            camera.draw_top(box)
     ranked = list(enumerate(grasps, 1))
     for rank, grasp in reversed(ranked):  # The best is drawn last, on top of the others.
         colour = pictures.BEST if rank == 1 else pictures.OTHER
@@ -60,7 +67,7 @@ def prediction_picture(
             camera.draw_grasp(grasp, opening, colour, str(rank))
     both = side_by_side([stacked([camera.picture for camera in cameras]), from_above.with_legend()])
 
-    paragraphs = list(notes[:_MOST_NOTES])
+    paragraphs = [*notes[:_MOST_NOTES], _KEY]
     if grasps and np.isfinite(grasps[0].score):
         scores = ", ".join(f"{rank}: {grasp.score:.2f}" for rank, grasp in ranked[:_MOST_SCORES])
         paragraphs.insert(0, f"Scores. {scores}")
@@ -92,13 +99,14 @@ class _CameraView:
         self.picture = cv2.resize(background, None, fx=self._zoom, fy=self._zoom, interpolation=cv2.INTER_AREA)
 
     def draw_grasp(self, grasp: Grasp, opening: Opening, colour: Colour, label: str) -> None:
-        for points, thickness in pictures.gripper_outline(opening):
-            self._draw_line(apply(grasp.T_world_grasp, points), colour, thickness)
+        for ink, wider in ((_HALO, 2), (colour, 0)):
+            for points, thickness in pictures.gripper_outline(opening):
+                self._draw_line(apply(grasp.T_world_grasp, points), ink, thickness + wider)
         (place,) = self._pixels(grasp.position[None])
         if np.isfinite(place).all():
-            pictures.write(self.picture, label, place + np.array([6, -6]), colour)
+            pictures.write_tag(self.picture, label, place + np.array([10, -10]), colour)
 
-    def draw_fixture(self, box: Box) -> None:
+    def draw_top(self, box: Box) -> None:
         """Outline the top of a box that is given in the grid's frame."""
         corners = np.array([[-1, -1, 1], [1, -1, 1], [1, 1, 1], [-1, 1, 1], [-1, -1, 1]]) * np.array(box.size) / 2
         self._draw_line(apply(self._T_world_grid @ box.T_world_box, corners), _FIXTURE_COLOUR, 1)

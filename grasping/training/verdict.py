@@ -45,7 +45,7 @@ def verdict_of_duels(duels: Sequence[Duel]) -> str:
     episodes, own, loaded = np.array(duels[len(duels) // 2 :], np.uint64).reshape(-1, 3).T
     if len(set(episodes)) < _MIN_SCENES:
         return "The run is too short to tell whether it beats the policy that it started from."
-    word, interval = _compared(episodes, own, loaded)
+    word, interval = _compared(episodes, own, loaded, least_step=1.0)
     return (
         f"It is {word} the policy that it started from. In {len(own)} new states, {own.mean():.1%} of its best grasps "
         f"held, and {loaded.mean():.1%} of that policy's: {interval}."
@@ -57,18 +57,20 @@ def verdict_of_scores(episodes: np.ndarray, held: np.ndarray, own: np.ndarray, l
     if len(set(episodes)) < _MIN_SCENES:
         return "Too few attempts are held out to tell whether it beats the policy that it started from."
     own_errors, loaded_errors = (own - held) ** 2, (loaded - held) ** 2
-    word, interval = _compared(episodes, 1 - own_errors, 1 - loaded_errors)
+    word, interval = _compared(episodes, 1 - own_errors, 1 - loaded_errors, least_step=0.0)
     return (
         f"It is {word} the policy that it started from. On {len(held)} held-out attempts, its scores have a mean "
         f"squared error of {own_errors.mean():.1%}, and that policy's {loaded_errors.mean():.1%}: {interval}."
     )
 
 
-def _compared(episodes: np.ndarray, own: np.ndarray, loaded: np.ndarray) -> tuple[str, str]:
+def _compared(episodes: np.ndarray, own: np.ndarray, loaded: np.ndarray, least_step: float) -> tuple[str, str]:
     """The verdict in words, and the gain with its interval. Each trial has a merit from 0 to 1 for each policy."""
     numbers = np.unique(episodes, return_inverse=True)[1]
-    sums = (np.column_stack([np.bincount(numbers, each.astype(float)), np.bincount(numbers)]) for each in (own, loaded))
-    result = paired_difference(*sums)
+    own_sums, loaded_sums = (
+        np.column_stack([np.bincount(numbers, each.astype(float)), np.bincount(numbers)]) for each in (own, loaded)
+    )
+    result = paired_difference(own_sums, loaded_sums, least_step)
     gain, low, high = (100 * each for each in (result["difference"], *result["ci95"]))
     word = "better than" if low > 0 else "worse than" if high < 0 else "not clearly better or worse than"
     return word, f"a gain of {gain:+.1f} points (paired 95% interval {low:+.1f} to {high:+.1f})"

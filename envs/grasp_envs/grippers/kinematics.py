@@ -197,7 +197,8 @@ def read_mechanism(urdf: Urdf, base_link: str) -> tuple[Mechanism, list[str]]:
         body = bodies[index]
         bodies[index] = replace(body, pieces=body.pieces + pieces, mass=body.mass + (mass or 0.0))
     if massless:
-        warnings.append(f"links without inertia get the mass of their shape in aluminium: {', '.join(massless)}.")
+        links = massless[0] if len(massless) == 1 else f"{massless[0]} and {len(massless) - 1} more"
+        warnings.append(f"links without inertia are simulated as solid aluminium, which is usually fine: {links}.")
     return Mechanism(tuple(bodies)), urdf.warnings + warnings
 
 

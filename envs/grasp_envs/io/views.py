@@ -11,6 +11,7 @@ from grasp_envs.geometry.transforms import apply
 from grasp_envs.io.lens import make_lens
 
 MAX_VIEWS = 16  # Views in one prediction. Each costs time and memory.
+_USUAL_DEPTHS = (0.08, 4.0)  # [m] No camera for grasping works nearer or further.
 MIN_IMAGE_SIDE = 16  # [pixels] A smaller array is more likely a matrix or a list of points than an image.
 MAX_PIXELS = 4096 * 3072  # Pixels in one image, which bounds the memory that a view takes.
 MAX_POINTS = MAX_PIXELS  # Points in one cloud, so that the largest image also fits as a cloud.
@@ -203,3 +204,15 @@ def check_point_count(count: int) -> None:
 
 def check_unpacked_size(size: int, limit_mb: float = MAX_DATA_MB) -> None:
     require(size <= limit_mb * 1e6, f"it unpacks to {size / 1e6:,.1f} MB; the limit is {limit_mb:g} MB.")
+
+
+def units_fault(view: DepthView) -> str | None:
+    """A message if the median depth is one that no camera for grasping works at."""
+    if _USUAL_DEPTHS[0] < np.median(view.depth[view.depth > 0]) < _USUAL_DEPTHS[1]:
+        return None
+    return f"{depth_range(view)} Check the depth's units: depth_scale is metres per unit."
+
+
+def depth_range(view: DepthView) -> str:
+    known = view.depth[view.depth > 0]
+    return f"Its depths range from {known.min():.4g} to {known.max():.4g} m at a depth_scale of {view.depth_scale:g}."

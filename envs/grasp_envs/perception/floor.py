@@ -41,14 +41,24 @@ def faint_things(images: Sequence[Image], grid: HeightMap, floor: np.ndarray, ba
     for image in images:
         relief = _mean_relief(image, grid, base)
         for axis in (0, 1):
-            steps = np.abs(np.roll(relief, _BLUR // 2 + 1, axis) - np.roll(relief, -_BLUR // 2, axis))
+            before, after = _sides(relief, axis)
+            steps = np.abs(before - after)
             is_known = is_open & np.isfinite(steps)
             if is_known.any():
                 # The standard deviation of Gaussian noise is 1.48 times its median absolute value.
                 noise = 1.48 * float(np.median(steps[is_known]))
-                edges |= is_known & (steps > max(_STEP_SIGMAS * noise, least_height(image) / 3, _FINEST))
+                least = max(_STEP_SIGMAS * noise, least_height(image) / 3, _FINEST)
+                # The edge of a rib in the floor never lies exactly where it was pictured, so it leaves a step too.
+                least_here = least + np.abs(np.subtract(*_sides(np.broadcast_to(base, floor.shape), axis)))
+                is_raised = np.maximum(before, after) > 0  # Otherwise it is the edge of a dent.
+                edges |= is_known & (steps > least_here) & is_raised
     _, labels, stats, _ = cv2.connectedComponentsWithStats(edges.view(np.uint8))
     return edges & (stats[:, cv2.CC_STAT_AREA] * CELL**2 > _MIN_EDGE_AREA)[labels]
+
+
+def _sides(heights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The heights on the two sides of each cell, just beyond the blur."""
+    return np.roll(heights, _BLUR // 2 + 1, axis), np.roll(heights, -_BLUR // 2, axis)
 
 
 def _mean_relief(image: Image, grid: HeightMap, base: np.ndarray | float) -> np.ndarray:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, inverse
-from grasp_envs.io.views import DepthView
+from grasp_envs.io.views import DepthView, depth_range, units_fault
 from grasp_envs.perception.images import Image
 from grasp_envs.perception.levelling import SCALE_LIMITS, depth_factor
 from grasp_envs.perception.table import (
@@ -132,7 +132,7 @@ def _why_unusable(image: Image, workspace: Workspace, resolution: str | None) ->
     if len(points):
         seen = f" What it sees lies around {rounded(apply(workspace.T_world_workspace, np.median(points, axis=0)))}."
     advice = "Check the workspace's centre, the camera's pose and the depth scale."
-    return f"{finding}. {_depth_range(image.view)}{seen} {advice}"
+    return f"{finding}. {depth_range(image.view)}{seen} {advice}"
 
 
 def _finding(image: Image, workspace: Workspace) -> str:
@@ -221,7 +221,6 @@ def _where_to_look(table: np.ndarray | None) -> str:
 
 # The common mistakes in a camera's calibration.
 
-_USUAL_DEPTHS = (0.08, 4.0)  # [m] No camera for grasping works nearer or further.
 # The names of the units of depth that cameras use, by their length in metres.
 _UNITS = {1.0: "metres", 0.01: "centimetres", 0.001: "millimetres", 0.00025: "quarter millimetres", 0.0001: "0.1 mm"}
 # A pose times one of these has OpenCV's axes, if it had those of OpenGL or of a ROS camera_link.
@@ -243,13 +242,6 @@ def resolution_fault(view: DepthView) -> tuple[str | None, bool]:
     return message, bool(np.abs(log_ratio).min() > 0.3 and np.ptp(log_ratio) < 0.1)
 
 
-def units_fault(view: DepthView) -> str | None:
-    """A message if the median depth is one that no camera for grasping works at."""
-    if _USUAL_DEPTHS[0] < np.median(view.depth[view.depth > 0]) < _USUAL_DEPTHS[1]:
-        return None
-    return f"{_depth_range(view)} Check the depth's units: depth_scale is metres per unit."
-
-
 def _likely_mistake(image: Image, workspace: Workspace) -> str | None:
     """Name the common mistake whose undoing best puts the table where it belongs."""
     points_camera = apply(np.linalg.inv(image.T_grid_camera), image.points())
@@ -260,7 +252,7 @@ def _likely_mistake(image: Image, workspace: Workspace) -> str | None:
         is_above = (inverse(workspace.T_world_workspace) @ T_world_camera)[2, 3] > 0
         if table and table.is_usable and is_above:
             if factor != 1:
-                message = f"{_depth_range(image.view)} {message}"
+                message = f"{depth_range(image.view)} {message}"
             found = f"That gives a table height of {table.height + workspace.center[2]:.4f} m, tilt {table.tilt:.1f}°."
             fixes.append((abs(table.height), f"{message} {found}"))
     return min(fixes)[1] if fixes else units_fault(image.view)
@@ -281,8 +273,3 @@ def _mistakes(view: DepthView) -> Iterator[tuple[str, float, np.ndarray]]:
         scaled = T.copy()
         scaled[:3, 3] *= scale
         yield f"The pose's translation looks to be in {_UNITS[scale]}: its units must be metres.", 1.0, scaled
-
-
-def _depth_range(view: DepthView) -> str:
-    known = view.depth[view.depth > 0]
-    return f"Its depths range from {known.min():.4g} to {known.max():.4g} m at a depth_scale of {view.depth_scale:g}."

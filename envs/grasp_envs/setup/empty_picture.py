@@ -12,7 +12,7 @@ import numpy as np
 
 from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.transforms import Z, apply, inverse, pose, rotation_about
-from grasp_envs.io.views import DepthView
+from grasp_envs.io.views import DepthView, units_fault
 from grasp_envs.perception.background import Background
 from grasp_envs.perception.free_space import Surroundings
 from grasp_envs.perception.height_map import BORDER, CELL, MAX_HEIGHT, MAX_SIDE, HeightMap
@@ -38,6 +38,9 @@ _FLAT_SIGMAS = 4  # A point that is this many standard deviations above its neig
 
 def measure_background(views: Sequence[DepthView], near: np.ndarray | None) -> Background:
     """`near` is a point in the container that is meant, in the world frame."""
+    for view in views:
+        if view.depth.any() and (fault := units_fault(view)):
+            raise InputError(fault)
     images, table = _levelled(views)
     T_world_table = table.T_world_level @ pose(translation=table.center)
     container = find_container(images, None if near is None else apply(inverse(T_world_table), near))
@@ -51,7 +54,7 @@ def measure_background(views: Sequence[DepthView], near: np.ndarray | None) -> B
     T_table_grid, sides = _frame_of(container)
     require(
         sides.max() <= MAX_SIDE + CELL,
-        f"the container is {sides.max() - 2 * BORDER:.2f} m long; the limit is {MAX_SIDE - 2 * BORDER:.2f} m.",
+        f"the container is {sides.max() - 2 * BORDER:.3f} m long; the limit is {MAX_SIDE - 2 * BORDER:.3f} m.",
     )
     grid = HeightMap.blank(np.eye(4), sides)
     outline = np.zeros(grid.height.shape, np.uint8)
@@ -177,8 +180,11 @@ def _on_one_floor(images: Sequence[Image], grid: HeightMap, inside: np.ndarray) 
         lows.append(np.percentile(heights, 10) if len(heights) >= _MIN_FLOOR_POINTS else np.nan)
     require(np.isfinite(lows).any(), "too little of the container's floor gave depth. Take the picture from above it.")
     spread, lift = np.nanmax(lows) - np.nanmin(lows), float(np.nanmean(lows))
-    message = f"the views disagree on the floor's height by {spread * 1000:.0f} mm. Check each camera's pose."
-    require(spread <= _MAX_DISAGREEMENT, message)
+    require(
+        spread <= _MAX_DISAGREEMENT,
+        f"the views disagree on the floor's height by {spread * 1000:.0f} mm: view {np.nanargmax(lows) + 1} sees it "
+        f"highest, and view {np.nanargmin(lows) + 1} lowest. Calibrate their poses again, or use one camera alone.",
+    )
     drops = np.nan_to_num(lows, nan=lift)
     return [image.moved(pose(translation=(0, 0, -drop))) for image, drop in zip(images, drops, strict=True)], lift
 

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from grasp_envs.geometry.transforms import apply, heading, inverse, pose
-from grasp_envs.io.views import DepthView
+from grasp_envs.io.views import DepthView, units_fault
 from grasp_envs.perception.background import Background
 from grasp_envs.perception.capture import Capture
 from grasp_envs.perception.fitting import depth_noise, with_declared_floor, with_table
@@ -20,7 +20,7 @@ from grasp_envs.perception.levelling import correct_calibration, level
 from grasp_envs.perception.table import MAX_TABLE_OFFSET, WARN_TABLE_OFFSET, Table
 from grasp_envs.perception.targets import Bounds
 from grasp_envs.setup.bins import Bin, find_bin_over_tables, with_floor_or_table, with_found_floor
-from grasp_envs.setup.diagnosis import DECLARE_IT, check_calibration, resolution_fault, rounded, tilt_fault, units_fault
+from grasp_envs.setup.diagnosis import DECLARE_IT, check_calibration, resolution_fault, rounded, tilt_fault
 from grasp_envs.setup.empty_picture import aligned_with
 from grasp_envs.setup.tables import NO_TABLE, SEVERAL_WITHOUT_POSES, find_table, table_near
 from grasp_envs.setup.tracking import Shift, follow_rim, has_moved, rim_of_bin
