@@ -32,11 +32,11 @@ def follow_log(folder: Path) -> Rows:
     for name in ("first round", "second round"):
         for size in (HOLDS, SLIPS) * 50:
             view = _view_of(size, rng)
-            log.add([view], gripper, policy.predict([view], gripper)[0], success=size == HOLDS)
+            log.add([view], gripper, policy.predict([view], gripper, min_score=0)[0], success=size == HOLDS)
         run(folder, *_COMMAND.split())
         policy = Policy.load(folder / "exp/robot")
         holds, slips = (
-            np.mean([policy.predict([_view_of(size, rng)], gripper)[0].score for _ in range(20)])
+            np.mean([policy.predict([_view_of(size, rng)], gripper, min_score=0)[0].score for _ in range(20)])
             for size in (HOLDS, SLIPS)
         )
         yield name, {"attempts": len(ReplayBuffer.open(folder / "exp/robot")), "holds": holds, "slips": slips}

@@ -28,6 +28,7 @@ from PIL import Image
 from support import manual
 from support.manual import IN_TOTE, ON_TABLE, ROOT, T_WORLD_CAMERA, TOTE, WANTED, Cell, assert_holds
 from support.processes import metrics, wait_until
+from support.scenes import assert_across
 from threadpoolctl import threadpool_limits
 
 import grasping
@@ -55,7 +56,7 @@ SHORTER = {
 EPOCHS = 1  # A training command stops after this many more.
 # A run that short may have made no greedy attempt, and is too short for a verdict. So it need not print these.
 WORDS_OF_LONGER_RUNS = (
-    "greedy success is not clearly better or worse than In new states of its best grasps held that policy a gain "
+    "greedy success It is not clearly better or worse than In new states of its best grasps held that policy a gain "
     "points paired interval"
 )
 ROUNDS = 3  # A `range` in a block of Python ends after this many.
@@ -552,7 +553,8 @@ def moves_all_three(block):
 
 def plans_a_pick(block):
     grasp = block["plan"].grasp
-    assert_holds(grasp, next(box for box in IN_TOTE if box.is_under(grasp.position)))
+    (box,) = [box for box in IN_TOTE if box.is_under(grasp.position)]
+    assert_across(replace(grasp, position=grasp.position - (0, 0, box.lift)), box)
 
 
 def mounts_the_hand(block):

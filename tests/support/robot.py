@@ -21,4 +21,4 @@ def log_attempts(folder, policy, gripper, count, rng, boxes=(GOOD, SLIPPERY)):
 
 
 def best_score(policy, gripper, box, rng):
-    return policy.predict([anywhere(box, rng)], gripper)[0].score
+    return policy.predict([anywhere(box, rng)], gripper, min_score=0)[0].score
