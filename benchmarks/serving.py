@@ -95,14 +95,14 @@ def under_load(server: Server, requests: int, seed: int = 0) -> Counter[str]:
 
 
 def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
-    """The demo's Panda, with a server that plans for it. Its log goes to `folder/log`."""
+    """The demo's Panda, with a server that plans for it. Its log goes to `folder/arm_log`."""
     urdf = Path(pybullet_data.getDataPath(), "franka_panda/panda.urdf")
     arm = Arm.load(urdf)
     layout = Layout.of(arm)
     scene = layout.scene(layout.sampler(WorldFlags(target_num=objects, narrow=True)), seed)
     run = ToteRun(Bullet(), Policy.load(), arm, scene)
     base_pose = [f"{each:.6f}" for each in (*layout.T_world_base[:3, 3], *to_rpy(layout.T_world_base[:3, :3]))]
-    with running("--arm", urdf, "--base_pose", *base_pose, "--log", folder / "log") as server:
+    with running("--arm", urdf, "--base_pose", *base_pose, "--log", folder / "arm_log") as server:
         run.cell = Client(server.url).cell(layout.source, layout.destination, fixtures=[layout.post], speed=1.0)
         run.play()
     return vars(run.simulated.record) | {"moved": run.moved, "reason": run.reason}
@@ -126,5 +126,5 @@ def serving(folder: Path, size: Size) -> Rows:
             memory.append(server.process.memory_info().rss)
         yield "load", {"counts": counts, "rss_bytes_after_each_fifth": memory}
     yield "arm", arm_through_server(folder, seed=0)
-    run = train(folder, "from_log", "--learn_only", "--load_checkpoint", "shipped", "--load_replay_buffer", "log")
-    yield "fine_tuning", {"logged": len(ReplayBuffer.open(folder / "log")), "epochs": len(run["epochs"])}
+    run = train(folder, "from_log", "--learn_only", "--load_checkpoint", "shipped", "--load_replay_buffer", "arm_log")
+    yield "fine_tuning", {"logged": len(ReplayBuffer.open(folder / "arm_log")), "epochs": len(run["epochs"])}

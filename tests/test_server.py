@@ -234,8 +234,8 @@ def test_leaving_a_picker_whose_server_is_gone_raises_only_the_first_error(serve
 def test_the_arm_empties_a_tote_through_the_server_and_its_log_fine_tunes_a_policy(cli, tmp_path):
     played = arm_through_server(tmp_path, seed=100, objects=2)
     assert played["moved"] == 2 and not played["touches"] and played["reason"].startswith("empty")
-    assert len(ReplayBuffer.open("log")) == played["picks"]
-    flags = "--learn_only --load_checkpoint shipped --load_replay_buffer log --epoch 1 --iter_per_epoch 2"
+    assert len(ReplayBuffer.open("arm_log")) == played["picks"]
+    flags = "--learn_only --load_checkpoint shipped --load_replay_buffer arm_log --epoch 1 --iter_per_epoch 2"
     assert cli(f"train {flags}").status == 0 and '"samples": 128' in Path("exp/default/metrics.jsonl").read_text()
 
 
