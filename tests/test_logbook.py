@@ -112,3 +112,6 @@ def test_fine_tuning_follows_a_log_and_keeps_what_the_log_does_not_touch(cli, po
         from_middle = np.abs((other.centre - grasp.position) @ grasp.T_world_grasp[:3, :3])
         assert grasp.score > 0.6 and from_middle[0] + other.size[0] / 2 < grasp.width / 2
         assert from_middle[1] < other.size[1] / 2 + 0.005  # Between the pads, if not always centred.
+    for degrees in (10, 40, 75):  # A cube looks much like the slippery box, but its corners are no better for that.
+        (grasp,) = tuned.predict([view([Box((0.057, 0.057, 0.057), degrees=degrees)])], gripper, min_score=0)
+        assert abs((np.degrees(grasp.yaw) - degrees + 45) % 90 - 45) < 15

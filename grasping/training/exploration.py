@@ -69,7 +69,7 @@ def choose_grasps(policy: Policy, episode: Episode, count: int, epsilon: float, 
     for row, explores in epsilon_greedy(search, count, epsilon, rng):
         candidate = search.ranking.candidate(row)
         if explores and isinstance(search.scorer, NetworkScorer):
-            candidate = _at_any_height(candidate, rng)
+            candidate = at_any_height(candidate, rng)
         chosen.append(Chosen(search.grasp(row, candidate), explores, candidate))
     return chosen
 
@@ -153,11 +153,12 @@ def _draw_row(search: Search, among: np.ndarray, rng: np.random.Generator, seeks
     return int(rivals[forecast.uncertainty(ranking.logits[rivals]).argmax()])
 
 
-def _at_any_height(candidate: Candidates, rng: np.random.Generator) -> Candidates:
+def at_any_height(candidates: Candidates, rng: np.random.Generator) -> Candidates:
     """If only the heights that the network likes were tried, the teacher would never learn that others are better."""
-    lowest, _ = inputs.at_lowest(candidate)
-    offsets = inputs.height_offsets(lowest)[0]
-    return lowest.raised(rng.choice(offsets[np.isfinite(offsets)], 1))
+    lowest, _ = inputs.at_lowest(candidates)
+    return lowest.raised(
+        np.concatenate([rng.choice(row[np.isfinite(row)], 1) for row in inputs.height_offsets(lowest)])
+    )
 
 
 def _draw_choice(is_push: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> int:

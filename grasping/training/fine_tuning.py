@@ -5,13 +5,15 @@ it gave when it was loaded. The scenes are only drawn, not simulated, so this ne
 
 `Siblings` lets a robot's attempt speak for other grasps on the same object. A log holds only the policy's best grasps.
 If those fail, the network could learn that just they do, and offer the same grasp a little off centre. But what a
-camera cannot see, such as weight or friction, goes for the whole object.
+camera cannot see, such as weight or friction, goes for the whole object. For the same reason the object's other
+grasps must rise and fall with the one that was tried. Otherwise its corners would be left as its best places.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.functional import huber_loss
 
 from grasp_envs.attempt import Attempt
 from grasp_envs.geometry.convex import all_vertices
@@ -24,11 +26,12 @@ from grasp_envs.planning.grid import ActionGrid
 from grasp_envs.planning.segments import parts_of
 from grasp_envs.sim.scene import SceneSettings, draw_scene
 from grasping.models.model import Model
+from grasping.models.network import Network
 from grasping.planner.policy import Policy
 from grasping.planner.search import Pass
 from grasping.replay.store import ReplayStore
 from grasping.training.examples import Sample
-from grasping.training.exploration import epsilon_greedy
+from grasping.training.exploration import at_any_height, epsilon_greedy
 
 _MAX_SCENES = 60  # How many scenes are rehearsed. Each takes a decision's time to make.
 _STEPS_PER_SCENE = 3  # They are added as gradient steps go by, so that a short run does not wait for them all.
@@ -44,6 +47,7 @@ _EXPLORING_SHARE = 0.5  # Half of them are drawn at random, so that poor grasps 
 _SWAPPED_SHARE = 0.5  # This share of the time a sibling stands in for a real attempt, which so still counts most.
 _SIBLINGS = 12  # How many are drawn for each attempt.
 _TEMPERATURE = 1.5  # [logits] How far from the best grasp they stray.
+_COUSINS = 16  # So many more are drawn evenly from all grasps on the object, good or poor, and keep their order.
 _MAX_ATTEMPTS = 1000  # Only so many attempts get siblings. A longer log holds enough different grasps of its own.
 
 
@@ -84,38 +88,63 @@ class Rehearsal:
         return Gripper.load(f"generated_train_{scene % _GRIPPERS}")
 
 
+class _Family(NamedTuple):
+    """Other grasps on one attempt's object."""
+
+    siblings: list[Any]
+    cousins: list[Any]
+    leads: np.ndarray  # For each cousin, by how much the loaded model's outputs for the first sibling exceed its own.
+
+
 class Siblings:
     """An attempt's siblings are other grasps on its object that the `loaded` model rates well."""
 
     def __init__(self, loaded: Model, replay: ReplayStore) -> None:
         self._loaded, self._replay = loaded, replay
-        self._examples: dict[int, list[Any]] = {}
+        self._families: dict[int, _Family | None] = {}
 
     def swapped_in(self, batch: Sample, rng: np.random.Generator) -> list[Any]:
         """The batch's examples, with a sibling in place of some of the real attempts."""
         examples = list(batch.examples)
         for place, number in enumerate(batch.ids.tolist()):
-            if (siblings := self._of(number)) and rng.random() < _SWAPPED_SHARE:
-                examples[place] = siblings[rng.integers(len(siblings))]
+            if (family := self._of(number)) and rng.random() < _SWAPPED_SHARE:
+                examples[place] = family.siblings[rng.integers(len(family.siblings))]
         return examples
 
-    def _of(self, number: int) -> list[Any]:
-        if number not in self._examples and len(self._examples) < _MAX_ATTEMPTS:
-            attempt = self._replay.read([number]).get(number)
-            self._examples[number] = self._draw(attempt, number) if attempt and attempt.source == "real" else []
-        return self._examples.get(number, [])
+    def disorder(self, model: Model, batch: Sample, rng: np.random.Generator) -> torch.Tensor | float:
+        """A loss for how far the model has changed the order of the grasps on the real attempts' objects."""
+        families = [family for number in batch.ids.tolist() if (family := self._of(number))]
+        if not families:
+            return 0.0
+        drawn = [(family, rng.integers(len(family.cousins))) for family in families]
+        pairs = [*(family.siblings[0] for family in families), *(family.cousins[i] for family, i in drawn)]
+        siblings, cousins = model.outputs(pairs).float().chunk(2)
+        return huber_loss(siblings - cousins, model.tensor(np.array([family.leads[i] for family, i in drawn])))
 
-    def _draw(self, attempt: Attempt, seed: int) -> list[Any]:
+    def _of(self, number: int) -> _Family | None:
+        if number not in self._families and len(self._families) < _MAX_ATTEMPTS:
+            attempt = self._replay.read([number]).get(number)
+            self._families[number] = self._draw(attempt, number) if attempt and attempt.source == "real" else None
+        return self._families.get(number)
+
+    @torch.no_grad()
+    def _draw(self, attempt: Attempt, seed: int) -> _Family | None:
         height_map = attempt.capture.project(attempt.approach)
         position, _ = height_map.from_world(attempt.position, attempt.yaw)
         parts, openings = parts_of(height_map), [attempt.opening]
         own_object = parts == parts[height_map.nearest_cells(position[:2])]
         candidates = find_candidates(height_map, openings, ActionGrid().yaws(openings), focus=own_object)
         if not len(candidates):
-            return []
-        noise = np.random.default_rng(seed).gumbel(size=len(candidates))
-        drawn = np.argsort(-(self._loaded.score(candidates) / _TEMPERATURE + noise))[:_SIBLINGS]
-        return list(self._loaded.examples(candidates.only(drawn)))
+            return None
+        rng = np.random.default_rng(seed)
+        good = np.argsort(-(self._loaded.score(candidates) / _TEMPERATURE + rng.gumbel(size=len(candidates))))
+        drawn = candidates.only(good[:_SIBLINGS])
+        if isinstance(self._loaded, Network):  # It chooses the height too, and would only go a little higher.
+            drawn = at_any_height(drawn, rng)
+        siblings = list(self._loaded.examples(drawn))
+        cousins = list(self._loaded.examples(candidates.only(rng.permutation(len(candidates))[:_COUSINS])))
+        outputs = self._loaded.outputs([siblings[0], *cousins]).float().cpu().numpy()
+        return _Family(siblings, cousins, outputs[0] - outputs[1:])
 
 
 def _lying_flat(solid: Solid, rng: np.random.Generator) -> np.ndarray:

@@ -39,6 +39,7 @@ _DECAY_ATTEMPTS = 8000  # Weight decay is this over the buffer's size: like a pr
 _MAX_DECAY = 4.0  # Any stronger, and it would undo the first steps.
 _REHEARSAL_ATTEMPTS = 5000  # Rehearsal fades likewise, and ends once the buffer holds this many.
 _REHEARSAL_WEIGHT = 0.3  # Its share of the loss at the start. New attempts must be able to outweigh it.
+_ORDER_WEIGHT = 1.0  # The same for keeping the order of the grasps on an object that a robot tried.
 _VALUE_STEPS = 3  # The values' gradient steps in an epoch, for each episode that is under way.
 
 # Learning from the teacher's labels.
@@ -215,7 +216,8 @@ class Learner:
         if self._rehearsal and (share := 1 - len(self._replay) / _REHEARSAL_ATTEMPTS) > 0:
             rehearsed, answers = self._rehearsal.sample(len(batch.ids), self._optimizer.steps, self._rng)
             drift = huber_loss(model.outputs(rehearsed).float(), torch.from_numpy(answers).to(logits))
-            loss = loss + _REHEARSAL_WEIGHT * share * drift
+            disorder = self._siblings.disorder(model, batch, self._rng) if self._siblings else 0.0
+            loss = loss + share * (_REHEARSAL_WEIGHT * drift + _ORDER_WEIGHT * disorder)
         return loss * (_ATTEMPTS_WEIGHT if len(self._labels) else 1), logits.detach().cpu().numpy()
 
     def _learning_rate(self) -> float:
