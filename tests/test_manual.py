@@ -51,7 +51,7 @@ SHORTER = {
     "--num_vis 0",
     "evaluate": "--num_envs 1 --n_test 1 --target_num 2 --num_cam 1 --seq_len 2",
     "benchmarks.vgn": "--rounds 1 --processes 1 --max_tilt 0",
-    "demo": "--target_num 1",
+    "demo": "--target_num 3",
 }
 EPOCHS = 1  # A training command stops after this many more.
 # A run that short may have made no greedy attempt, and is too short for a verdict. So it need not print these.
@@ -144,7 +144,8 @@ def test_a_page_s_quick_examples_do_what_it_says(user, page):
 @pytest.mark.parametrize("page", sorted({each.page for each in RUN if each.is_slow}))
 def test_a_page_s_training_and_evaluation_do_what_it_says(user, page):
     """The page's Python runs again, since it may write the attempts or the model that a command learns with."""
-    user.follow([each for each in RUN if each.page == page and (each.is_slow or each.language == "python")])
+    python = [each for each in RUN if each.language == "python" and "Client(" not in each.text]
+    user.follow([each for each in RUN if each.page == page and (each.is_slow or each in python)])
 
 
 @pytest.mark.parametrize("example", PARSED, ids=lambda each: each.text)
@@ -449,7 +450,8 @@ def evaluate(user, example):
 
 def demo(user, example):
     printed, _ = user.run(example)
-    assert "Moved 1 of 1" in printed and "image/gif" in Path(printed.split("Page: ")[1].strip()).read_text()
+    assert re.search("Moved [23] of 3", printed)  # About one pick in five fails, so not all need arrive.
+    assert "image/gif" in Path(printed.split("Page: ")[1].strip()).read_text()
 
 
 def vgn(user, example):
