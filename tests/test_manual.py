@@ -328,14 +328,14 @@ def checks_of(example):
 
 def predict(user, example):
     grasps = user.result(example)["grasps"]
+    box = ON_TABLE
     if example.value("--workspace_file"):
-        assert_holds(grasps[0], next(box for box in IN_TOTE if box.is_under(grasps[0]["position"])))
-        return
+        (box,) = [each for each in IN_TOTE if each.is_under(grasps[0]["position"])]
     if example.value("--pose") == "T_world_camera.json":
         T_world_frame = manual.T_WORLD_TABLE
     else:
         T_world_frame = None if example.value("--pose") or example.value("--world_frame") else T_WORLD_CAMERA
-    assert_holds(grasps[0], ON_TABLE, T_world_frame)
+    assert_holds(grasps[0], box, T_world_frame)
     assert len(grasps) == int(example.value("--top_k", 1))
     for picture in example.values("--image"):
         assert_is_drawn(picture)

@@ -91,20 +91,22 @@ def test_none_of_the_ten_best_grasps_is_on_the_real_tote(policy, gripper, data, 
         assert ((np.abs(x) < grasp.width / 2) & (np.abs(y) < 0.01) & (z > 0.012) & (z < 0.05)).sum() < 10
 
 
-@pytest.mark.parametrize("number", [0, 1])
-def test_the_ribs_of_the_real_tote_s_floor_are_not_things_that_remain(policy, gripper, data, number):
+def empty_tote(data, number, depth_scale=None):
     folder = data / "depth/arc_tote"
     K, T = (np.loadtxt(folder / f"camera-{number}.{name}.txt") for name in ("intrinsics", "pose"))
-    empty = DepthView(read_image(folder / f"background-{number}.depth.png"), K, T, 1e-4)
+    return DepthView(read_image(folder / f"background-{number}.depth.png"), K, T, depth_scale)
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_ribs_of_the_real_tote_s_floor_are_not_things_that_remain(policy, gripper, data, number):
+    empty = empty_tote(data, number, 1e-4)
     picker = Picker(policy, gripper, Workspace.from_empty(empty))
     assert picker.next(empty) is None and "remain" not in picker.reason
 
 
 def test_an_empty_picture_in_the_wrong_units_is_told_so(data):
-    folder = data / "depth/arc_tote"
-    K, T = (np.loadtxt(folder / f"camera-0.{name}.txt") for name in ("intrinsics", "pose"))
     with pytest.raises(InputError, match="Check the depth's units"):
-        Workspace.from_empty(DepthView(read_image(folder / "background-0.depth.png"), K, T))
+        Workspace.from_empty(empty_tote(data, 0))
 
 
 def test_no_best_grasp_in_the_cornell_frames_is_on_a_speck(policy, gripper, data):

@@ -38,6 +38,8 @@ def faint_things(images: Sequence[Image], grid: HeightMap, floor: np.ndarray, ba
     """
     edges = np.zeros(floor.shape, bool)
     is_open = cv2.erode(floor.view(np.uint8), np.ones((2 * _CLEAR_OF_WALLS + 1,) * 2, np.uint8)) > 0
+    # The edge of a rib in the floor never lies exactly where it was pictured, so it leaves a step too.
+    rib_steps = [np.abs(np.subtract(*_sides(np.broadcast_to(base, floor.shape), axis))) for axis in (0, 1)]
     for image in images:
         relief = _mean_relief(image, grid, base)
         for axis in (0, 1):
@@ -48,10 +50,8 @@ def faint_things(images: Sequence[Image], grid: HeightMap, floor: np.ndarray, ba
                 # The standard deviation of Gaussian noise is 1.48 times its median absolute value.
                 noise = 1.48 * float(np.median(steps[is_known]))
                 least = max(_STEP_SIGMAS * noise, least_height(image) / 3, _FINEST)
-                # The edge of a rib in the floor never lies exactly where it was pictured, so it leaves a step too.
-                least_here = least + np.abs(np.subtract(*_sides(np.broadcast_to(base, floor.shape), axis)))
                 is_raised = np.maximum(before, after) > 0  # Otherwise it is the edge of a dent.
-                edges |= is_known & (steps > least_here) & is_raised
+                edges |= is_known & (steps > least + rib_steps[axis]) & is_raised
     _, labels, stats, _ = cv2.connectedComponentsWithStats(edges.view(np.uint8))
     return edges & (stats[:, cv2.CC_STAT_AREA] * CELL**2 > _MIN_EDGE_AREA)[labels]
 
