@@ -103,6 +103,20 @@ def test_plans_go_round_a_post_within_the_limits_and_put_things_down_low_and_apa
     assert len(placed) == 3 and cell.reason.startswith("empty")
 
 
+@pytest.mark.parametrize("degrees", [15, 75, 135])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_wrist_near_its_limit_does_not_spin_the_load_round(policy, panda, degrees, side):
+    cell = Cell(policy, panda, SOURCE, totes.Tote(centre=(-0.15, 0.45 * side, 0.02)).declared())
+    tote = manual.Cell([replace(IN_TOTE[1], degrees=degrees)], TOTE)
+    steps = {step.name: step for step in cell.plan(tote.view(), cell.ready_joints()).steps}
+    model, poses = Model(bundled("panda"), panda.joint_names, []), []
+    for positions in steps["carry"].positions:
+        model.move(positions, steps["carry"].hand)
+        poses.append(model.pose("panda_hand")[:3, :3])
+    turned = Rotation.from_matrix(poses)
+    assert (turned[1:] * turned[:-1].inv()).magnitude().sum() < 1.1 * np.pi
+
+
 def test_what_a_camera_sees_between_the_bins_is_kept_clear_of_like_a_fixture(cell, panda):
     T = totes.camera(distance=1.3, target=(0.35, 0.35, 0))
     slabs = [totes.slab(POST.center, POST.size), *TOTE.slabs(), *OTHER_TOTE.slabs()]

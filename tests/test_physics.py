@@ -8,6 +8,7 @@ import pytest
 
 from grasp_envs.geometry.convex import box
 from grasp_envs.objects.solid import Solid
+from grasp_envs.sim.bullet import Part
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
@@ -31,6 +32,28 @@ def test_centred_grasps_hold_cubes_without_sinking_in(bullet, name, side):
     assert GraspExecution(world, hand, job.actions[0]).run().outcome == "success"
     assert world.poses()[0][2] == pytest.approx(0.15 + side / 2, abs=0.005)
     assert min(contact[8] for contact in bullet.getContactPoints(hand.id)) > -0.001
+
+
+def test_contacts_that_were_forgotten_have_the_normals_of_the_bodies_as_they_are_now(bullet):
+    bullet.reset()
+    cube = Part([box([0.04] * 3)], 0.1, np.full(3, 1e-4))
+    lower, upper = bullet.load([cube], fixed=True), bullet.load([cube], fixed=False)
+    for body, z in ((lower, 0.5), (upper, 0.54)):
+        bullet.resetBasePositionAndOrientation(body, (0, 0, z), (0, 0, 0, 1))
+    bullet.step(30)
+    for body in (lower, upper):  # They turn together, as a finger and its load do.
+        turn = bullet.getQuaternionFromEuler((0, 1.0, 0))
+        turned = bullet.multiplyTransforms((0, 0, 0), turn, *bullet.getBasePositionAndOrientation(body))
+        bullet.resetBasePositionAndOrientation(body, *turned)
+
+    def worst_error():
+        bullet.performCollisionDetection()
+        normals = np.array([contact[7] for contact in bullet.getContactPoints(upper, lower)])
+        return np.abs(normals - (np.sin(1.0), 0, np.cos(1.0))).max()
+
+    assert worst_error() > 0.5
+    bullet.forget_contacts(upper)
+    assert worst_error() < 0.05
 
 
 def test_a_grasp_on_air_is_empty(bullet, gripper):

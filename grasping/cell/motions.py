@@ -32,6 +32,7 @@ _SLIGHT_TURN = math.radians(100)  # A round cup is offered at many yaws, of whic
 _STROKE_STEPS = 7  # The fingers are checked at so many openings.
 _PLACES = 8  # The arm is asked about this many places for one grasp.
 _TURNS = 8  # A load is tried at this many turns about z, and a bin's postures at as many yaws.
+_WRIST_SLACK = 0.5  # [rad] A place to one side of the destination may take the wrist this far beyond half a turn.
 _RESTARTS = 5  # Each of those postures is sought from this many random configurations.
 _ELBOW_SLACK = 0.1  # [m] It is kept if its elbow is within this of the highest.
 _WAITING_TURNS = np.radians(np.arange(-180, 181, 12))  # To clear the view, the first joint is tried at these turns.
@@ -175,10 +176,12 @@ class Motions:
         is_tilted = _is_tilted(grasp)
         hand = apply(grasp.T_world_base, self._open_hand(grasp))
         hand = np.vstack([hand, hand - _BACK_OFF * grasp.approach]) if is_tilted else hand
-        fault = "full"
-        for place in self._destination.places(grasp.held, hand, self._turns(grasp), self._obstacles)[:_PLACES]:
+        fault, turns = "full", self._turns(grasp.held, pick.up[-1])
+        for place in self._destination.places(grasp.held, hand, list(turns), self._obstacles)[:_PLACES]:
             fault, T = "place", place.T_placed_picked
-            for low in paths.reaching(T @ grasp.T_world_base, self.postures[1], pick.up[-1]):
+            for low in paths.reaching(T @ grasp.T_world_base, self.postures[1], pick.up[-1], turns[place.turn]):
+                if abs(low[-1] - pick.up[-1][-1]) > math.pi + _WRIST_SLACK:
+                    continue  # The wrist would go the long way round, and spin the load.
                 down = self._up(low, grasp, 1, T) if self._can_move_fingers(low, stroke) else None
                 out = None if down is None else self._back_off(low, grasp, T) if is_tilted else [down]
                 if out:
@@ -213,13 +216,26 @@ class Motions:
             points[order[np.unique(np.floor(in_world[order, :2] / _HAND_SPACING) @ [1, 1j], return_index=True)[1]]]
         )
 
-    def _turns(self, grasp: Grasp) -> list[float]:
-        """How far the load may be turned: not at all, as the arm's swing turns it, or square to the destination."""
-        assert grasp.held is not None
-        base, destination = self._kinematics.arm.T_world_base[:2, 3], self._bins[1]
-        there, here = ((np.array(each[:2]) - base) @ [1, 1j] for each in (destination.center, grasp.held.center))
-        square = destination.yaw - grasp.held.yaw
-        return [0.0, float(np.angle(there / here)), *(square + 2 * np.pi * np.arange(_TURNS) / _TURNS)]
+    def _turns(self, load: Box, start: np.ndarray) -> dict[float, np.ndarray]:
+        """How far the load may be turned: not at all, as the arm's swing turns it, or square to the destination.
+
+        Each angle comes with a guess at the arm over the destination. From `start`, its first joint makes the swing,
+        and its last joint makes the rest. A turn that a limit of that joint is in the way of is left out.
+        """
+        kinematics, destination = self._kinematics, self._bins[1]
+        base, joints = kinematics.arm.T_world_base[:2, 3], kinematics.arm.mechanism.joints
+        there, here = ((np.array(each[:2]) - base) @ [1, 1j] for each in (destination.center, load.center))
+        swing, square = float(np.angle(there / here)), destination.yaw - load.yaw
+        rotations, (low, high) = kinematics.body_poses(start)[0], kinematics.limits.T
+        first_sense, last_sense = np.sign([rotations[1][2] @ joints[0].axis, rotations[-2][2] @ joints[-1].axis])
+
+        guesses = {}
+        for wanted in (0.0, swing, *(square + 2 * np.pi * np.arange(_TURNS) / _TURNS)):
+            rest, guess = math.remainder(wanted - swing, math.tau), start.copy()
+            guess[[0, -1]] += first_sense * swing, last_sense * rest
+            if low[-1] <= guess[-1] <= high[-1]:
+                guesses[swing + rest] = guess.clip(low, high)
+        return guesses
 
     # Postures, and waiting out of sight.
 

@@ -103,12 +103,15 @@ class Paths:
                 is_blocked |= (z < self._solid.at(places)).any(axis=1)
         return int(np.append(is_blocked, True).argmax())
 
-    def reaching(self, T_world_gripper: np.ndarray, postures: Postures, near: np.ndarray) -> Iterator[np.ndarray]:
-        """Clear configurations for a hand that works at this pose. They start from postures that are like `near`."""
+    def reaching(
+        self, T_world_gripper: np.ndarray, postures: Postures, near: np.ndarray, *guesses: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Clear configurations for a hand that works at this pose, from any guesses and from postures like `near`."""
         seeds = self._unwound(postures.configurations, near)
         misses = np.linalg.norm((postures.poses - T_world_gripper)[:, :3] * _POSE_WEIGHTS, axis=(1, 2))
+        nearest = seeds[np.argsort(misses + _SEED_TRAVEL * np.abs(seeds - near) @ self._levers)[:_SEEDS]]
         found: list[np.ndarray] = []
-        for seed in seeds[np.argsort(misses + _SEED_TRAVEL * np.abs(seeds - near) @ self._levers)[:_SEEDS]]:
+        for seed in (*guesses, *nearest):
             solved = self.kinematics.solve(T_world_gripper, seed)
             if solved is not None and not any(np.abs(solved - each).max() < _MOST_JUMP for each in found):
                 found.append(solved)

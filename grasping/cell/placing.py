@@ -39,6 +39,7 @@ _APART = 0.05  # [m]
 class Place(NamedTuple):
     T_placed_picked: np.ndarray  # It takes the hand and its load from where they were at the pick to the release.
     load: Box  # Where the load comes to rest.
+    turn: float  # [rad] How far it turns about z on its way there.
 
 
 class Destination:
@@ -95,7 +96,7 @@ class Destination:
             around = ((hand - pivot) @ R.T).astype(np.float32)
             over_hand = solid.at(spots[:, None].astype(np.float32) + around) - around[:, 2]
             releases = np.maximum(over_hand.max(axis=1) + _HAND_ROOM, rests + _DROP)
-            costs = releases + _TURN_COST * abs(math.remainder(turn, 2 * math.pi))
+            costs = releases + _TURN_COST * abs(turn)
             costs -= _MIDDLE_COST * np.linalg.norm(spots - self._floor_points.mean(axis=0), axis=1)
             for room in np.multiply(_WANTED_ROOM, self.workspace.sides.min()):
                 beside = obstacles.under([side + 2 * room for side in load.size[:2]], load.yaw + turn, spots)
@@ -106,7 +107,7 @@ class Destination:
                     best = costs.argmin()
                     T = pose(R, (*spots[best, :2], releases[best])) @ pose(translation=-pivot)
                     center = (*spots[best, :2], rests[best] + load.size[2] / 2)
-                    found.append((costs[best], Place(T, replace(load, center=center, yaw=load.yaw + turn))))
+                    found.append((costs[best], Place(T, replace(load, center=center, yaw=load.yaw + turn), turn)))
                     costs[np.linalg.norm(spots - spots[best], axis=1) < _APART] = np.inf
         places, middle = [place for _, place in sorted(found, key=lambda each: each[0])], self.workspace.center
         # If the arm reaches none of the best, it is most likely the walls that are in its way.

@@ -140,6 +140,8 @@ class SimulatedCell:
             self._tool.release()
         else:
             self._tool.open_to(joints)
+            for body in self._held():
+                self._bullet.forget_contacts(body)
 
     def _close(self) -> None:
         self._is_closed = True

@@ -113,6 +113,14 @@ class Bullet:
                 raise RuntimeError(f"PyBullet refused a body: {chatter.read().decode(errors='replace')}") from error
         return int(body)
 
+    def forget_contacts(self, body: int) -> None:
+        """Make the next step find this body's contacts anew.
+
+        Bullet keeps a contact's normal as it was in the world when the contact was made. Once a hand has turned with
+        its load, such normals point into the load, and glue it to fingers that try to open.
+        """
+        self.setCollisionFilterPair(body, body, -1, -1, True)  # It changes no filter, but drops what is cached.
+
     def close(self) -> None:
         with _captured_output():
             self.disconnect()
