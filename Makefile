@@ -17,10 +17,12 @@ train: .venv/base
 policy: .venv/base
 	$(call stage,policy_grasps,95) --scenes_per_epoch 32 --attempts_per_scene 10 --labelled_scenes 18 --label_mb 4000 \
 		--iter_per_epoch 12 --max_epsilon 0.7 --min_epsilon 0.3
+	$(BIN)/python -m benchmarks.ship policy_grasps exp/policy_grasps
 	$(call stage,policy,10) --load_checkpoint policy_grasps --seed 1 --scenes_per_epoch 32 --iter_per_epoch 0 \
 		--attempts_per_scene 1 --pushes --discount 0.7 --max_epsilon 0.6 --min_epsilon 0.25 \
 		--gripper_types generated generated_two_finger
 	$(BIN)/python -m benchmarks.ship policy exp/policy
+	@echo "To ship it: cp exp/policy/policy.pth exp/policy/policy.onnx assets/"
 
 # A run of this name and so many minutes in all. Given again, --minutes would add to what the run has had.
 stage = $(BIN)/python train.py --exp $(1) --resume --num_envs 2 --num_vis 0 \

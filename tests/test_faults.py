@@ -17,6 +17,7 @@ import trimesh
 from support.attempts import stored
 from support.processes import SMALL, Trainer, contents, metrics
 
+from benchmarks import ship
 from grasp_envs.grippers.catalog import GripperSet
 from grasp_envs.objects.catalog import ObjectSet
 from grasp_envs.objects.folder import load_folder
@@ -94,6 +95,8 @@ def test_a_stop_saves_everything_and_says_how_to_resume(how):
     assert trainer.output.splitlines()[-1].endswith("Resume with: grasping train --exp run --resume")
     assert "Traceback" not in trainer.output and not Path("exp/run/stop").exists()
     assert saved_epoch() == trainer.epoch and len(stored(REPLAY)) == metrics()[-1]["attempts"]
+    with pytest.raises(SystemExit, match="has not had all its minutes"):  # So `make policy` ends there.
+        ship.main("run", Path("exp/run"))
 
 
 @pytest.mark.parametrize("kills", [pytest.param(2, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.soak)])
