@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -32,23 +32,67 @@ _CHART_HEIGHT = 200  # [px]
 _MOST_POINTS = 60  # A longer curve is drawn with only this many points.
 _SMOOTHING = 0.06  # Each point is a mean under a bell curve, whose standard deviation is this share of the run.
 _MOST_INTERVALS = 6  # An axis has no more gaps between ticks than this, so that its labels have room.
-# Each chart has a title, the metric along x, and the metrics along y with their labels.
+
+
+class _Chart(NamedTuple):
+    title: str
+    x: str  # The metric along x.
+    series: dict[str, str]  # The metrics along y, with their labels.
+    caption: str
+
+
+_SUCCESS = {"greedy_reward": "greedy", "reward": "all attempts"}
 _CHARTS = (
-    ("Best grasp, in the same states", "minutes", {"best_reward": "this run", "loaded_best_reward": "its start"}),
-    ("Success by attempts", "attempts", {"greedy_reward": "greedy", "reward": "all attempts"}),
-    ("Success by time", "minutes", {"greedy_reward": "greedy", "reward": "all attempts"}),
-    ("Loss", "epoch", {"loss": "training", "validation_loss": "validation", "loaded_validation_loss": "its start"}),
-    ("Dense labels' loss", "epoch", {"label_loss": "policy, on labels", "teacher_loss": "teacher, on attempts"}),
-    ("Exploration", "epoch", {"epsilon": "epsilon", "explored_fraction": "share that explored"}),
-    ("Score in training", "epoch", {"positive_score": "successes", "negative_score": "failures"}),
-    ("Attempts per second", "epoch", {"attempts_per_second": "all workers"}),
+    _Chart(
+        "Success against the loaded policy",
+        "minutes",
+        {"best_reward": "this run", "loaded_best_reward": "its start"},
+        "Both try their best grasp in the same scenes. If this run's line is the higher one, training has helped.",
+    ),
+    _Chart(
+        "Success by attempts",
+        "attempts",
+        _SUCCESS,
+        "This is the share of attempts that held. Greedy ones are the policy's own choices, and the others explore.",
+    ),
+    _Chart("Success by time", "minutes", _SUCCESS, "These are the same attempts, against the time of training."),
+    _Chart(
+        "Loss",
+        "epoch",
+        {"loss": "training", "validation_loss": "validation", "loaded_validation_loss": "its start"},
+        "Lower is better. Validation uses attempts that are not learned from, so a rise there means overfitting.",
+    ),
+    _Chart(
+        "Learning from the teacher",
+        "epoch",
+        {"label_loss": "policy", "teacher_loss": "teacher"},
+        "The teacher learns from attempts, and labels many more grasps for the policy. Each one's loss should fall.",
+    ),
+    _Chart(
+        "Exploration",
+        "epoch",
+        {"epsilon": "epsilon", "explored_fraction": "share that explored"},
+        "Epsilon is the chance that an attempt tries a grasp which the policy is unsure of, in place of its best.",
+    ),
+    _Chart(
+        "Scores of past attempts",
+        "epoch",
+        {"positive_score": "successes", "negative_score": "failures"},
+        "The further apart these lines are, the better the policy tells grasps that hold from those that fail.",
+    ),
+    _Chart(
+        "Attempts per second",
+        "epoch",
+        {"attempts_per_second": "all workers"},
+        "This falls once the workers also label scenes, and when other programs share the cores.",
+    ),
 )
 
 
 def write_index(folder: Path, name: str, history: list[dict[str, Any]], verdict: str | None = None) -> None:
     """Write a run's front page: any verdict, its learning curves, and links to its snapshots."""
     rows = [row | {"minutes": row["seconds"] / 60} for row in history]
-    charts = [chart for title, x, series in _CHARTS if (chart := _chart(rows, title, x, series))]
+    charts = [drawn for chart in _CHARTS if (drawn := _laid_out(chart, rows))]
     snapshots = sorted((page.parent.name for page in folder.glob("epoch_*/vis.html")), reverse=True)
     folder.mkdir(exist_ok=True)
     last = rows[-1] if rows else None
@@ -126,11 +170,11 @@ def _details(action: Action) -> str:
     return details
 
 
-def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str]) -> dict[str, Any] | None:
+def _laid_out(chart: _Chart, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Lay one chart out in the pixels of an SVG, whose y points down. Return None if it has nothing to show."""
     curves = {}
-    for key, label in series.items():
-        points = np.array([(row[x], row[key]) for row in rows if row.get(key) is not None]).reshape(-1, 2)
+    for key, label in chart.series.items():
+        points = np.array([(row[chart.x], row[key]) for row in rows if row.get(key) is not None]).reshape(-1, 2)
         if points[:, 1].any():
             curves[label] = _smoothed(points)
     if not curves:
@@ -138,8 +182,9 @@ def _chart(rows: list[dict[str, Any]], title: str, x: str, series: dict[str, str
     x_ticks, y_ticks = (_ticks(most) for most in np.vstack(list(curves.values())).max(axis=0))
     scale = np.array([_CHART_WIDTH / x_ticks[-1], -_CHART_HEIGHT / y_ticks[-1]])
     return {
-        "title": title,
-        "x": x,
+        "title": chart.title,
+        "caption": chart.caption,
+        "x": chart.x,
         "width": _CHART_WIDTH,
         "height": _CHART_HEIGHT,
         "lines": {label: (points * scale + (0, _CHART_HEIGHT)).round(1).tolist() for label, points in curves.items()},
