@@ -9,6 +9,7 @@ from filelock import FileLock
 # Tests share the cores, so the libraries' threads would only spin while they wait for each other. This must be set
 # before numpy and torch load, which is why this file imports the product only inside its fixtures.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+pytest.register_assert_rewrite("support")
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""Inputs and oracles for the tests, written without the code under test."""
+"""Inputs, oracles and checks for the tests. The oracles are written without the code under test."""
