@@ -47,7 +47,7 @@ _CHARTS = (
         "Success against the loaded policy",
         "minutes",
         {"best_reward": "this run", "loaded_best_reward": "its start"},
-        "Both try their best grasp in the same scenes. If this run's line is the higher one, training has helped.",
+        "Both try their best grasp in the same scenes. The lines are noisy, so go by the verdict at the top.",
     ),
     _Chart(
         "Success by attempts",
@@ -66,7 +66,7 @@ _CHARTS = (
         "Learning from the teacher",
         "epoch",
         {"label_loss": "policy", "teacher_loss": "teacher"},
-        "The teacher learns from attempts, and labels many more grasps for the policy. Each one's loss should fall.",
+        "The teacher learns from attempts, and labels many more grasps for the policy. Lower losses are better.",
     ),
     _Chart(
         "Exploration",
