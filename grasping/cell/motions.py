@@ -31,8 +31,8 @@ _TRIES_FOR_A_LOAD = 6  # A load that has found no place with so many grasps is l
 _SLIGHT_TURN = math.radians(100)  # A round cup is offered at many yaws, of which those this far apart are tried.
 _STROKE_STEPS = 7  # The fingers are checked at so many openings.
 _PLACES = 8  # The arm is asked about this many places for one grasp.
-_TURNS = 8  # A load is tried at this many turns about z, and a bin's postures at as many yaws.
 _WRIST_SLACK = 0.5  # [rad] A place to one side of the destination may take the wrist this far beyond half a turn.
+_TURNS = 8  # A load is tried at this many turns about z, and a bin's postures at as many yaws.
 _RESTARTS = 5  # Each of those postures is sought from this many random configurations.
 _ELBOW_SLACK = 0.1  # [m] It is kept if its elbow is within this of the highest.
 _WAITING_TURNS = np.radians(np.arange(-180, 181, 12))  # To clear the view, the first joint is tried at these turns.
@@ -220,7 +220,7 @@ class Motions:
         """How far the load may be turned: not at all, as the arm's swing turns it, or square to the destination.
 
         Each angle comes with a guess at the arm over the destination. From `start`, its first joint makes the swing,
-        and its last joint makes the rest. A turn that a limit of that joint is in the way of is left out.
+        and its last joint makes the rest. A turn that would take that joint past a limit is left out.
         """
         kinematics, destination = self._kinematics, self._bins[1]
         base, joints = kinematics.arm.T_world_base[:2, 3], kinematics.arm.mechanism.joints
