@@ -105,6 +105,7 @@ def figures(totes: list[dict[str, Any]]) -> dict[str, Any]:
         "hand alone": alone.sum() / objects.sum(),
         "less the hand alone": paired_difference(*(np.column_stack([each, objects]) for each in (moved, alone))),
         "touches": sum((each["touches"] for each in totes), Counter()),
+        "hard presses": sum((each["presses"] for each in totes), Counter()),
         "releases": len(drops),
         "high releases": int((drops > _HIGH_RELEASE).sum()),
         "planning seconds": {"median": np.median(planning), "worst": planning.max(), "plans": len(planning)},

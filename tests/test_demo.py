@@ -8,12 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import trimesh
 from PIL import Image
 from support.robots import bundled
 
-from grasping import ReplayBuffer
+from grasp_envs.geometry.convex import box
+from grasp_envs.objects.solid import Solid
+from grasp_envs.sim.scene import SceneSettings, draw_scene
+from grasping import Arm, ReplayBuffer
+from grasping.demo.layout import Layout
+from grasping.demo.tote import ToteRun
 
 
 def counts(page="exp/arm_demo/index.html"):
@@ -31,6 +37,26 @@ def test_the_panda_moves_a_tote_s_contents_and_a_page_shows_it(cli):
     assert shown["moves in which the arm touched a bin, the post or itself"] == "0"
     gif = re.search(r"image/gif;base64,([^\"]+)", Path("exp/arm_demo/index_2.html").read_text())[1]
     assert Image.open(io.BytesIO(base64.b64decode(gif))).n_frames > 20
+
+
+def test_a_grip_is_no_hard_press_but_a_load_that_is_forced_into_the_palm_is(bullet, policy):
+    arm = Arm.load(bundled("panda"))
+    settings = SceneSettings(targets=1, bin=Layout.of(arm).bin_size)
+    scene = draw_scene([Solid.of("block", [box((0.04, 0.06, 0.04))], mass=1.0)], settings, np.random.default_rng(0))
+    run = ToteRun(bullet, policy, arm, scene)
+    simulated = run.simulated
+    plan = run.cell.plan(simulated.views(), simulated.joints())
+    approach, grasp, close, *_ = plan.steps
+    for step in (approach, grasp, close):
+        simulated.execute(step)
+    assert simulated.is_holding() and not simulated.record.presses
+
+    block = simulated.world.bodies[0]
+    simulated.watch = lambda: bullet.applyExternalForce(
+        block, -1, -300 * plan.grasp.approach, bullet.getBasePositionAndOrientation(block)[0], bullet.WORLD_FRAME
+    )
+    simulated.execute(close)
+    assert simulated.record.presses == {"close": 1}
 
 
 @pytest.mark.slow

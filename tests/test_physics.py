@@ -56,6 +56,24 @@ def test_contacts_that_were_forgotten_have_the_normals_of_the_bodies_as_they_are
     assert worst_error() < 0.05
 
 
+@pytest.mark.parametrize("has_stops", [False, True])
+def test_end_stops_keep_fingers_from_being_forced_beyond_their_stroke(bullet, gripper, has_stops):
+    bullet.reset()
+    hand, opened = Hand(bullet, gripper), gripper.joints_at(0.0)
+    if has_stops:
+        hand.add_end_stops()
+    hand.place(gripper.grasp((0, 0, 0.5), 0, gripper.max_width), 0.0)
+    hand.open_to(opened)
+    finger = hand.palm + 1
+    outwards = np.subtract(bullet.getLinkState(hand.id, finger)[0], bullet.getLinkState(hand.id, finger + 1)[0])
+    for _ in range(30):
+        force = 400 * outwards / np.linalg.norm(outwards)
+        bullet.applyExternalForce(hand.id, finger, force, bullet.getLinkState(hand.id, finger)[0], bullet.WORLD_FRAME)
+        bullet.step()
+    beyond = max(abs(value - opened[name]) for name, value in hand.joints().items())
+    assert beyond < 0.002 if has_stops else beyond > 0.02
+
+
 def test_a_grasp_on_air_is_empty(bullet, gripper):
     (trial,) = run_job(bullet, cubes(gripper, gripper.grasp((0, 0.1, 0.002), 0, 0.08), [(0, 0)])).trials
     assert trial.outcome == "empty"

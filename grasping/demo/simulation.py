@@ -16,7 +16,16 @@ from grasp_envs.geometry.transforms import Z, inverse, to_quaternion
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import is_within
 from grasp_envs.setup.workspace import Workspace
-from grasp_envs.sim.bullet import CONTACT_DISTANCE, CONTACT_FORCE, CONTACT_LINK, CONTACT_OTHER_BODY, STEP, Bullet, Part
+from grasp_envs.sim.bullet import (
+    CONTACT_DISTANCE,
+    CONTACT_FORCE,
+    CONTACT_LINK,
+    CONTACT_NORMAL,
+    CONTACT_OTHER_BODY,
+    STEP,
+    Bullet,
+    Part,
+)
 from grasp_envs.sim.cameras import photograph
 from grasp_envs.sim.cup import Cup
 from grasp_envs.sim.hand import Hand
@@ -32,6 +41,7 @@ _LINK_MASS = 3.0  # [kg] Every link has this mass, since the motors are strong e
 _CHECK_STEPS = 6  # The fingers are driven on, and the links' contacts looked at, once in so many steps.
 _HOLDING_GAP = 0.001  # [m] Fingers that have this much left to close have stopped on something.
 _MOST_DROP = 0.2  # [m] A release is measured up to this height.
+_HARD_PRESS = 150.0  # [N] A collaborative arm is commonly set to stop at about this force. The simulated one goes on.
 
 
 @dataclass
@@ -44,6 +54,7 @@ class Record:
     dropped: int = 0  # How often that was lost before the release.
     drops: list[float] = field(default_factory=list)  # [m] How far each thing that was released had to fall.
     touches: Counter[str] = field(default_factory=Counter)  # Steps in which a link touched a bin, the post or a link.
+    presses: Counter[str] = field(default_factory=Counter)  # Steps in which it pressed hard on the objects.
 
 
 class SimulatedCell:
@@ -55,6 +66,8 @@ class SimulatedCell:
         self._others = [*layout.destination.fixtures, layout.post]
         self._fixed = {*self.world.walls, self.world.table, *(self.world.add_fixture(box) for box in self._others)}
         self._tool = (Cup if arm.gripper.is_cup else Hand)(bullet, arm.gripper, links=_links(arm))
+        if isinstance(self._tool, Hand):
+            self._tool.add_end_stops()
         self._motors = range(len(joints))
         bullet.resetBasePositionAndOrientation(
             self._tool.id, arm.T_world_base[:3, 3], to_quaternion(arm.T_world_base[:3, :3])
@@ -80,11 +93,13 @@ class SimulatedCell:
             self._open(step.hand)
         times = np.arange(STEP, step.times[-1] + 2 * STEP, STEP)
         touched: set[str] = set()
+        greatest_force = 0.0
         curve = CubicHermiteSpline(step.times, step.positions, step.velocities)  # As ros2_control joins the points.
         for number, target in enumerate(curve(times.clip(max=step.times[-1]))):
             self._tool.drive(target)
             if number % _CHECK_STEPS == 0:
                 touched |= self._touches(with_links=number % (4 * _CHECK_STEPS) == 0)
+                greatest_force = max(greatest_force, self._force_on_objects())
                 if self._is_closed and isinstance(self._tool, Hand):
                     self._tool.squeeze()
             self._bullet.step()
@@ -94,6 +109,8 @@ class SimulatedCell:
                 self.watch()
         self.record.seconds += float(step.times[-1])
         self.record.touches.update(f"{what} in {step.name}" for what in touched)
+        if greatest_force > _HARD_PRESS:
+            self.record.presses[step.name] += 1
         if step.name == "lift":
             self._load = self._held()
             self.record.lifted += bool(self._load)
@@ -181,6 +198,14 @@ class SimulatedCell:
                     f"{part} on {'the floor' if contact[CONTACT_OTHER_BODY] == self.world.table else 'a fixture'}"
                 )
         return names | {f"link {a} on link {b}" for a, b in self._pairs if with_links and self._are_touching(a, b)}
+
+    def _force_on_objects(self) -> float:
+        """The size of the sum of the arm's forces on the objects [N]. Those of a grip cancel each other."""
+        force = np.zeros(3)
+        for contact in self._bullet.getContactPoints(self._tool.id):
+            if contact[CONTACT_OTHER_BODY] not in self._fixed:
+                force += contact[CONTACT_FORCE] * np.array(contact[CONTACT_NORMAL])
+        return float(np.linalg.norm(force))
 
     def _are_touching(self, one: int, other: int) -> bool:
         points = self._bullet.getClosestPoints(self._tool.id, self._tool.id, 0.0, one, other)

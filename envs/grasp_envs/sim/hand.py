@@ -102,6 +102,12 @@ class Hand(Arm):
         seconds = speeds.max(axis=1).mean() / _FINGER_SPEED
         return _Motor(leader, span, efforts.tolist(), limits.tolist(), float(speeds.mean()), float(seconds))
 
+    def add_end_stops(self) -> None:
+        """Keep the fingers within their stroke, for an arm that goes on where an attempt would end as a collision."""
+        for motor in self._motors:
+            lower, upper = sorted([0.0, motor.range])
+            self.bullet.changeDynamics(self.id, motor.link, jointLowerLimit=lower, jointUpperLimit=upper)
+
     def place(self, grasp: Action, back: float) -> None:
         """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
         super().place(grasp, back)
