@@ -8,7 +8,7 @@ import pytest
 
 from grasp_envs.geometry.convex import box
 from grasp_envs.objects.solid import Solid
-from grasp_envs.sim.bullet import Part
+from grasp_envs.sim.bullet import CONTACT_NORMAL, Part
 from grasp_envs.sim.cube import cube_job
 from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.jobs import Job, run_job
@@ -48,7 +48,7 @@ def test_contacts_that_were_forgotten_have_the_normals_of_the_bodies_as_they_are
 
     def worst_error():
         bullet.performCollisionDetection()
-        normals = np.array([contact[7] for contact in bullet.getContactPoints(upper, lower)])
+        normals = np.array([contact[CONTACT_NORMAL] for contact in bullet.getContactPoints(upper, lower)])
         return np.abs(normals - (np.sin(1.0), 0, np.cos(1.0))).max()
 
     assert worst_error() > 0.5

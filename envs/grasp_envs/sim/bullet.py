@@ -114,6 +114,11 @@ class Bullet:
                 raise RuntimeError(f"PyBullet refused a body: {chatter.read().decode(errors='replace')}") from error
         return int(body)
 
+    def limit_joint(self, body: int, link: int, travel: float) -> None:
+        """Give a joint end stops at 0 and at `travel`, which may be negative [m or rad]."""
+        lower, upper = sorted([0.0, travel])
+        self.changeDynamics(body, link, jointLowerLimit=lower, jointUpperLimit=upper)
+
     def forget_contacts(self, body: int) -> None:
         """Make the next step find this body's contacts anew.
 

@@ -105,8 +105,7 @@ class Hand(Arm):
     def add_end_stops(self) -> None:
         """Keep the fingers within their stroke, for an arm that goes on where an attempt would end as a collision."""
         for motor in self._motors:
-            lower, upper = sorted([0.0, motor.range])
-            self.bullet.changeDynamics(self.id, motor.link, jointLowerLimit=lower, jointUpperLimit=upper)
+            self.bullet.limit_joint(self.id, motor.link, motor.range)
 
     def place(self, grasp: Action, back: float) -> None:
         """Hold the gripper, opened as the grasp says, `back` metres before it on its line of approach."""
@@ -250,8 +249,7 @@ class Wrapping:
         self._released.add(knuckle)
         if knuckle.link in self._gears:
             self._bullet.changeConstraint(self._gears[knuckle.link], maxForce=0)
-        lower, upper = sorted([0.0, knuckle.range])  # End stops, so that a load cannot bend it backwards.
-        self._bullet.changeDynamics(self._body, knuckle.link, jointLowerLimit=lower, jointUpperLimit=upper)
+        self._bullet.limit_joint(self._body, knuckle.link, knuckle.range)  # So that a load cannot bend it backwards.
         effort = _FORCE_SHARE * self._force * knuckle.reach
         self._drive(knuckle.link, knuckle.range, effort, self._speed / knuckle.reach)
 
