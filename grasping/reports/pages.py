@@ -60,13 +60,14 @@ _CHARTS = (
         "Loss",
         "epoch",
         {"loss": "training", "validation_loss": "validation", "loaded_validation_loss": "its start"},
-        "Lower is better. Validation uses attempts that are not learned from, so a rise there means overfitting.",
+        "Lower is better. Where a run holds attempts back for validation, a rise in their loss means overfitting.",
     ),
     _Chart(
         "Learning from the teacher",
         "epoch",
         {"label_loss": "policy", "teacher_loss": "teacher"},
-        "The teacher learns from attempts, and labels many more grasps for the policy. Lower losses are better.",
+        "The teacher learns from attempts, and labels many more grasps for the policy. What they learn from changes "
+        "as the run goes on, so these losses may rise. Judge the run by its success.",
     ),
     _Chart(
         "Exploration",
