@@ -35,6 +35,7 @@ from grasping.flags import WorldFlags
 
 TOTES = 20
 _HIGH_RELEASE = 0.03  # [m]
+_HARD_PRESS = 150.0  # [N] A collaborative arm is commonly set to stop at about this force.
 # For each cell: its objects, and how many of them a tote holds.
 CELLS = {
     "ur5e with robotiq": (tote_objects, 10),
@@ -48,7 +49,10 @@ CELLS = {
 def arm(folder: Path, size: Size) -> Rows:
     with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         for name, (objects, _) in CELLS.items():
-            yield name, figures(list(pool.map(partial(play, name, objects(folder)), range(size.of(TOTES)))))
+            play_tote, numbers = partial(play, name, objects(folder)), range(size.of(TOTES))
+            feeling = list(pool.map(play_tote, numbers))
+            numb = list(pool.map(partial(play_tote, with_hand_alone=False, feels=False), numbers))
+            yield name, figures(feeling) | {"without stopping on contact": _presses(numb) | _moved(numb, feeling)}
 
 
 @cache
@@ -61,12 +65,13 @@ def load_arm(name: str) -> Arm:
     return Arm.load(Path(pybullet_data.getDataPath(), files[name]) if name in files else gripper_files(name)[0])
 
 
-def play(name: str, objects: str, number: int, with_hand_alone: bool = True) -> dict[str, Any]:
+def play(name: str, objects: str, number: int, with_hand_alone: bool = True, feels: bool = True) -> dict[str, Any]:
     """One tote. The arm moves at its own limits, and gets as many picks as evaluation allows."""
     threadpool_limits(1)
     arm, policy = load_arm(name), load_policy("shipped")
     scene = tote(name, objects, number)
     run, seconds = ToteRun(_bullet(), policy, arm, scene, speed=1.0), []
+    run.simulated.feels = feels
 
     # All of `plan` but the Picker's own time, which its questions to the arm are not part of.
     spent = Counter[str]()
@@ -97,7 +102,7 @@ def tote(name: str, objects: str, number: int) -> Scene:
 def figures(totes: list[dict[str, Any]]) -> dict[str, Any]:
     objects, moved, alone = (np.array([each[key] for each in totes]) for key in ("objects", "moved", "hand alone"))
     drops, planning = (np.concatenate([each[key] for each in totes]) for key in ("drops", "planning"))
-    total = {key: sum(each[key] for each in totes) for key in ("picks", "lifted", "dropped", "seconds")}
+    total = {key: sum(each[key] for each in totes) for key in ("lifted", "dropped", "seconds")}
     return total | {
         "objects": int(objects.sum()),
         "moved": moved.sum() / objects.sum(),
@@ -105,13 +110,24 @@ def figures(totes: list[dict[str, Any]]) -> dict[str, Any]:
         "hand alone": alone.sum() / objects.sum(),
         "less the hand alone": paired_difference(*(np.column_stack([each, objects]) for each in (moved, alone))),
         "touches": sum((each["touches"] for each in totes), Counter()),
-        "hard presses": sum((each["presses"] for each in totes), Counter()),
+        "ended on contact": sum((each["contacts"] for each in totes), Counter()),
+        **_presses(totes),
         "releases": len(drops),
         "high releases": int((drops > _HIGH_RELEASE).sum()),
         "planning seconds": {"median": np.median(planning), "worst": planning.max(), "plans": len(planning)},
         "moved an hour": 3600 * moved.sum() / total["seconds"],
         "reasons": Counter(each["reason"][:45] for each in totes),
     }
+
+
+def _presses(totes: list[dict[str, Any]]) -> dict[str, Any]:
+    forces = np.concatenate([each["forces"] for each in totes])
+    return {"picks": len(forces), "hard presses": (forces > _HARD_PRESS).sum(), "greatest force": forces.max(initial=0)}
+
+
+def _moved(totes: list[dict[str, Any]], others: list[dict[str, Any]]) -> dict[str, Any]:
+    counts = (np.array([(each["moved"], each["objects"]) for each in group]) for group in (totes, others))
+    return {"moved, less with stopping": paired_difference(*counts)}
 
 
 def _cleared(episode: Episode) -> int:

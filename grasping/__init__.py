@@ -10,6 +10,7 @@ from grasp_envs.io.point_cloud import PointCloud
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import Workspace
+from grasping.cell.steps import Contact
 from grasping.installs import missing_for_an_arm, require_arm_extra
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ __all__ = [
     "Box",
     "Cell",
     "Client",
+    "Contact",
     "DepthView",
     "Grasp",
     "Gripper",

@@ -12,10 +12,10 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 from support import manual, scenes, totes
 from support.manual import IN_TOTE, TOTE
-from support.robots import ARM_MJCF, PANDA_READY, Model, PerfectRobot, bundled
+from support.robots import ARM_MJCF, PANDA_READY, MeetingRobot, Model, PerfectRobot, bundled
 
 from grasp_envs.geometry.raycast import cast
-from grasping import Arm, Box, Cell, DepthView, InputError, ReplayBuffer, Workspace
+from grasping import Arm, Box, Cell, Contact, DepthView, InputError, Push, ReplayBuffer, Workspace
 from grasping.formats import joint_trajectory
 
 NAMES = ["approach", "grasp", "close", "lift", "carry", "place", "release", "retreat"]
@@ -115,6 +115,20 @@ def test_a_wrist_near_its_limit_does_not_spin_the_load_round(policy, panda, degr
         poses.append(model.pose("panda_hand")[:3, :3])
     turned = Rotation.from_matrix(poses)
     assert (turned[1:] * turned[:-1].inv()).magnitude().sum() < 1.1 * np.pi
+
+
+def test_a_load_is_carried_with_room_to_swing_down(policy, panda):
+    low_post = Box((0.36, 0.3, 0.135), (0.1, 0.1, 0.27))  # The load's box would pass over it.
+    cell = Cell(policy, panda, SOURCE, DESTINATION, fixtures=[low_post])
+    carry = cell.plan(manual.Cell(IN_TOTE[1:2], TOTE).view(), ASIDE["panda"]).steps[NAMES.index("carry")]
+    model = Model(bundled("panda"), panda.joint_names, [low_post])
+    rod = model.add_box(Box((0, 0, 0), (0.02, 0.02, 0.15)))
+    for positions in carry.positions:
+        model.move(positions)
+        model.world.resetBasePositionAndOrientation(
+            rod, model.pose("panda_grasptarget")[:3, 3] - (0, 0, 0.075), (0, 0, 0, 1)
+        )
+        assert not model.touches(rod)
 
 
 def test_what_a_camera_sees_between_the_bins_is_kept_clear_of_like_a_fixture(cell, panda):
@@ -244,6 +258,60 @@ def test_after_a_miss_or_a_drop_it_opens_the_hand_and_goes_on(cell, lost_in):
     assert cell.run(robot, tote.view) == 3 and outcomes() == [False, True, True, True]
     names = [step.name for step in robot.steps]
     assert names[names.index(lost_in) + 1] == "release"
+
+
+def steps_after_contact(robot, panda):
+    """Assert that the arm goes on from where it stopped, and touches no bin. Returns those steps' names."""
+    rest = robot.steps[[step.name for step in robot.steps].index(robot.meets_in) + 1 :]
+    np.testing.assert_allclose(rest[0].positions[0], robot.stop, atol=0.002)
+    model = Model(bundled("panda"), panda.joint_names, [*SOURCE.fixtures, *DESTINATION.fixtures])
+    model.move(robot.stop)
+    lowest_allowed = model.pose("panda_grasptarget")[2, 3] - 0.001
+    for step in rest[:2]:
+        for positions in step.positions[::3]:
+            model.move(positions, step.hand)
+            assert not model.touches() and model.pose("panda_grasptarget")[2, 3] > lowest_allowed
+    return [step.name for step in rest]
+
+
+@pytest.mark.parametrize(("y", "is_tilted"), [(0.0, False), (0.1, True)])
+def test_a_load_that_lands_early_is_let_go_there(cell, panda, y, is_tilted):
+    tote = manual.Cell([replace(IN_TOTE[1], at=(0.5, y), degrees=90)], TOTE)
+    assert (cell.plan(tote.view(), ASIDE["panda"]).grasp.approach[2] > -0.99) == is_tilted
+    robot = MeetingRobot(tote, ASIDE["panda"], "place")
+    assert cell.run(robot, tote.view) == 1 and outcomes() == [True]
+    assert steps_after_contact(robot, panda) == ["release", "retreat"]
+    assert [step.name for step in robot.steps if step.max_force] == ["grasp", "place"]
+
+
+def test_a_hand_that_is_blocked_on_its_way_to_a_grasp_leaves_without_closing(cell, panda):
+    tote = full_tote()
+    robot = MeetingRobot(tote, ASIDE["panda"], "grasp")
+    assert cell.run(robot, tote.view) == 3 and outcomes() == [False, True, True, True]
+    names = steps_after_contact(robot, panda)
+    assert names[0] == "retreat" and names.index("approach") < names.index("close")
+
+
+@pytest.mark.parametrize("blocked_in", ["grasp", "push"])
+def test_a_push_that_is_blocked_is_given_up(policy, panda, blocked_in):
+    row = [scenes.Box((0.06, 0.06, 0.04), at=(0.5 + x, y), lift=0.02) for x in (-0.03, 0.03) for y in (-0.03, 0.03)]
+    tote = manual.Cell(row, TOTE)
+    robot = MeetingRobot(tote, ASIDE["panda"], blocked_in)
+    options = {"pushes": True, "reachable": lambda action: isinstance(action, Push) and robot.stop is None}
+    assert Cell(policy, panda, SOURCE, DESTINATION, log="log", **options).run(robot, tote.view) == 0
+    assert steps_after_contact(robot, panda)[0] == "retreat" and outcomes() == [False]
+
+
+def test_a_contact_in_another_step_is_an_error(cell):
+    tote = full_tote()
+    with pytest.raises(InputError, match="call plan first"):
+        cell.after_contact("place", ASIDE["panda"])
+    robot = MeetingRobot(tote, ASIDE["panda"], "carry")
+    with pytest.raises(Contact):
+        cell.run(robot, tote.view)
+    assert robot.steps[-1].name == "carry"
+    with pytest.raises(InputError, match="no step 'carry' that may end on contact"):
+        cell.after_contact("carry", robot.now)
 
 
 @pytest.mark.parametrize("error", [RuntimeError("protective stop"), KeyboardInterrupt()])

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def counts(page="exp/arm_demo/index.html"):
 def test_the_panda_moves_a_tote_s_contents_and_a_page_shows_it(cli):
     Path("exp/arm_demo").mkdir(parents=True)
     Path("exp/arm_demo/index.html").write_text("mine")
-    ran = cli("demo --target_num 2 --seed 1 --log log")
+    ran = cli("demo --target_num 2 --seed 2 --log log")
     assert ran.status == 0 and ran.err == "" and "1 of 2 moved" in ran.out and "Moved 2 of 2" in ran.out
     assert Path("exp/arm_demo/index.html").read_text() == "mine"
     shown = counts("exp/arm_demo/index_2.html")
@@ -39,24 +40,20 @@ def test_the_panda_moves_a_tote_s_contents_and_a_page_shows_it(cli):
     assert Image.open(io.BytesIO(base64.b64decode(gif))).n_frames > 20
 
 
-def test_a_grip_is_no_hard_press_but_a_load_that_is_forced_into_the_palm_is(bullet, policy):
+@pytest.mark.parametrize("feels", [True, False])
+def test_an_arm_that_feels_does_not_press_a_load_onto_what_is_in_its_way(bullet, policy, feels):
     arm = Arm.load(bundled("panda"))
     settings = SceneSettings(targets=1, bin=Layout.of(arm).bin_size)
-    scene = draw_scene([Solid.of("block", [box((0.04, 0.06, 0.04))], mass=1.0)], settings, np.random.default_rng(0))
+    scene = draw_scene([Solid.of("block", [box((0.04, 0.06, 0.04))], mass=0.2)], settings, np.random.default_rng(0))
     run = ToteRun(bullet, policy, arm, scene)
-    simulated = run.simulated
-    plan = run.cell.plan(simulated.views(), simulated.joints())
-    approach, grasp, close, *_ = plan.steps
-    for step in (approach, grasp, close):
-        simulated.execute(step)
-    assert simulated.is_holding() and not simulated.record.presses
-
-    block = simulated.world.bodies[0]
-    simulated.watch = lambda: bullet.applyExternalForce(
-        block, -1, -300 * plan.grasp.approach, bullet.getBasePositionAndOrientation(block)[0], bullet.WORLD_FRAME
-    )
-    simulated.execute(close)
-    assert simulated.record.presses == {"close": 1}
+    simulated, inside = run.simulated, run.layout.destination.inside
+    simulated.feels = feels
+    simulated.world.add_fixture(replace(inside, size=(*inside.size[:2], 0.03)))  # A shelf that no camera shows.
+    run.play()
+    record = simulated.record
+    assert record.contacts == ({"place": 1} if feels else {}) and (max(record.forces) < 150) == feels
+    if feels:
+        assert run.moved == 1 and not record.touches
 
 
 @pytest.mark.slow

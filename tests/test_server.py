@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import manual
 from support.manual import IN_TOTE, TOTE
-from support.robots import PANDA_READY, PerfectRobot, bundled
+from support.robots import PANDA_READY, MeetingRobot, bundled
 from support.scenes import BOX, POSE, Box, K, render, view
 
 from benchmarks.serving import arm_through_server, running, send_raw, under_load
@@ -257,7 +257,9 @@ def test_with_an_arm_it_plans_what_a_cell_does_and_the_client_runs_the_loop(serv
                 cell.plan(tote.view(), [0, 0])
             with pytest.raises(InputError, match="not the action that was given last"):
                 cell.report(True)
-            assert cell.run(PerfectRobot(tote), tote.view) == 3 and cell.reason.startswith("empty")
+            assert [step.max_force for step in remote.steps] == [step.max_force for step in local.steps]
+            robot = MeetingRobot(tote, PANDA_READY, "place")
+            assert cell.run(robot, tote.view) == 3 and cell.reason.startswith("empty") and robot.stop is not None
         with pytest.raises(InputError, match="no such cell"):
             cell.plan(tote.view(), aside)
         with pytest.raises(InputError, match="out of the arm's reach"):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from grasp_envs.errors import require
+from grasp_envs.errors import InputError, require
 from grasp_envs.geometry.transforms import apply, inverse
 from grasp_envs.grasp import Action, Grasp
 from grasp_envs.io.views import DepthView
@@ -20,7 +20,7 @@ from grasping.cell.arm import Arm
 from grasping.cell.kinematics import Kinematics
 from grasping.cell.motions import Motions, Pick
 from grasping.cell.obstacles import Heights, seen_points, without_arm
-from grasping.cell.paths import Paths
+from grasping.cell.paths import Paths, rest_of
 from grasping.cell.placing import Destination, floor_points, known_surfaces
 from grasping.cell.running import Joints, Runner, Views
 from grasping.cell.steps import Pace, Plan, Step, timed
@@ -34,9 +34,10 @@ SPEED = 0.5  # By default the arm moves at this share of its limits.
 
 _EMPTY = Pace(speed=2.0, acceleration=6.0)  # With an empty hand, in the open.
 _LOADED = Pace(speed=1.0, acceleration=1.5)  # Loads creep out of the fingers in brisker moves.
-_IN_A_BIN = Pace(speed=0.4, acceleration=3.0)
-_SETTING_DOWN = Pace(speed=0.4, acceleration=1.0)  # A load that has swung lands sooner than was planned.
-_PUSHING = Pace(speed=0.15, acceleration=3.0)
+_LIFTING = Pace(speed=0.4, acceleration=3.0)
+_FEELING = Pace(speed=0.1, acceleration=1.0)  # An arm that takes 20 ms to stop on contact goes on for 2 mm.
+_TOUCH_DOWN = 20.0  # [N] A load that pushes back this hard has landed. One that swung in the fingers does so early.
+_BLOCKED = 40.0  # [N] A hand may shove things aside with up to this force, on its way to a grasp or in a push.
 _FINGER_SPEED = 0.1  # [m/s] Fingers are given the time to close and open at this speed,
 _SETTLING = 0.3  # [s] and this long to build up their force, or a cup its vacuum.
 _BEYOND_WRIST = 0.5  # [m] The map of obstacles reaches this much further than the arm, for the hand and its load.
@@ -102,13 +103,14 @@ class Cell(Runner):
         self._eyes: list[tuple[np.ndarray, Workspace]] = []  # Each camera of the last frame, with a bin that it shows.
         self._picks: list[Pick] = []  # What the arm can do, of the actions that it was asked about in this decision.
         self._dead_ends: list[Action] = []
+        self._planned: Pick | None = None  # That of the last plan.
         self._unreported: Pick | None = None
         self._last_opening = arm.gripper.joints_at(0.5)
         self.reason, self.left, self.warnings = None, [], []
 
     def plan(self, views: Views, joints: Joints) -> Plan | None:
         """The next pick and place, from where the arm is. If there is none, `reason` says why."""
-        self._joints, self._unreported, self._dead_ends = self.arm.as_joints(joints), None, []
+        self._joints, self._planned, self._unreported, self._dead_ends = self.arm.as_joints(joints), None, None, []
         self.reason, self.left, self.warnings = None, [], []
         of_source = self._look(as_views(views))
         for _ in range(_DECISIONS):
@@ -122,7 +124,7 @@ class Cell(Runner):
                 return None
             pick = next(each for each in self._picks if np.array_equal(each.action.T_world_base, action.T_world_base))
             if steps := self._steps(pick):
-                self._unreported, self._last_opening = pick, action.joints
+                self._planned, self._unreported, self._last_opening = pick, pick, action.joints
                 return Plan(action, steps)
             self._dead_ends.append(action)
         self.reason = self.reason or "stuck: the arm finds no clear way to the best grasps, or on to the destination"
@@ -135,6 +137,21 @@ class Cell(Runner):
         pick, self._unreported = self._unreported, None
         if held and pick and pick.place:
             self._destination.add(pick.place.load)
+
+    def after_contact(self, step_name: str, joints: Joints) -> list[Step]:
+        """The steps that end the last plan, for an arm that has stopped at these joints in a step with a `max_force`.
+
+        A load is let go where it has landed. A grasp or a push is given up, and the hand leaves the way that it came.
+        """
+        pick, now = self._planned, self.arm.as_joints(joints)
+        if pick is None:
+            raise InputError("there is no plan to go on with: call plan first.")
+        if step_name == "place" and pick.down is not None:
+            return self._letting_go(self._motions.let_go_early(pick, now))
+        if step_name == "push" and pick.slide is not None:
+            return [self._retreat(pick._replace(out=[rest_of(pick.slide[::-1], now), pick.back, pick.up]))]
+        require(step_name == "grasp", f"the last plan has no step {step_name!r} that may end on contact.")
+        return [self._retreat(pick._replace(out=[rest_of(pick.back, now), pick.up]))]
 
     def step_aside(self, joints: Joints) -> list[Step]:
         """Steps that open the hand and take the arm out of the way of the last frame's cameras, as far as is safe."""
@@ -212,25 +229,31 @@ class Cell(Runner):
         paths.set_load(None)
         if not (approach := paths.between(self._joints, pick.up[-1])):
             return None
-        opened = action.joints
-        steps = [
-            self._moving("approach", [*approach, pick.up[::-1]], _EMPTY, opened),
-            self._moving("grasp", [pick.back[::-1]], _IN_A_BIN, opened),
+        way_in = [
+            self._moving("approach", [*approach, pick.up[::-1]], _EMPTY, action.joints),
+            self._feeling("grasp", pick.back[::-1], _BLOCKED, action.joints),
         ]
-        if isinstance(action, Grasp) and pick.down is not None:
-            if not (carry := self._motions.carry(pick)):
-                return None
-            closed, suction = action.joints_closed, self.arm.gripper.is_cup
-            steps += [
-                replace(self._standing("close", pick.back[0], closed), suction=suction),
-                replace(self._moving("lift", [pick.back, pick.up], _IN_A_BIN, closed), suction=suction),
-                replace(self._moving("carry", carry, _LOADED, closed), suction=suction),
-                replace(self._moving("place", [pick.down[::-1]], _SETTING_DOWN, closed), suction=suction),
-                self._standing("release", pick.down[0], opened),
-            ]
-        elif pick.slide is not None:
-            steps.append(self._moving("push", [pick.slide], _PUSHING, opened))
-        return [*steps, self._moving("retreat", [*pick.out, *self._away(pick.out[-1][-1])], _EMPTY, opened)]
+        if pick.slide is not None:
+            return [*way_in, self._feeling("push", pick.slide, _BLOCKED, action.joints), self._retreat(pick)]
+        if not (carry := self._motions.carry(pick)):
+            return None
+        assert isinstance(action, Grasp) and pick.down is not None
+        closed, suction = action.joints_closed, self.arm.gripper.is_cup
+        holding = [
+            self._standing("close", pick.back[0], closed),
+            self._moving("lift", [pick.back, pick.up], _LIFTING, closed),
+            self._moving("carry", carry, _LOADED, closed),
+            self._feeling("place", pick.down[::-1], _TOUCH_DOWN, closed),
+        ]
+        return [*way_in, *(replace(step, suction=suction) for step in holding), *self._letting_go(pick)]
+
+    def _letting_go(self, pick: Pick) -> list[Step]:
+        assert pick.down is not None
+        return [self._standing("release", pick.down[0], pick.action.joints), self._retreat(pick)]
+
+    def _retreat(self, pick: Pick) -> Step:
+        self._kinematics.set_hand(self.arm.gripper.joints_at(0.0))
+        return self._moving("retreat", [*pick.out, *self._away(pick.out[-1][-1])], _EMPTY, pick.action.joints)
 
     def _away(self, start: np.ndarray) -> list[np.ndarray]:
         if self._home is None:
@@ -240,6 +263,10 @@ class Cell(Runner):
     def _moving(self, name: str, paths: Sequence[np.ndarray], pace: Pace, hand: dict[str, float]) -> Step:
         times, positions = timed(paths, self.arm.speeds, pace, self._kinematics.tip_at)
         return Step(name, times / self._speed, positions, dict(hand))
+
+    def _feeling(self, name: str, path: np.ndarray, max_force: float, hand: dict[str, float]) -> Step:
+        """A slow move that may end on contact."""
+        return replace(self._moving(name, [path], _FEELING, hand), max_force=max_force)
 
     def _standing(self, name: str, configuration: np.ndarray, hand: dict[str, float]) -> Step:
         travel = 0.0 if self.arm.gripper.is_cup else self.arm.gripper.max_width / 2

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product, takewhile
 from typing import NamedTuple
 
@@ -16,13 +17,14 @@ from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.remains import place_of
 from grasp_envs.setup.workspace import Workspace
 from grasping.cell.obstacles import Heights, surface_points
-from grasping.cell.paths import Paths, Postures
+from grasping.cell.paths import Paths, Postures, rest_of
 from grasping.cell.placing import Destination, Place, floor_points, rim_of
 
 _LEAST_OVER = 0.015  # [m] The hand and its load leave a bin at least this far above its rim and all that is in it,
 _WANTED_OVER = 0.04  # [m] and this far if the arm can.
 _SWING = 0.7  # It goes higher still by this share of the load's overhang, since that may swing down.
 _HIDDEN_LENGTH = 0.16  # [m] So much of a thing may lie under others, and hang from the fingers.
+_SWING_SHARES = (1.0, 0.5, 0.0)  # A carry is tried with these shares of that room, in turn.
 _BACK_OFF = 0.05  # [m] A tilted hand leaves its load along its own axis for this far, before it goes up.
 _LEAST_STRAIGHT = 0.3  # A hand that may lean goes at least this share of its way to the pregrasp pose without.
 _HAND_SPACING = 0.012  # [m] Points this far apart stand for the hand when a place is chosen.
@@ -101,15 +103,38 @@ class Motions:
         return None
 
     def carry(self, pick: Pick) -> list[np.ndarray] | None:
-        """The way of a grasp's load from over the source to over its place, if there is one."""
+        """The way of a grasp's load from over the source to over its place, if there is one.
+
+        It leaves room for the load to swing down, or as much of that room as the arm can give.
+        """
         grasp, paths = pick.action, self._paths
         assert isinstance(grasp, Grasp) and grasp.held is not None and pick.down is not None
         paths.set_obstacles(self._obstacles.without(grasp.held))
-        paths.set_load(grasp.held, grasp.T_world_base)
-        way = paths.between(pick.up[-1], pick.down[-1])
+        for share in _SWING_SHARES:
+            paths.set_load(_deepened(grasp.held, share * self._swing(grasp)), grasp.T_world_base)
+            if way := paths.between(pick.up[-1], pick.down[-1]):
+                break
         paths.set_load(None)
         paths.set_obstacles(self._obstacles, self._start)
         return way
+
+    def let_go_early(self, pick: Pick, joints: np.ndarray) -> Pick:
+        """The pick with its release where the arm has stopped on its way down, and with the way out from there."""
+        grasp = pick.action
+        assert isinstance(grasp, Grasp) and pick.down is not None
+        down, out = rest_of(pick.down, joints), None
+        if _is_tilted(grasp):
+            self._kinematics.set_hand(grasp.joints)
+            T_placed_picked = self._kinematics.T_world_gripper(down[0]) @ inverse(grasp.T_world_base)
+            out = self._back_off(down[0], grasp, T_placed_picked)
+        return pick._replace(down=down, out=out or [down])
+
+    def _swing(self, grasp: Grasp) -> float:
+        """How far below its box a load may come to hang [m]."""
+        assert grasp.held is not None
+        overhang = math.dist(grasp.held.center[:2], grasp.position[:2]) + math.hypot(*grasp.held.size[:2]) / 2
+        hidden = 0.0 if self._gripper.is_cup else _HIDDEN_LENGTH
+        return max(max(_SWING * overhang, hidden) - float(grasp.position[2] - grasp.held.bottom), 0.0)
 
     def _is_hopeless(self, action: Action) -> bool:
         """Whether its load has found no place with other grasps, or it is only a slight turn of the last refusal."""
@@ -131,11 +156,9 @@ class Motions:
         hand = apply(T_now_picked @ action.T_world_base, self._paths.points[-1])
         lowest, swing = float(hand[:, 2].min()), 0.0
         load = action.held if isinstance(action, Grasp) else None
-        if load:
+        if isinstance(action, Grasp) and load:
             lowest = min(lowest, apply(T_now_picked, np.array([*load.center[:2], load.bottom]))[2])
-            overhang = math.dist(load.center[:2], action.position[:2]) + math.hypot(*load.size[:2]) / 2
-            hidden = 0.0 if self._gripper.is_cup else _HIDDEN_LENGTH
-            swing = max(max(_SWING * overhang, hidden) - (action.position[2] - load.bottom), 0.0)
+            swing = self._swing(action)
         tops = self._tops_without(load)
         least = tops[bin_number] + _LEAST_OVER - lowest
         wanted = max(tops) + _WANTED_OVER - lowest
@@ -304,6 +327,12 @@ class Motions:
             ]
             count += int((is_over[0] & is_over[1]).sum()) * (_SOURCE_WEIGHT if workspace is self._bins[0] else 1)
         return count
+
+
+def _deepened(box: Box, depth: float) -> Box:
+    """The box with its bottom this much lower."""
+    (x, y, z), (length, width, height) = box.center, box.size
+    return replace(box, center=(x, y, z - depth / 2), size=(length, width, height + depth))
 
 
 def _is_tilted(action: Action) -> bool:

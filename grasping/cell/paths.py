@@ -13,6 +13,7 @@ from grasp_envs.perception.fixtures import Box
 from grasp_envs.sim.scene import box_piece
 from grasping.cell.kinematics import Kinematics
 from grasping.cell.obstacles import Heights, surface_points
+from grasping.cell.steps import along
 
 _ON_THE_TABLE = 2  # The base and the first link stand on what is seen, so they are not checked against it.
 _SPACING = 0.025  # [m] Points this far apart stand for the arm's surface,
@@ -27,6 +28,7 @@ _SEARCH_SECONDS = 0.45  # [s] The search for a way round gives up after this lon
 _SEEDS = 4  # Inverse kinematics is tried from this many postures for one pose.
 _POSE_WEIGHTS = (0.1, 0.1, 0.1, 1.0)  # [m] What the columns of two poses count for in the distance between them.
 _SEED_TRAVEL = 0.2  # How much the way to a posture counts, beside the distance of its hand from the goal.
+_FINER = 16  # An arm that stopped on a path is placed on it to within this fraction of a step.
 
 util.setLogLevel(util.LOG_NONE)
 util.RNG.setSeed(1)
@@ -201,3 +203,10 @@ class Paths:
                 return None
             corners, rest = [*corners, rest[furthest]], rest[furthest + 1 :]
         return corners
+
+
+def rest_of(path: np.ndarray, configuration: np.ndarray) -> np.ndarray:
+    """A path from its point that is nearest to this configuration, to its end."""
+    shares = np.linspace(0, 1, _FINER * len(path))
+    nearest = np.linalg.norm(along(path, shares) - configuration, axis=1).argmin()
+    return along(path, np.linspace(shares[nearest], 1, len(path)))

@@ -12,7 +12,7 @@ from grasp_envs.grasp import Push
 from grasp_envs.io.views import DepthView
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.setup.workspace import as_views
-from grasping.cell.steps import Plan, Step
+from grasping.cell.steps import Contact, Plan, Step
 
 Joints = ArrayLike | Mapping[str, float]
 Views = DepthView | Sequence[DepthView]
@@ -26,7 +26,10 @@ class Robot(Protocol):
         """The arm's joint positions now: in the order of its `joint_names`, or by name."""
 
     def execute(self, step: Step) -> object:
-        """Make the step, and return once it has ended. Raise any error if it failed."""
+        """Make the step, and return once it has ended. Raise any error if it failed.
+
+        If the force on the hand changes by the step's `max_force`, stop there and raise `Contact`.
+        """
 
     def is_holding(self) -> bool:
         """Whether the fingers have stopped on something, or the cup has its vacuum."""
@@ -47,6 +50,9 @@ class Runner(ABC):
 
     @abstractmethod
     def report(self, held: bool) -> None: ...
+
+    @abstractmethod
+    def after_contact(self, step_name: str, joints: Joints) -> list[Step]: ...
 
     @abstractmethod
     def step_aside(self, joints: Joints) -> list[Step]: ...
@@ -95,7 +101,14 @@ class Runner(ABC):
         held: bool | None = None  # It stays None for as long as it is not known.
         try:
             for step in plan.steps:
-                self._send(step, robot)
+                try:
+                    self._send(step, robot)
+                except Contact:
+                    if step.max_force is None:
+                        raise
+                    held = bool(held)  # A load that has landed was held. A grasp or a push that is blocked has failed.
+                    self._send_all(self.after_contact(step.name, robot.joints()), robot)
+                    break
                 if step.name == "push":
                     held = True
                 elif step.name in ("lift", "carry") and not (held := bool(robot.is_holding())):

@@ -13,6 +13,10 @@ _PERIOD = 0.02  # [s] A step has a point this often, so that a controller may jo
 _JOINT_ACCELERATION = 6.0  # [rad/s²] Files state none. This is half of what common collaborative arms allow, or less.
 
 
+class Contact(Exception):
+    """A robot raises this once it has stopped, in a step with a `max_force`, because the hand met something."""
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """One timed move of the arm, which starts and ends at rest."""
@@ -26,6 +30,8 @@ class Step:
     """The hand's joint positions at the step's end."""
     suction: bool = False
     """Whether the vacuum is on."""
+    max_force: float | None = None
+    """If the force on the hand changes by this much, the robot should stop there and raise `Contact` [N]."""
 
     @property
     def velocities(self) -> np.ndarray:
@@ -62,12 +68,17 @@ def timed(
     for path in paths:
         if np.ptp(path, axis=0).max() > 1e-9:
             seconds, shares = _trapezoid(path, np.array([tip(each) for each in path]), speeds, pace)
-            knots = np.linspace(0, 1, len(path))
             times.append(times[-1][-1] + seconds[1:])
-            positions.append(np.column_stack([np.interp(shares[1:], knots, joint) for joint in path.T]))
+            positions.append(along(path, shares[1:]))
     if len(times) == 1:
         return np.array([0, _PERIOD]), paths[0][[0, 0]]
     return np.concatenate(times), np.vstack(positions)
+
+
+def along(path: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The configurations at these shares of the way along a path."""
+    knots = np.linspace(0, 1, len(path))
+    return np.column_stack([np.interp(shares, knots, joint) for joint in path.T])
 
 
 def _trapezoid(path: np.ndarray, tips: np.ndarray, speeds: np.ndarray, pace: Pace) -> tuple[np.ndarray, np.ndarray]:

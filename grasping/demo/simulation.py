@@ -1,12 +1,14 @@
 """`SimulatedCell`: an arm, two bins and two cameras in PyBullet. It is a `Robot` and a camera for `Cell.run`.
 
 The arm is under position control and the fingers hold by friction, as in evaluation. Nothing is attached to them.
+A force sensor at its wrist stops it on contact, in the steps that ask for that.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline
@@ -20,8 +22,8 @@ from grasp_envs.sim.bullet import (
     CONTACT_DISTANCE,
     CONTACT_FORCE,
     CONTACT_LINK,
-    CONTACT_NORMAL,
     CONTACT_OTHER_BODY,
+    GRAVITY,
     STEP,
     Bullet,
     Part,
@@ -32,7 +34,7 @@ from grasp_envs.sim.hand import Hand
 from grasp_envs.sim.scene import FIXTURE, Scene, box_piece
 from grasp_envs.sim.world import World
 from grasping.cell.arm import Arm
-from grasping.cell.steps import Step
+from grasping.cell.steps import Contact, Step
 from grasping.demo.layout import Layout
 
 ARM_LABEL, HAND_LABEL = FIXTURE + 1, FIXTURE + 2  # The ray caster's labels, beyond those of the objects and the bins.
@@ -41,7 +43,7 @@ _LINK_MASS = 3.0  # [kg] Every link has this mass, since the motors are strong e
 _CHECK_STEPS = 6  # The fingers are driven on, and the links' contacts looked at, once in so many steps.
 _HOLDING_GAP = 0.001  # [m] Fingers that have this much left to close have stopped on something.
 _MOST_DROP = 0.2  # [m] A release is measured up to this height.
-_HARD_PRESS = 150.0  # [N] A collaborative arm is commonly set to stop at about this force. The simulated one goes on.
+_REACTION = 0.02  # [s] The arm goes on for this long after it has felt a contact.
 
 
 @dataclass
@@ -49,18 +51,20 @@ class Record:
     """What happened, as only the simulator knows it."""
 
     seconds: float = 0.0  # The time that the arm's steps took.
-    picks: int = 0  # How often the hand closed.
+    picks: int = 0  # How often the hand went down for a grasp.
     lifted: int = 0  # How often it came out of the source with something.
     dropped: int = 0  # How often that was lost before the release.
     drops: list[float] = field(default_factory=list)  # [m] How far each thing that was released had to fall.
     touches: Counter[str] = field(default_factory=Counter)  # Steps in which a link touched a bin, the post or a link.
-    presses: Counter[str] = field(default_factory=Counter)  # Steps in which it pressed hard on the objects.
+    forces: list[float] = field(default_factory=list)  # [N] The greatest on the hand in each pick, less its weight.
+    contacts: Counter[str] = field(default_factory=Counter)  # Steps that ended early, on contact.
 
 
 class SimulatedCell:
     def __init__(self, bullet: Bullet, arm: Arm, layout: Layout, scene: Scene, joints: np.ndarray) -> None:
         """`scene` fills the source. `watch`, if it is set, is called after each step of the physics."""
         self.arm, self.layout, self.record = arm, layout, Record()
+        self.feels = True  # Without this, it makes each step to its end, like an arm that senses no force.
         self.watch: Callable[[], None] | None = None
         self._bullet, self.world = bullet, World(bullet, scene)
         self._others = [*layout.destination.fixtures, layout.post]
@@ -74,9 +78,12 @@ class SimulatedCell:
         )
         bullet.resetJointStatesMultiDof(self._tool.id, self._motors, joints[:, None].tolist())
         self._tool.drive(joints)
+        bullet.enableJointForceTorqueSensor(self._tool.id, self._tool.palm)
         self._open(arm.gripper.joints_at(0.0))
         self._is_closed, self._frames, self._load = False, 0, set[int]()
         links = range(-1, bullet.getNumJoints(self._tool.id))
+        hand_mass = sum(bullet.getDynamicsInfo(self._tool.id, link)[0] for link in links if link >= self._tool.palm)
+        self._hand_weight = hand_mass * GRAVITY * Z
         self._pairs = [(a, b) for a, b in combinations(links, 2) if b - a > 1 and a < self._tool.palm - 1]
         self._pairs = [pair for pair in self._pairs if not self._are_touching(*pair)]  # Some always overlap.
 
@@ -86,36 +93,23 @@ class SimulatedCell:
         return np.array([state[0] for state in self._bullet.getJointStates(self._tool.id, self._motors)])
 
     def execute(self, step: Step) -> None:
-        if step.name == "close":
+        if step.name == "grasp":
+            self.record.picks += 1
+            self.record.forces.append(0.0)
+        elif step.name == "close":
             self._close()
         elif step.name in ("release", "approach"):
             self._note_release()
             self._open(step.hand)
-        times = np.arange(STEP, step.times[-1] + 2 * STEP, STEP)
-        touched: set[str] = set()
-        greatest_force = 0.0
-        curve = CubicHermiteSpline(step.times, step.positions, step.velocities)  # As ros2_control joins the points.
-        for number, target in enumerate(curve(times.clip(max=step.times[-1]))):
-            self._tool.drive(target)
-            if number % _CHECK_STEPS == 0:
-                touched |= self._touches(with_links=number % (4 * _CHECK_STEPS) == 0)
-                greatest_force = max(greatest_force, self._force_on_objects())
-                if self._is_closed and isinstance(self._tool, Hand):
-                    self._tool.squeeze()
-            self._bullet.step()
-            if isinstance(self._tool, Cup):
-                self._tool.bear_load()
-            if self.watch:
-                self.watch()
-        self.record.seconds += float(step.times[-1])
-        self.record.touches.update(f"{what} in {step.name}" for what in touched)
-        if greatest_force > _HARD_PRESS:
-            self.record.presses[step.name] += 1
+        has_felt = self._move(step)
         if step.name == "lift":
             self._load = self._held()
             self.record.lifted += bool(self._load)
         elif step.name == "carry" and self._load and not self._load & self._held():
             self.record.dropped += 1
+        if has_felt:
+            self.record.contacts[step.name] += 1
+            raise Contact
 
     def is_holding(self) -> bool:
         """As a real hand knows it: by its vacuum, or by fingers that have stopped short."""
@@ -151,6 +145,38 @@ class SimulatedCell:
 
     # Driving and watching.
 
+    def _move(self, step: Step) -> bool:
+        """Drive the arm along a step, and note what it met. True if it stopped on contact."""
+        curve = CubicHermiteSpline(step.times, step.positions, step.velocities)  # As ros2_control joins the points.
+        max_force = step.max_force if self.feels and step.max_force else math.inf
+        end, has_felt, force_at_start = float(step.times[-1]), False, self._wrist_force()
+        touched: set[str] = set()
+        for number in count():
+            time = (number + 1) * STEP
+            self._tool.drive(curve(min(time, end)))
+            if number % _CHECK_STEPS == 0:
+                touched |= self._touches(with_links=number % (4 * _CHECK_STEPS) == 0)
+                if self._is_closed and isinstance(self._tool, Hand):
+                    self._tool.squeeze()
+            self._step_physics()
+            force = self._wrist_force()
+            if forces := self.record.forces:
+                forces[-1] = max(forces[-1], math.dist(force, self._hand_weight))
+            if not has_felt and math.dist(force, force_at_start) > max_force:
+                end, has_felt = min(time + _REACTION, end), True
+            if time >= end + STEP:
+                break
+        self.record.seconds += end
+        self.record.touches.update(f"{what} in {step.name}" for what in touched)
+        return has_felt
+
+    def _step_physics(self) -> None:
+        self._bullet.step()
+        if isinstance(self._tool, Cup):
+            self._tool.bear_load()
+        if self.watch:
+            self.watch()
+
     def _open(self, joints: dict[str, float]) -> None:
         self._is_closed = False
         if isinstance(self._tool, Cup):
@@ -162,7 +188,6 @@ class SimulatedCell:
 
     def _close(self) -> None:
         self._is_closed = True
-        self.record.picks += 1
         if isinstance(self._tool, Cup):
             T_world_grasp = self._tool.T_world_base() @ inverse(self.arm.gripper.T_grasp_base(0.0))
             self._tool.suck(self.world, T_world_grasp)
@@ -199,13 +224,10 @@ class SimulatedCell:
                 )
         return names | {f"link {a} on link {b}" for a, b in self._pairs if with_links and self._are_touching(a, b)}
 
-    def _force_on_objects(self) -> float:
-        """The size of the sum of the arm's forces on the objects [N]. Those of a grip cancel each other."""
-        force = np.zeros(3)
-        for contact in self._bullet.getContactPoints(self._tool.id):
-            if contact[CONTACT_OTHER_BODY] not in self._fixed:
-                force += contact[CONTACT_FORCE] * np.array(contact[CONTACT_NORMAL])
-        return float(np.linalg.norm(force))
+    def _wrist_force(self) -> np.ndarray:
+        """What a sensor between the arm and the palm reads, along the world's axes [N]."""
+        _, _, wrench, _ = self._bullet.getJointState(self._tool.id, self._tool.palm)
+        return np.asarray(self._tool.T_world_base()[:3, :3] @ wrench[:3])
 
     def _are_touching(self, one: int, other: int) -> bool:
         points = self._bullet.getClosestPoints(self._tool.id, self._tool.id, 0.0, one, other)

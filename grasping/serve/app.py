@@ -151,6 +151,12 @@ def make_app(
         with cells.using(cell) as session, deciding:
             return session.plan([each.to_view() for each in now.views], now.joints)
 
+    @app.post("/cells/{cell}/after_contact")
+    def after_contact(cell: str, stop: messages.Stop) -> list[messages.Move]:
+        """As `Cell.after_contact`."""
+        with cells.using(cell) as session, deciding:
+            return [messages.Move.of(step) for step in session.cell.after_contact(stop.step_name, stop.joints)]
+
     @app.post("/cells/{cell}/step_aside")
     def step_aside(cell: str, now: messages.ArmState) -> list[messages.Move]:
         """As `Cell.step_aside`."""

@@ -170,6 +170,10 @@ class RemoteCell(_Remote, Runner):
         """After a lost connection, call this again: it counts once."""
         self._report(held)
 
+    def after_contact(self, step_name: str, joints: Joints) -> list[Step]:
+        moves = self._post("after_contact", messages.Stop(step_name=step_name, joints=_plain(joints)))
+        return [messages.Move(**each).to_step() for each in moves]
+
     def step_aside(self, joints: Joints) -> list[Step]:
         moves = self._post("step_aside", messages.ArmState(joints=_plain(joints)))
         return [messages.Move(**each).to_step() for each in moves]

@@ -200,6 +200,11 @@ class ArmState(Message):
     """In the order of the cell's `joint_names`, or by name."""
 
 
+class Stop(ArmState):
+    step_name: str
+    """The step that ended on contact."""
+
+
 class Situation(Views, ArmState):
     pass
 
@@ -288,13 +293,15 @@ class Move(Message):
     positions: Matrix
     hand: dict[str, float]
     suction: bool
+    max_force: float | None = None
 
     @classmethod
     def of(cls, step: steps.Step) -> Self:
         return cls(**step.to_dict())
 
     def to_step(self) -> steps.Step:
-        return steps.Step(self.name, np.array(self.times), np.array(self.positions), self.hand, self.suction)
+        times, positions = np.array(self.times), np.array(self.positions)
+        return steps.Step(self.name, times, positions, self.hand, self.suction, self.max_force)
 
 
 class Plan(Message):

@@ -268,6 +268,7 @@ def defines_a_robot(block):
     arm = grasping.Arm.load("panda.urdf")
     cell = grasping.Cell(block["policy"], arm, block["tote"], block["destination"])
     assert cell.run(block["MyRobot"](arm), block["camera"].view) == 3 and cell.reason.startswith("empty")
+    assert block["driver"].stops == 3
 
 
 def takes_only_what_is_wanted(block):

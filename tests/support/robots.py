@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from grasping import Contact
+
 PANDA_READY = (0.0, -0.5, 0.0, -2.1, 0.0, 1.6, 0.8)
 # Six joints with no shoulder offset, and two sliding fingers. It states no speeds, as is usual for MJCF.
 ARM_MJCF = """<mujoco><compiler angle="radian"/><worldbody>
@@ -107,11 +109,25 @@ class PerfectRobot:
         return self.held is not None
 
 
+class MeetingRobot(PerfectRobot):
+    """It stops on contact near the end of the first step with this name."""
+
+    def __init__(self, tote, joints, meets_in):
+        super().__init__(tote, joints)
+        self.meets_in, self.stop = meets_in, None
+
+    def execute(self, step):
+        super().execute(step)
+        if step.name == self.meets_in and self.stop is None:
+            self.now = self.stop = step.positions[3 * len(step.positions) // 4]
+            raise Contact
+
+
 class Driver:
-    """A vendor's driver, as the manual imagines one. It takes a trajectory's fields, and the hand's joints."""
+    """A vendor's driver, as the manual imagines one. Each load meets something ten points before its step ends."""
 
     def __init__(self, tote):
-        self._robot = PerfectRobot(tote)
+        self._robot, self._points, self.stops = PerfectRobot(tote), [], 0
 
     def joint_positions(self):
         return self._robot.joints()
@@ -121,8 +137,18 @@ class Driver:
         if not (is_closing and self._robot.held):
             self._robot.execute(SimpleNamespace(name="close" if is_closing else "release", positions=[self._robot.now]))
 
-    def follow(self, trajectory):
-        self._robot.now = np.array(trajectory["points"][-1]["positions"])
+    def start(self, trajectory):
+        self._points = list(trajectory["points"])
+
+    def is_moving(self):
+        self._robot.now = np.array(self._points.pop(0)["positions"])
+        return bool(self._points)
+
+    def stop(self):
+        self.stops += 1
+
+    def wrist_force(self):
+        return (0, 0, 50 if self._robot.held and 0 < len(self._points) < 10 else -10)
 
     def finger_gap(self):
         return 0.03 if self._robot.held else 0.0

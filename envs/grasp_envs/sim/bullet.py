@@ -18,6 +18,7 @@ import numpy as np
 from grasp_envs.geometry.convex import Convex
 from grasp_envs.geometry.transforms import to_rpy
 
+GRAVITY = 9.81  # [m/s²]
 STEP = 1 / 240  # [s] One step of the physics, as is PyBullet's default.
 FRICTION = 0.6  # The coefficient between any two surfaces, unless a scene varies it.
 SURFACE_FRICTION = math.sqrt(FRICTION)  # Bullet multiplies the coefficients of two surfaces, so each gets the root.
@@ -26,7 +27,6 @@ _GUI_SLOWDOWN = 3  # A window plays this many times slower than real time, so th
 # The fields of a contact, as `getContactPoints` and `getClosestPoints` return it.
 CONTACT_OTHER_BODY = 2  # The id of the body that is touched.
 CONTACT_LINK = 3  # The link that touches it.
-CONTACT_NORMAL = 7  # It points from the body that is touched to the one that touches it.
 CONTACT_DISTANCE = 8  # The gap, which is negative for an overlap [m].
 CONTACT_FORCE = 9  # The normal force [N].
 
@@ -70,7 +70,7 @@ class Bullet:
     def reset(self) -> int:
         """Make an empty world, and return its table's id. Only a full reset gives repeatable results and no leak."""
         self.resetSimulation()
-        self.setGravity(0, 0, -9.81)
+        self.setGravity(0, 0, -GRAVITY)
         self.setPhysicsEngineParameter(
             fixedTimeStep=STEP,
             contactERP=0.5,

@@ -19,13 +19,13 @@ from grasp_envs.grippers.opening import Opening
 from grasp_envs.perception.height_map import HEIGHT_UNIT, HeightMap
 from grasp_envs.planning.clearance import GAP, lowest_heights
 from grasp_envs.sim import cup
+from grasp_envs.sim.bullet import GRAVITY
 from grasp_envs.sim.scene import FIXTURE
 from grasp_envs.sim.trial import LIFT
 from grasp_envs.sim.true_shapes import BUNDLE, MISSED, Hits, TrueShapes
 
 CONTACTS = "contacts_2"  # Their name among an attempt's labels. When a record below changes, so must this.
 
-_GRAVITY = 9.81  # [m/s²]
 _LIFTING = 1.5  # The weight of a load that is being lifted or shaken, over its weight at rest.
 
 _ACROSS_PAD = np.array([-1, -0.33, 0.33, 1])  # [half widths] Where a pad's rays start.
@@ -248,7 +248,7 @@ class Probe:
         container_room = _room(self._container, opening, position, yaw)
 
         target, centre = grip.target, poses.lever(shapes, grip.target)
-        lever, weight = centre - grip.middle, _GRAVITY * hidden.mass(shapes, target) / force
+        lever, weight = centre - grip.middle, GRAVITY * hidden.mass(shapes, target) / force
         moment, covered = np.cross(lever, poses.down), shapes.covered[target]
         twist, each = weight * np.abs(_dot(moment, grip.axis)), np.ones(len(yaw))
         hanging_length, tail, top = _swing(shapes, poses, grip, lever)
@@ -276,7 +276,7 @@ class Probe:
             meets_palm=np.tanh((np.hypot(tail.clip(0), top) - palm) / 0.02),
             covered=2 * covered,
             is_covered=np.tanh(covered / 0.05),
-            carried=np.tanh(10 * _GRAVITY * shapes.carried[target] / force),
+            carried=np.tanh(10 * GRAVITY * shapes.carried[target] / force),
             ridden=2 * np.exp(-shapes.overhang[target] / 0.015) * (1 + shapes.bears_alone[target]),
             hemmed=2 * shapes.hemmed[target],
             covered_on_way_out=np.tanh(self._covered[target] / 0.1),
@@ -395,7 +395,7 @@ def _finger_grip(shapes: TrueShapes, poses: _Poses, opening: Opening, force: flo
         axis=axis,
         push=np.einsum("nf,fij,nfj->ni", shares, frames, contact_normal),
         thickness=(shares * _length(across)).sum(axis=1),
-        strain=_LIFTING * _GRAVITY * poses.hidden.mass(shapes, target) * np.hypot(1, twist / patch) / grip,
+        strain=_LIFTING * GRAVITY * poses.hidden.mass(shapes, target) * np.hypot(1, twist / patch) / grip,
         misfit=np.column_stack([(shares * lead) @ frames[:, 0, 0], turn]),
     )
 
@@ -466,7 +466,7 @@ def _cup_grip(shapes: TrueShapes, poses: _Poses, opening: Opening) -> _Grip:
 
     # The load, over what the vacuum bears.
     normal, middle = _unit(np.column_stack([-gradient, np.ones(len(level))])), level[:, None] * Z
-    weight = _LIFTING * _GRAVITY * poses.hidden.mass(shapes, target) / opening.force
+    weight = _LIFTING * GRAVITY * poses.hidden.mass(shapes, target) / opening.force
     moment = np.cross(poses.lever(shapes, target) - middle, poses.down) / radius
     pull, twist = -_dot(poses.down, normal), _dot(moment, normal)
     steepness = np.sqrt(np.maximum(1 - pull**2, 0))
