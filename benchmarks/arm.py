@@ -122,7 +122,8 @@ def figures(totes: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _presses(totes: list[dict[str, Any]]) -> dict[str, Any]:
     forces = np.concatenate([each["forces"] for each in totes])
-    return {"picks": len(forces), "hard presses": (forces > _HARD_PRESS).sum(), "greatest force": forces.max(initial=0)}
+    hard_presses = int((forces > _HARD_PRESS).sum())
+    return {"picks": len(forces), "hard presses": hard_presses, "greatest force": forces.max(initial=0)}
 
 
 def _moved(totes: list[dict[str, Any]], others: list[dict[str, Any]]) -> dict[str, Any]:

@@ -23,10 +23,10 @@ from grasp_envs.sim.bullet import (
     CONTACT_FORCE,
     CONTACT_LINK,
     CONTACT_OTHER_BODY,
-    GRAVITY,
     STEP,
     Bullet,
     Part,
+    force_of,
 )
 from grasp_envs.sim.cameras import photograph
 from grasp_envs.sim.cup import Cup
@@ -56,7 +56,7 @@ class Record:
     dropped: int = 0  # How often that was lost before the release.
     drops: list[float] = field(default_factory=list)  # [m] How far each thing that was released had to fall.
     touches: Counter[str] = field(default_factory=Counter)  # Steps in which a link touched a bin, the post or a link.
-    forces: list[float] = field(default_factory=list)  # [N] The greatest on the hand in each pick, less its weight.
+    forces: list[float] = field(default_factory=list)  # [N] The greatest on the hand in each pick.
     contacts: Counter[str] = field(default_factory=Counter)  # Steps that ended early, on contact.
 
 
@@ -78,12 +78,9 @@ class SimulatedCell:
         )
         bullet.resetJointStatesMultiDof(self._tool.id, self._motors, joints[:, None].tolist())
         self._tool.drive(joints)
-        bullet.enableJointForceTorqueSensor(self._tool.id, self._tool.palm)
         self._open(arm.gripper.joints_at(0.0))
         self._is_closed, self._frames, self._load = False, 0, set[int]()
         links = range(-1, bullet.getNumJoints(self._tool.id))
-        hand_mass = sum(bullet.getDynamicsInfo(self._tool.id, link)[0] for link in links if link >= self._tool.palm)
-        self._hand_weight = hand_mass * GRAVITY * Z
         self._pairs = [(a, b) for a, b in combinations(links, 2) if b - a > 1 and a < self._tool.palm - 1]
         self._pairs = [pair for pair in self._pairs if not self._are_touching(*pair)]  # Some always overlap.
 
@@ -161,7 +158,7 @@ class SimulatedCell:
             self._step_physics()
             force = self._wrist_force()
             if forces := self.record.forces:
-                forces[-1] = max(forces[-1], math.dist(force, self._hand_weight))
+                forces[-1] = max(forces[-1], math.hypot(*force))
             if not has_felt and math.dist(force, force_at_start) > max_force:
                 end, has_felt = min(time + _REACTION, end), True
             if time >= end + STEP:
@@ -225,9 +222,15 @@ class SimulatedCell:
         return names | {f"link {a} on link {b}" for a, b in self._pairs if with_links and self._are_touching(a, b)}
 
     def _wrist_force(self) -> np.ndarray:
-        """What a sensor between the arm and the palm reads, along the world's axes [N]."""
-        _, _, wrench, _ = self._bullet.getJointState(self._tool.id, self._tool.palm)
-        return np.asarray(self._tool.T_world_base()[:3, :3] @ wrench[:3])
+        """The sum of the forces that other things put on the hand [N]. Those of a grip cancel each other.
+
+        Bullet's own joint sensor would also count the fingers' motors, and feel contacts where there are none.
+        """
+        force = -self._tool.force_on_load if isinstance(self._tool, Cup) else np.zeros(3)
+        for contact in self._bullet.getContactPoints(self._tool.id):
+            if contact[CONTACT_LINK] >= self._tool.palm:
+                force += force_of(contact)
+        return force
 
     def _are_touching(self, one: int, other: int) -> bool:
         points = self._bullet.getClosestPoints(self._tool.id, self._tool.id, 0.0, one, other)

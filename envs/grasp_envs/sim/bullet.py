@@ -186,3 +186,9 @@ def _captured_output() -> Iterator[IO[bytes]]:
 def _flush_c_streams() -> None:
     if os.name == "posix":
         ctypes.CDLL(None).fflush(None)
+
+
+def force_of(contact: tuple[Any, ...]) -> np.ndarray:
+    """The force of one of `getContactPoints` on the body that touches: along its normal, and by friction [N]."""
+    normal, _, pressing, friction, tangent, other_friction, other_tangent = contact[7:14]
+    return np.asarray(np.dot((pressing, friction, other_friction), (normal, tangent, other_tangent)))

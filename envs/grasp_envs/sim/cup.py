@@ -42,6 +42,11 @@ class Cup(Arm):
         """The number of the object that it holds."""
         return self._hold[0].body if self._hold else None
 
+    @property
+    def force_on_load(self) -> np.ndarray:
+        """What its bellows put on the object in the last step, in the world frame [N]."""
+        return np.array(self._loads[-1][0]) if self._hold and self._loads else np.zeros(3)
+
     def suck(self, world: World, T_world_grasp: np.ndarray) -> None:
         """Take hold of whatever the cup seals on at this pose."""
         seal = find_seal(world.surfaces(), T_world_grasp, self.gripper.max_width)
