@@ -27,6 +27,7 @@ _GUI_SLOWDOWN = 3  # A window plays this many times slower than real time, so th
 # The fields of a contact, as `getContactPoints` and `getClosestPoints` return it.
 CONTACT_OTHER_BODY = 2  # The id of the body that is touched.
 CONTACT_LINK = 3  # The link that touches it.
+CONTACT_NORMAL = 7  # It points from the body that is touched to the one that touches it.
 CONTACT_DISTANCE = 8  # The gap, which is negative for an overlap [m].
 CONTACT_FORCE = 9  # The normal force [N].
 
@@ -190,5 +191,5 @@ def _flush_c_streams() -> None:
 
 def force_of(contact: tuple[Any, ...]) -> np.ndarray:
     """The force of one of `getContactPoints` on the body that touches: along its normal, and by friction [N]."""
-    normal, _, pressing, friction, tangent, other_friction, other_tangent = contact[7:14]
+    normal, _, pressing, friction, tangent, other_friction, other_tangent = contact[CONTACT_NORMAL:]
     return np.asarray(np.dot((pressing, friction, other_friction), (normal, tangent, other_tangent)))
