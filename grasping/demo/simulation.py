@@ -51,13 +51,17 @@ class Record:
     """What happened, as only the simulator knows it."""
 
     seconds: float = 0.0  # The time that the arm's steps took.
-    picks: int = 0  # How often the hand went down for a grasp.
-    lifted: int = 0  # How often it came out of the source with something.
+    lifted: int = 0  # How often the hand came out of the source with something.
     dropped: int = 0  # How often that was lost before the release.
     drops: list[float] = field(default_factory=list)  # [m] How far each thing that was released had to fall.
     touches: Counter[str] = field(default_factory=Counter)  # Steps in which a link touched a bin, the post or a link.
     forces: list[float] = field(default_factory=list)  # [N] The greatest on the hand in each pick.
     contacts: Counter[str] = field(default_factory=Counter)  # Steps that ended early, on contact.
+
+    @property
+    def picks(self) -> int:
+        """How often the hand went down for a grasp."""
+        return len(self.forces)
 
 
 class SimulatedCell:
@@ -91,7 +95,6 @@ class SimulatedCell:
 
     def execute(self, step: Step) -> None:
         if step.name == "grasp":
-            self.record.picks += 1
             self.record.forces.append(0.0)
         elif step.name == "close":
             self._close()
