@@ -105,7 +105,8 @@ def arm_through_server(folder: Path, seed: int, objects: int = 10) -> dict:
     with running("--arm", urdf, "--base_pose", *base_pose, "--log", folder / "arm_log") as server:
         run.cell = Client(server.url).cell(layout.source, layout.destination, fixtures=[layout.post], speed=1.0)
         run.play()
-    return vars(run.simulated.record) | {"moved": run.moved, "reason": run.reason}
+    record = run.simulated.record
+    return vars(record) | {"picks": record.picks, "moved": run.moved, "reason": run.reason}
 
 
 def serving(folder: Path, size: Size) -> Rows:
