@@ -104,13 +104,14 @@ class Cell(Runner):
         self._picks: list[Pick] = []  # What the arm can do, of the actions that it was asked about in this decision.
         self._dead_ends: list[Action] = []
         self._planned: Pick | None = None  # That of the last plan.
-        self._unreported: Pick | None = None
+        self._awaits_report = False
         self._last_opening = arm.gripper.joints_at(0.5)
         self.reason, self.left, self.warnings = None, [], []
 
     def plan(self, views: Views, joints: Joints) -> Plan | None:
         """The next pick and place, from where the arm is. If there is none, `reason` says why."""
-        self._joints, self._planned, self._unreported, self._dead_ends = self.arm.as_joints(joints), None, None, []
+        self._joints, self._dead_ends = self.arm.as_joints(joints), []
+        self._planned, self._awaits_report = None, False
         self.reason, self.left, self.warnings = None, [], []
         of_source = self._look(as_views(views))
         for _ in range(_DECISIONS):
@@ -124,7 +125,7 @@ class Cell(Runner):
                 return None
             pick = next(each for each in self._picks if np.array_equal(each.action.T_world_base, action.T_world_base))
             if steps := self._steps(pick):
-                self._planned, self._unreported, self._last_opening = pick, pick, action.joints
+                self._planned, self._awaits_report, self._last_opening = pick, True, action.joints
                 return Plan(action, steps)
             self._dead_ends.append(action)
         self.reason = self.reason or "stuck: the arm finds no clear way to the best grasps, or on to the destination"
@@ -132,11 +133,11 @@ class Cell(Runner):
 
     def report(self, held: bool) -> None:
         """Say whether the last plan brought something to the destination, or its push ran to the end."""
-        require(self._unreported, "there is no plan to report on: call plan first, and report each plan once.")
+        require(self._awaits_report, "there is no plan to report on: call plan first, and report each plan once.")
         self._picker.report(held)
-        pick, self._unreported = self._unreported, None
-        if held and pick and pick.place:
-            self._destination.add(pick.place.load)
+        self._awaits_report = False
+        if held and self._planned and self._planned.place:
+            self._destination.add(self._planned.place.load)
 
     def after_contact(self, step_name: str, joints: Joints) -> list[Step]:
         """The steps that end the last plan, for an arm that has stopped at these joints in a step with a `max_force`.

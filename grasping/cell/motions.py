@@ -110,8 +110,9 @@ class Motions:
         grasp, paths = pick.action, self._paths
         assert isinstance(grasp, Grasp) and grasp.held is not None and pick.down is not None
         paths.set_obstacles(self._obstacles.without(grasp.held))
-        for share in _SWING_SHARES:
-            paths.set_load(_deepened(grasp.held, share * self._swing(grasp)), grasp.T_world_base)
+        swing = self._swing(grasp)
+        for share in _SWING_SHARES if swing else [0.0]:
+            paths.set_load(_deepened(grasp.held, share * swing), grasp.T_world_base)
             if way := paths.between(pick.up[-1], pick.down[-1]):
                 break
         paths.set_load(None)
