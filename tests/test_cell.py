@@ -103,6 +103,13 @@ def test_plans_go_round_a_post_within_the_limits_and_put_things_down_low_and_apa
     assert len(placed) == 3 and cell.reason.startswith("empty")
 
 
+def test_the_way_round_a_post_does_not_depend_on_earlier_searches(policy, panda):
+    cells = [Cell(policy, panda, SOURCE, DESTINATION, fixtures=[POST]) for _ in range(2)]
+    first, second = (cell.plan(full_tote().view(), ASIDE["panda"]).steps for cell in cells)
+    for one, other in zip(first, second, strict=True):
+        np.testing.assert_array_equal(one.positions, other.positions)
+
+
 @pytest.mark.parametrize("degrees", [15, 75, 135])
 @pytest.mark.parametrize("side", [-1, 1])
 def test_a_wrist_near_its_limit_does_not_spin_the_load_round(policy, panda, degrees, side):

@@ -21,6 +21,7 @@ from grasp_envs.sim.scene import SceneSettings, draw_scene
 from grasping import Arm, ReplayBuffer
 from grasping.demo.layout import Layout
 from grasping.demo.tote import ToteRun
+from grasping.flags import WorldFlags
 
 
 def counts(page="exp/arm_demo/index.html"):
@@ -54,6 +55,18 @@ def test_an_arm_that_feels_does_not_press_a_load_onto_what_is_in_its_way(bullet,
     assert record.contacts == ({"place": 1} if feels else {}) and (max(record.forces) < 150) == feels
     if feels:
         assert run.moved == 1 and not record.touches
+
+
+def test_a_tote_plays_the_same_whatever_the_last_world_left_in_the_process(bullet, policy):
+    arm, endings = Arm.load(bundled("panda")), []
+    layout = Layout.of(arm)
+    scene = layout.scene(layout.sampler(WorldFlags(target_num=3, narrow=True)), 1)
+    for left_over in (0.02, 0.1):  # What a new process starts with, and what an attempt leaves.
+        bullet.setPhysicsEngineParameter(contactBreakingThreshold=left_over)
+        run = ToteRun(bullet, policy, arm, scene, speed=1.0)
+        run.play()
+        endings.append(list(run.simulated.world.poses().values()))
+    np.testing.assert_array_equal(*endings)
 
 
 @pytest.mark.slow

@@ -31,7 +31,6 @@ _SEED_TRAVEL = 0.2  # How much the way to a posture counts, beside the distance 
 _FINER = 16  # An arm that stopped on a path is placed on it to within this fraction of a step.
 
 util.setLogLevel(util.LOG_NONE)
-util.RNG.setSeed(1)
 
 
 class Postures(NamedTuple):
@@ -177,6 +176,7 @@ class Paths:
 
     def _way_round(self, start: np.ndarray, end: np.ndarray) -> list[np.ndarray] | None:
         """Search with OMPL's RRT-Connect, within a quarter of a turn of both ends, and then cut the corners."""
+        util.RNG.setSeed(1)  # So a way does not depend on the searches before it.
         count, (low, high) = len(start), self.kinematics.limits.T
         space, bounds = base.RealVectorStateSpace(count), base.RealVectorBounds(count)
         for joint in range(count):

@@ -22,6 +22,7 @@ GRAVITY = 9.81  # [m/s²]
 STEP = 1 / 240  # [s] One step of the physics, as is PyBullet's default.
 FRICTION = 0.6  # The coefficient between any two surfaces, unless a scene varies it.
 SURFACE_FRICTION = math.sqrt(FRICTION)  # Bullet multiplies the coefficients of two surfaces, so each gets the root.
+CONTACT_BREAKING = 0.1  # Bullet keeps a pair's contact points within this share of the smaller shape's radius.
 _GUI_SLOWDOWN = 3  # A window plays this many times slower than real time, so that the eye can follow.
 
 # The fields of a contact, as `getContactPoints` and `getClosestPoints` return it.
@@ -75,6 +76,7 @@ class Bullet:
         self.setPhysicsEngineParameter(
             fixedTimeStep=STEP,
             contactERP=0.5,
+            contactBreakingThreshold=CONTACT_BREAKING,  # It is the whole process's, and outlasts the reset.
             deterministicOverlappingPairs=1,
             enableFileCaching=0,
         )

@@ -11,7 +11,7 @@ from grasp_envs.geometry.transforms import from_quaternion, unit
 from grasp_envs.objects.solid import triangles_of
 from grasp_envs.perception.fixtures import Box
 from grasp_envs.perception.height_map import REACH
-from grasp_envs.sim.bullet import SURFACE_FRICTION, Bullet, Part
+from grasp_envs.sim.bullet import CONTACT_BREAKING, SURFACE_FRICTION, Bullet, Part
 from grasp_envs.sim.scene import FIXTURE, BinSize, Poses, Scene
 
 MIN_MASS = 0.02  # [kg] Lighter objects are simulated at this. The solver cannot pass 20 N through less.
@@ -28,10 +28,10 @@ _RANDOM_TURNS = 20  # How many random orientations are tried on an object that m
 # Quaternions, before scaling, among which is every way to lay an object's three axes along the bin's.
 _SQUARE_TURNS = sorted({*permutations((1, 0, 0, 0)), *permutations((1, 1, 0, 0)), (1, 1, 1, 1), (1, 1, 1, -1)})
 
-# Bullet keeps a pair's contact points within a share of the smaller shape's radius, fixed when the two first meet.
+# The share `contactBreakingThreshold` is fixed for a pair of shapes when the two first meet.
 # With a small share a pad keeps one point and a small cube rocks out. With a large one a can rolls by itself.
 _SETTLING = {"numSolverIterations": 20, "contactBreakingThreshold": 0.02}
-_GRASPING = {"numSolverIterations": 70, "contactBreakingThreshold": 0.1}
+_GRASPING = {"numSolverIterations": 70, "contactBreakingThreshold": CONTACT_BREAKING}
 _ROLLING_RESISTANCE = {"linearDamping": 0.99, "angularDamping": 0.99999}  # The share of speed lost in a second.
 _REST_SPEED = 0.004  # [m/s] An object is at rest if it moves more slowly than this along every axis.
 _REST_SPIN = 0.15  # [rad/s] It must also turn more slowly than this about every axis.
