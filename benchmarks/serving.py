@@ -29,6 +29,7 @@ from grasping.flags import WorldFlags
 from grasping.serve import messages
 
 _CLIENTS, _REQUESTS, _TIMED = 8, 2000, 100
+_PAUSE = 0.3  # [s] After a decision, a process's threads spin for a while, and would slow the other process down.
 
 
 class Server(NamedTuple):
@@ -116,6 +117,7 @@ def serving(folder: Path, size: Size) -> Rows:
         for _ in range(size.of(_TIMED)):
             depth, seconds = np.rint(1000 * five_boxes(rng)).astype(np.uint16), []
             for call in calls:
+                time.sleep(_PAUSE)
                 start = time.perf_counter()
                 call(DepthView(depth, INTRINSICS, T_WORLD_CAMERA))
                 seconds.append(time.perf_counter() - start)
