@@ -183,6 +183,20 @@ def test_a_declared_tote_that_is_a_little_off_its_place_is_followed(policy, tool
     assert np.linalg.norm(grasp.position[:2] - box[0][:2]) < 0.03
 
 
+@NOISES
+@pytest.mark.parametrize("degrees", [0, 25])
+def test_a_rim_that_seems_a_little_higher_and_further_in_than_declared_is_no_thing(policy, tools, degrees, noise):
+    declared = replace(TOTE, degrees=degrees)
+    seen = replace(declared, size=(0.394, 0.294, 0.146))
+    assert_empty(stopped(policy, tools, photo(seen.slabs(), ABOVE, noise=noise), declared.declared()))
+
+
+def test_a_thin_board_that_stands_against_the_wall_and_above_the_rim_is_not_the_rim(policy, tools):
+    picker = Picker(policy, tools, TOTE.declared())
+    board = box_in(TOTE, 0.197, 0, size=(0.006, 0.12, 0.155))
+    assert picker.next(photo([*TOTE.slabs(), board], ABOVE)) or picker.left
+
+
 @pytest.mark.parametrize("shift", [(0.032, 0, 0), (-0.06, 0.05, 0), (0, 0.12, 0), (0, 0, 8), (0, 0, 35)], ids=str)
 def test_a_declared_tote_that_is_far_off_its_place_is_said_to_have_moved(policy, tools, shift):
     tote = replace(TOTE, centre=(*shift[:2], 0.006), degrees=shift[2])

@@ -24,6 +24,7 @@ _OBSTACLE_SLACK = 0.003  # [m] A masked obstacle this little below a cell's high
 _TARGET_SLACK = 0.005  # [m] A masked target this little below a cell's highest point keeps the cell a target.
 _SCRAP_AREA = 4e-4  # [m²] A smaller patch that has no floor under it is part of the container,
 _SCRAP_HEIGHT = 0.025  # [m] if it is higher than this. A small thing would have slid down.
+_ON_RIM = 0.008  # [m] A rim may seem this much higher than declared, since the calibration is checked on the floor.
 _FILLET_CELLS = 7  # [cells] A curved floor goes on for this far where it is too low to be measured.
 _UNEVEN_FLOOR = 0.012  # [m] Floor that a background shows to be higher is an obstacle, like a ramp or a step.
 
@@ -79,6 +80,7 @@ def classify(tops: Tops, grid: HeightMap, cells: np.ndarray, bounds: Bounds, lea
         loose = np.nonzero((height > 0) & ~is_fixed)
         points, margin = np.column_stack([cells[loose], height[loose]]), np.maximum(ON_FIXTURE, (0, 0, least))
         is_fixed[loose] = np.any([is_within(box, points, margin) for box in bounds.fixtures], axis=0)
+    is_fixed |= _edge_of_rim(height, cells, bounds)
 
     is_masked = (tops.obstacle > 0) & (tops.obstacle > height - _OBSTACLE_SLACK)
     if tops.target is not None:
@@ -120,6 +122,16 @@ def _scraps_of_wall(height: np.ndarray, is_loose: np.ndarray, floor: np.ndarray)
     is_scrap &= np.bincount(labels[is_loose & floor], minlength=count) == 0
     is_scrap &= np.bincount(labels[is_loose & (height > _SCRAP_HEIGHT)], minlength=count) > 0
     return np.asarray(is_loose & is_scrap[labels])
+
+
+def _edge_of_rim(height: np.ndarray, cells: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """The cells along a bin's walls that are level with its rim. A pictured rim needs no such allowance."""
+    if bounds.inside is None or bounds.background:
+        return np.zeros(height.shape, bool)
+    is_edge = np.abs(height - bounds.rim) < _ON_RIM
+    distance = distances_inside(bounds.inside, cells[is_edge], np.inf if bounds.is_round else 0.0)
+    is_edge[is_edge] = distance < ON_FIXTURE[0]
+    return np.asarray(is_edge)
 
 
 def _reaches_in(height: np.ndarray, level: float) -> np.ndarray:
